@@ -1,0 +1,1 @@
+"""Partial factor regression."""

@@ -1,0 +1,1 @@
+"""Figures. Every function returns a Matplotlib figure."""

@@ -1,0 +1,1 @@
+"""Batched Markov kernels and their diagnostics. Nothing here knows a model."""

@@ -1,0 +1,1 @@
+"""Simulation studies: designs, the runner, measures and the store."""
