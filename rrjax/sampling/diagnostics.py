@@ -1,0 +1,97 @@
+"""Effective sample size, R-hat and quantiles, without the sorts and Fourier transforms that cost more than
+the sampler itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+MAX_LAG = 256
+QUANTILE_HALVINGS = 14
+
+
+class Diagnostics(NamedTuple):
+    """For each quantity, the worse of the figures for its draws and for their squared deviations."""
+
+    ess: Float[Array, " quantity"]
+    rhat: Float[Array, " quantity"]
+
+
+def diagnose(draws: Float[Array, "chain draw quantity"]) -> Diagnostics:
+    """Split R-hat, and effective sample size by Geyer's initial monotone sequence, over split chains.
+
+    A quantity that never moves, or is not finite, gets NaN, which meets no target.
+    """
+    return diagnose_rows(jnp.transpose(draws, (2, 1, 0)))
+
+
+def diagnose_rows(draws: Float[Array, "quantity draw chain"]) -> Diagnostics:
+    """`diagnose` for the layout that the kernel works in."""
+    quantities, length, chains = draws.shape
+    half = length // 2
+    halves = draws[:, length - 2 * half :].reshape(quantities, 2, half, chains)
+    deviations = halves - halves.mean(axis=(1, 2, 3), keepdims=True)
+    ess, rhat = _split_diagnostics(jnp.concatenate([deviations, deviations**2]))
+    # Two values of equal frequency have one squared deviation, which then says nothing.
+    return Diagnostics(
+        jnp.where(jnp.isnan(ess[quantities:]), ess[:quantities], ess.reshape(2, -1).min(axis=0)),
+        jnp.where(jnp.isnan(rhat[quantities:]), rhat[:quantities], rhat.reshape(2, -1).max(axis=0)),
+    )
+
+
+def _split_diagnostics(series: Float[Array, "quantity 2 draw chain"]) -> tuple[Array, Array]:
+    quantities, _, length, chains = series.shape
+    total = 2 * length * chains
+    means = series.mean(axis=2, keepdims=True)
+    between = means.reshape(quantities, -1).var(axis=1, ddof=1)
+    pairs = min(length, MAX_LAG) // 2
+    centred = jnp.pad(series - means, [(0, 0), (0, 0), (0, 2 * pairs), (0, 0)]).reshape(quantities, 2, -1)
+    head = centred[..., : length * chains]
+    variance = jnp.sum(head**2, axis=(1, 2)) / total
+    within, pooled = variance * length / (length - 1), variance + between
+
+    def add_pair(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        index, previous, summed = state
+        even, odd = (
+            jax.lax.dynamic_slice_in_dim(centred, (2 * index + lag) * chains, length * chains, axis=2)
+            for lag in (0, 1)
+        )
+        covariance = jnp.sum(head * (even + odd), axis=(1, 2)) / total
+        pair = jnp.clip(2 - (2 * within - covariance) / pooled, 0, previous)
+        return index + 1, pair, summed + pair
+
+    start = (jnp.zeros((), "int32"), jnp.full_like(variance, 2), jnp.zeros_like(variance))
+    _, last, summed = jax.lax.while_loop(lambda s: (s[0] < pairs) & jnp.any(s[1] > 0), add_pair, start)
+    # The sequence only falls, so its last value bounds the lags that were not reached.
+    time = 2 * (summed + last * (length // 2 - pairs)) - 1
+    return total / jnp.maximum(time, 1 / float(np.log10(total))), jnp.sqrt(pooled / within)
+
+
+def quantiles(
+    draws: Float[Array, "quantity draw"], mean: Array, sd: Array, levels: Sequence[float]
+) -> Float[Array, "level quantity"]:
+    """NumPy's quantiles, to within a thousandth of a standard deviation, by bisection on counts."""
+    position = np.asarray(levels)[:, None] * (draws.shape[1] - 1)
+    rank = np.floor(position) + 1  # draws at or below the lower of the two order statistics
+    # Cantelli's inequality brackets an order statistic.
+    below = np.sqrt(draws.shape[1] / rank - 1) + 0.01
+    above = np.sqrt(rank / (draws.shape[1] - rank)) + 0.01
+    rank, below, above, share = (v.astype(draws.dtype) for v in (rank, below, above, position % 1))
+
+    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = (low + high) / 2
+        enough = jnp.sum(draws <= middle[..., None], axis=-1, dtype=draws.dtype) >= rank
+        return jnp.where(enough, low, middle), jnp.where(enough, middle, high)
+
+    halvings = QUANTILE_HALVINGS + int(np.log2(max((above + below).max() / 8, 1)))
+    _, lower = jax.lax.fori_loop(0, halvings, halve, (mean - below * sd, mean + above * sd))
+    beyond = draws > lower[..., None]
+    tied = draws.shape[1] - jnp.sum(beyond, axis=-1, dtype=draws.dtype) > rank
+    upper = jnp.where(tied, lower, jnp.min(jnp.where(beyond, draws, jnp.inf), axis=-1))
+    return lower + share * (upper - lower)
