@@ -1,0 +1,119 @@
+"""The joint model of X and y: its priors, its data and the state of a chain.
+
+With r = x / sqrt(psi) - W'f, the rows f and r are standard normal and y = theta'f + Lambda'r + noise.
+Lambda is the sum of a dense part, shared out over all predictors, and a few predictors' own effects.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+# With fewer loadings a factor is not identified, and could stand in for a direct effect or for noise.
+MIN_LOADINGS = 3
+FACTOR, OWN, DENSE = range(3)  # positions in `State.slabs`
+
+
+class Prior(NamedTuple):
+    """The priors, for standardised X and y. All are traced, so changing one compiles nothing."""
+
+    sparse_loadings: Bool[ArrayLike, ""] = True
+    sparse_factor_effects: Bool[ArrayLike, ""] = True
+    sparse_direct_effects: Bool[ArrayLike, ""] = True
+    slab_variance: Float[ArrayLike, ""] = 1.0
+    psi_shape: Float[ArrayLike, ""] = 1.0
+    psi_scale: Float[ArrayLike, ""] = 0.1
+    xi_shape: Float[ArrayLike, ""] = 1.0
+    xi_rate: Float[ArrayLike, ""] = 0.25
+    noise_shape: Float[ArrayLike, ""] = 0.5
+    noise_scale: Float[ArrayLike, ""] = 5e-5
+
+    def slab_scales(self, p: int) -> Float[Array, "3"]:
+        """Each of `State.slabs` is inverse gamma with shape 1 and this scale."""
+        return jnp.array([1.0, self.slab_variance, self.slab_variance / p])
+
+    def log_direct(self, dense: Array, size: Array, p: int) -> Array:
+        """Log probability of one set of `size` own effects, with or without the dense part."""
+        log_sets = gammaln(p + 1.0) - gammaln(size + 1.0) - gammaln(jnp.maximum(p - size, 0) + 1.0)
+        some = -math.log(6) - size * math.log(2) - math.log1p(-(0.5**p)) - log_sets
+        sparse = jnp.where(size > 0, some, jnp.where(dense, -math.log(6), -math.log(2)))
+        return jnp.where(self.sparse_direct_effects, sparse, jnp.where(dense & (size == 0), 0.0, -jnp.inf))
+
+    def chance_used(self, n_loadings: Array) -> Array:
+        """The probability that y uses a factor with this many non-zero loadings."""
+        identified = (n_loadings >= MIN_LOADINGS) | jnp.logical_not(self.sparse_loadings)
+        return jnp.where(identified, jnp.where(self.sparse_factor_effects, 0.5, 1.0), 0.0)
+
+
+class State(NamedTuple):
+    """One chain's parameters. A coefficient in its point mass is exactly zero."""
+
+    factors: Float[Array, "k rows"]
+    loadings: Float[Array, "k p"]  # W
+    xi: Float[Array, " k"]  # precision of a factor's non-zero loadings
+    rho: Float[Array, " k"]  # their share: 0 with probability 1/2, otherwise uniform
+    psi: Float[Array, " p"]
+    theta: Float[Array, " k"]
+    direct: Float[Array, " p"]  # Lambda
+    own: Bool[Array, " p"]
+    dense: Bool[Array, ""]
+    slabs: Float[Array, "3"]  # variances over sigma^2
+    sigma2: Float[Array, ""]
+
+    def direct_variances(self) -> Float[Array, " p"]:
+        """The prior variance of each direct effect, over sigma^2."""
+        return self.own * self.slabs[OWN] + self.dense * self.slabs[DENSE]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rows:
+    """Independent rows with mean zero, stored as columns; those with a response come first.
+
+    A tall block is rotated so that all but a few rows are zero, and k zero rows stand for all of those.
+    The factors of these k rows have the same cross-product as those of the rows that they replace.
+    """
+
+    x: Float[Array, "p rows"]
+    y: Float[Array, " labelled"]
+    n_labelled: int = field(metadata={"static": True})
+    n_unlabelled: int = field(metadata={"static": True})
+
+    @property
+    def count(self) -> int:
+        return self.n_labelled + self.n_unlabelled
+
+
+def pack_rows(x: Array, y: Array, unlabelled: Array, k: int) -> Rows:
+    """Pack rows that have mean zero. A sweep then costs no more with many rows than with p + k + 1."""
+    labelled = _shorten(jnp.column_stack([x, y]), k)
+    stacked = jnp.concatenate([labelled[:, :-1], _shorten(unlabelled, k)])
+    return Rows(stacked.T, labelled[:, -1], len(x), len(unlabelled))
+
+
+def contrast_rows(x: Array, y: Array, unlabelled: Array, k: int) -> Rows:
+    """Integrate out the means of x and y under flat priors, which costs one labelled row."""
+    n, m = len(x), len(unlabelled)
+    if m:
+        between = math.sqrt(n * m / (n + m)) * (x.mean(0) - unlabelled.mean(0))
+        unlabelled = jnp.vstack([_contrasts(unlabelled), between])
+    return pack_rows(_contrasts(x), _contrasts(y), unlabelled, k)
+
+
+def _contrasts(block: Array) -> Array:
+    """Orthonormal contrasts of the rows, by a Householder reflection."""
+    centred = block - block.mean(0)
+    return centred[1:] - centred[0] / (1 + math.sqrt(len(block)))
+
+
+def _shorten(block: Array, k: int) -> Array:
+    n, width = block.shape
+    if n <= width + k:
+        return block
+    return jnp.concatenate([jnp.linalg.qr(block, mode="r"), jnp.zeros((k, width))])

@@ -1,0 +1,67 @@
+"""All the random numbers of a sweep from one call of the generator, which is slow to call often."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+Result = TypeVar("Result")
+
+GAMMA_TRIES = 8  # all fail with probability below 1e-10
+
+
+class Noise:
+    """Hands out each of a stock of random numbers once, while a function is traced.
+
+    Take what a loop needs before the loop. With no stock it only counts what is asked for.
+    """
+
+    def __init__(self, stock: Array | None) -> None:
+        self.stock = stock
+        self.used = 0
+
+    def uniform(self, *shape: int) -> Array:
+        """Uniform on the open interval (0, 1)."""
+        start, self.used = self.used, self.used + math.prod(shape)
+        if self.stock is None:
+            return jnp.zeros(shape)
+        return (self.stock[start : self.used].reshape(shape).astype(float) + 0.5) * 2.0**-32
+
+    def normal(self, *shape: int) -> Array:
+        # The quantile function is several times quicker in float32, and its error is 1e-7.
+        signed = jnp.clip((2 * self.uniform(*shape) - 1).astype("float32"), -1 + 2.0**-24, 1 - 2.0**-24)
+        return math.sqrt(2) * jax.lax.erf_inv(signed).astype(float)
+
+    def gamma_attempt(self, shape: Array) -> tuple[Array, Array]:
+        """One round of Marsaglia and Tsang's method for shapes of 1 or more: a value, and whether it is a draw."""
+        normal, centre = self.normal(*shape.shape), shape - 1 / 3
+        root = 1 + normal / jnp.sqrt(9 * centre)
+        cube = jnp.where(root > 0, root, 1.0) ** 3
+        log_chance = normal**2 / 2 + centre * (1 - cube + jnp.log(cube))
+        return centre * cube, (root > 0) & (self.uniform(*shape.shape) < jnp.exp(log_chance))
+
+    def gamma(self, shape: ArrayLike) -> Array:
+        """Gamma with rate 1, for shapes of 1 or more."""
+        values, valid = self.gamma_attempt(jnp.broadcast_to(shape, (GAMMA_TRIES, *jnp.shape(shape))))
+        value = values[0]
+        for index in range(1, GAMMA_TRIES):
+            value = jnp.where(valid[index], values[index], value)
+        return value
+
+
+def with_noise(key: PRNGKeyArray, move: Callable[[Noise], Result]) -> Result:
+    """Call `move` with just as many random numbers as it takes."""
+    counter = Noise(None)
+    jax.eval_shape(lambda: move(counter))
+    words = jax.random.bits(key, (counter.used // 2 + 1,), "uint64")
+    return move(Noise(jax.lax.bitcast_convert_type(words, jnp.uint32).ravel()))
+
+
+def choose(accept: Array, proposed: Result, current: Result) -> Result:
+    """The outcome of a Metropolis step, for any pytree."""
+    return jax.tree.map(lambda new, old: jnp.where(accept, new, old), proposed, current)

@@ -1,0 +1,28 @@
+"""What is kept of a draw: quantities that do not depend on the order or the signs of the factors."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rrjax.factor.joint.model import Prior, State
+
+
+def identified(state: State, prior: Prior) -> dict[str, Array]:
+    """The regression of y on x that a state implies, and which of its parts are not zero."""
+    loadings, k = state.loadings, len(state.theta)
+    net = state.theta - loadings @ state.direct
+    through_factors = jnp.linalg.solve(jnp.eye(k) + loadings @ loadings.T, net)
+    used, loads = state.theta != 0, loadings != 0
+    strongest_first = jnp.argsort(-(loadings**2 @ state.psi))
+    return {
+        "coef": ((state.direct + through_factors @ loadings) / jnp.sqrt(state.psi)).astype("float32"),
+        "residual_sd": jnp.sqrt(state.sigma2 + net @ through_factors).astype("float32"),
+        "pure_factor": ~state.dense & ~state.own.any(),
+        "dense": state.dense,
+        "direct": state.own | jnp.logical_not(prior.sparse_direct_effects),
+        "loads": loads.any(0),
+        "loads_on_used": (loads & used[:, None]).any(0),
+        "factor_used": used[strongest_first],
+        "n_factors_used": used.sum().astype("int8"),
+    }

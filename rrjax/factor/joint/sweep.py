@@ -1,0 +1,67 @@
+"""One sweep of the sampler, and where a chain starts."""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from rrjax.factor.joint.factors import draw_factors, draw_psi, rescale_factors
+from rrjax.factor.joint.loadings import draw_loading_priors, draw_loadings, factor_products
+from rrjax.factor.joint.model import Prior, Rows, State
+from rrjax.factor.joint.noise import Noise, with_noise
+from rrjax.factor.joint.response import draw_response
+from rrjax.factor.joint.rotation import turn_pair
+
+
+def sweep(key: PRNGKeyArray, state: State, rows: Rows, prior: Prior) -> State:
+    """Update every parameter once. Each move leaves the posterior unchanged."""
+
+    def moves(noise: Noise) -> State:
+        new = draw_factors(noise, state, rows)
+        new = rescale_factors(noise, new, rows, prior)
+        products = factor_products(new, rows)
+        if len(new.theta) > 1:
+            new, products = turn_pair(noise, new, products, rows, prior)
+        new = draw_loadings(noise, new, products, prior)
+        new = draw_loading_priors(noise, new, prior)
+        new = draw_psi(noise, new, rows, prior, products.cross)
+        return draw_response(noise, new, rows, prior)
+
+    return with_noise(key, moves)
+
+
+def principal_loadings(rows: Rows, k: int) -> Array:
+    """The loadings of the first k principal components, on the scale of x."""
+    vectors, values, _ = jnp.linalg.svd(rows.x, full_matrices=False)
+    return (vectors[:, :k] * values[:k]).T / jnp.sqrt(rows.count)
+
+
+def start(key: PRNGKeyArray, chain: Array, principal: Array, rows: Rows, prior: Prior) -> State:
+    """A dispersed start: the components turned at random and blurred, with variances off by a factor of e.
+
+    Chains take turns to start with no direct effects, dense ones, a few at random, and both.
+    """
+    k, p = principal.shape
+
+    def build(noise: Noise) -> State:
+        turn = jnp.linalg.qr(noise.normal(k, k))[0]
+        left = (rows.x**2).sum(1) / rows.count - (principal**2).sum(0)
+        psi = (left + prior.psi_scale) * jnp.exp(noise.normal(p))
+        loadings = (turn @ principal + 2 * noise.normal(k, p) / jnp.sqrt(rows.count)) / jnp.sqrt(psi)
+        own = prior.sparse_direct_effects & (chain % 4 >= 2) & (noise.uniform(p) < 3 / p)
+        dense = jnp.logical_not(prior.sparse_direct_effects) | (chain % 2 == 1)
+        return State(
+            factors=jnp.zeros((k, rows.x.shape[1])),
+            loadings=loadings,
+            xi=1 / (loadings**2).mean(1),
+            rho=jnp.where(prior.sparse_loadings, noise.uniform(k), 1.0),
+            psi=psi,
+            theta=noise.normal(k) / jnp.sqrt(k) * (prior.chance_used(jnp.asarray(p)) > 0),
+            direct=jnp.zeros(p),
+            own=own,
+            dense=dense,
+            slabs=prior.slab_scales(p) * jnp.exp(2 * noise.uniform(3)),
+            sigma2=jnp.exp(noise.normal()),
+        )
+
+    return with_noise(key, build)
