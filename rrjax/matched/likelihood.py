@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import jax.scipy.linalg
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from rrjax.matched.sets import Group, weighted
 
@@ -18,6 +18,7 @@ class MatchedArrays(NamedTuple):
 
     groups: Groups
     themes: Float[Array, "exposures themes"]  # has no columns when there are no themes
+    cluster: Int[Array, " slots"] | None = None  # numbered from 0; asks for robust standard errors
 
     @property
     def n_exposures(self) -> int:
