@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from rrjax.status import Status
@@ -21,8 +22,12 @@ Result = TypeVar("Result")
 CPU_BLOCK_BYTES = 4 * 2**20  # a block should stay near the cache
 CPU_BLOCK_LIMIT = 32
 ACCELERATOR_BLOCK_LIMIT = 8192
+ACCELERATOR_BLOCK_LEAST = 256  # a handful of fits costs an accelerator no less than this many
 ACCELERATOR_MEMORY_SHARE = 0.4
 WORKSPACE_PER_DATA_BYTE = 8
+BY_ROWS = PartitionSpec("rows")
+
+Devices = tuple[Any, ...]
 
 
 class Estimates(NamedTuple):
@@ -85,25 +90,72 @@ def map_on_threads(task: Callable[[Item], Result], items: Sequence[Item], thread
         pool.shutdown(cancel_futures=True)
 
 
+def local_devices() -> Devices:
+    """Every device of the default backend, unless the user has chosen one with `jax.default_device`."""
+    chosen = jax.config.jax_default_device
+    return (
+        tuple(jax.local_devices(backend=chosen)) if chosen is None or isinstance(chosen, str) else (chosen,)
+    )
+
+
+def accelerator_bytes(device: Any) -> int | None:
+    """The memory that JAX may use on an accelerator, or None for a CPU."""
+    return None if device.platform == "cpu" else device.memory_stats()["bytes_limit"]
+
+
+def power_of_two_below(count: float) -> int:
+    return 1 << (max(int(count), 1).bit_length() - 1)
+
+
+def power_of_two_above(count: int) -> int:
+    return 1 << (max(count, 1) - 1).bit_length()
+
+
 def block_width(method: Method, data: Any, device: Any) -> int:
-    """How many data sets one compiled call fits together. `data` has the shapes of one data set."""
-    workspace = getattr(method, "workspace", _default_workspace)(data)
-    if device.platform != "cpu":
-        memory = ACCELERATOR_MEMORY_SHARE * device.memory_stats()["bytes_limit"]
-        fitting = min(ACCELERATOR_BLOCK_LIMIT, memory // workspace)
+    """How many data sets one compiled call fits on one device. `data` has the shapes of one data set."""
+    workspace = max(getattr(method, "workspace", _default_workspace)(data), 1)
+    if memory := accelerator_bytes(device):
+        fitting = min(ACCELERATOR_BLOCK_LIMIT, ACCELERATOR_MEMORY_SHARE * memory // workspace)
     elif getattr(method, "sequential", False):
         fitting = 1
     else:
         fitting = min(CPU_BLOCK_LIMIT, CPU_BLOCK_BYTES // workspace)
-    return 1 << (max(int(fitting), 1).bit_length() - 1)
+    return power_of_two_below(fitting)
 
 
 def _default_workspace(data: Any) -> int:
     return WORKSPACE_PER_DATA_BYTE * 8 * max(sum(leaf.size for leaf in jax.tree.leaves(data)), 1)
 
 
-@partial(jax.jit, static_argnames=("method", "keep_draws"))
-def fit_block(method: Method, key_data: Array, attempt: Array, data: Any, keep_draws: bool) -> Estimates:
+def over_rows(function: Callable[..., Any], rows: tuple[Any, ...], devices: Devices = ()) -> Any:
+    """Inside `jit`, map `function` over the first axis of its arguments, with equal shards on `devices`.
+
+    No device waits for another: a loop ends on each as soon as its own rows are done.
+    """
+
+    def shard(rows: tuple[Any, ...]) -> Any:
+        if len(jax.tree.leaves(rows)[0]) > 1:
+            return jax.vmap(function)(*rows)
+        # Under vmap even a block of one would run both sides of every branch.
+        alone = function(*jax.tree.map(lambda leaf: leaf[0], rows))
+        return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf)[None], alone)
+
+    # Without this an H100 multiplies float32 matrices in TF32.
+    with jax.default_matmul_precision("highest"):
+        if len(devices) < 2:
+            return shard(rows)
+        mesh = _mesh(devices)
+        return jax.shard_map(shard, mesh=mesh, in_specs=BY_ROWS, out_specs=BY_ROWS, check_vma=False)(rows)
+
+
+def _mesh(devices: Devices) -> Mesh:
+    return Mesh(np.array(devices), tuple(BY_ROWS))
+
+
+@partial(jax.jit, static_argnames=("method", "keep_draws", "devices"))
+def fit_block(
+    method: Method, key_data: Array, attempt: Array, data: Any, keep_draws: bool, devices: Devices = ()
+) -> Estimates:
     """Fit a block of data sets in one program. Draws that are not kept never leave the device."""
 
     def fit_one(key_data: Array, data: Any) -> Estimates:
@@ -111,13 +163,15 @@ def fit_block(method: Method, key_data: Array, attempt: Array, data: Any, keep_d
         status, values, draws = method(key, data)
         return Estimates(jax.numpy.asarray(status, "int32"), values, dict(draws) if keep_draws else {})
 
-    # Without this an H100 multiplies float32 matrices in TF32.
-    with jax.default_matmul_precision("highest"):
-        if len(key_data) > 1:
-            return jax.vmap(fit_one)(key_data, data)
-        # Under vmap even a block of one would run both sides of every branch.
-        alone = fit_one(*jax.tree.map(lambda leaf: leaf[0], (key_data, data)))
-        return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf)[None], alone)
+    return over_rows(fit_one, (key_data, data), devices)
+
+
+@partial(jax.jit, static_argnames="devices")
+def _take_rows(data: Any, rows: Array, devices: Devices) -> Any:
+    block = jax.tree.map(lambda leaf: leaf[rows], data)
+    if len(devices) < 2:
+        return block
+    return jax.lax.with_sharding_constraint(block, NamedSharding(_mesh(devices), BY_ROWS))
 
 
 def run_batch(
@@ -125,24 +179,30 @@ def run_batch(
 ) -> Batch:
     """Fit data sets stacked along the first axis of `data`, one key for each, and rerun those that fall short.
 
-    `keys` are JAX keys or their raw data. Arrays on a device are fitted there. Failed fits get NaN for every
-    floating-point value.
+    `keys` are JAX keys or their raw data. Rows of `data` beyond the last key are padding, and are not fitted.
+    Arrays on devices are fitted there, and NumPy arrays are shared among all the local devices. Failed fits
+    get NaN for every floating-point value.
     """
     key_data = np.asarray(keys if isinstance(keys, np.ndarray) else jax.random.key_data(keys))
     first_leaf = jax.tree.leaves(data)[0]
-    device = next(iter(first_leaf.devices())) if isinstance(first_leaf, jax.Array) else _default_device()
-    if device.platform == "cpu":
+    if isinstance(first_leaf, jax.Array):
+        devices = tuple(sorted(first_leaf.devices(), key=lambda device: device.id))
+    else:
+        devices = local_devices()[: 1 if len(first_leaf) == 1 else None]
+    if accelerator_bytes(devices[0]):
+        threads = 1
+    else:
         data = jax.tree.map(np.asarray, data)  # a view, and much quicker to slice
-    threads = (threads or cpu_cores()) if device.platform == "cpu" else 1
+        threads = threads or max(cpu_cores() // len(devices), 1)
 
     pending, attempt = np.arange(len(key_data)), 0
-    batch = _run_pass(method, key_data, attempt, data, pending, device, keep_draws, threads)
+    batch = _run_pass(method, key_data, attempt, data, pending, devices, keep_draws, threads)
     while (pending := pending[batch.status[pending] == Status.NOT_CONVERGED]).size:
         stronger = method.retry() if hasattr(method, "retry") else None
         if stronger is None:
             break
         method, attempt = stronger, attempt + 1
-        rerun = _run_pass(method, key_data, attempt, data, pending, device, keep_draws, threads)
+        rerun = _run_pass(method, key_data, attempt, data, pending, devices, keep_draws, threads)
         batch.status[pending], batch.passes[pending] = rerun.status, rerun.passes
         for name, value in batch.values.items():
             value[pending] = rerun.values[name]
@@ -156,32 +216,36 @@ def run_batch(
     return batch
 
 
-def _default_device() -> Any:
-    chosen = jax.config.jax_default_device
-    return jax.local_devices(backend=chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
-
-
 def _run_pass(
     method: Method,
     key_data: np.ndarray,
     attempt: int,
     data: Any,
     indices: np.ndarray,
-    device: Any,
+    devices: Devices,
     keep_draws: bool,
     threads: int,
 ) -> Batch:
+    first_leaf = jax.tree.leaves(data)[0]
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), data)
-    width = 1 if len(key_data) == 1 else block_width(method, shapes, device)
-    if device.platform != "cpu" and width > 1:
-        # Few widths, so few compilations: a handful of reruns costs a GPU no less than 256.
-        width = min(width, max(256, 1 << (len(indices) - 1).bit_length()))
+    width = 1 if len(first_leaf) == 1 else block_width(method, shapes, devices[0])
+    if accelerator_bytes(devices[0]):
+        # Few widths, so few compilations. Padding counts at first, so a study's last chunk is like the rest.
+        share = -(-(len(indices) if attempt else len(first_leaf)) // len(devices))
+        width = min(width, max(ACCELERATOR_BLOCK_LEAST, power_of_two_above(share)))
+    width *= len(devices)
+    sharded_over = devices if len(devices) > 1 else ()
 
     def fit_rows(rows: np.ndarray) -> Estimates:
-        padded = np.resize(rows, width)
-        block = jax.tree.map(lambda leaf: leaf[padded], data)
-        with jax.default_device(device):
-            fitted = fit_block(method, key_data[padded], np.uint32(attempt), block, keep_draws)
+        padded = rows if len(rows) == width else np.resize(rows, width)
+        if isinstance(first_leaf, np.ndarray):
+            block = jax.tree.map(lambda leaf: leaf[padded], data)
+        elif attempt == 0 and width == len(first_leaf):
+            block = data
+        else:
+            block = _take_rows(data, padded, sharded_over)
+        with jax.default_device(devices[0]):
+            fitted = fit_block(method, key_data[padded], np.uint32(attempt), block, keep_draws, sharded_over)
         return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(rows)], fitted)
 
     blocks = map_on_threads(fit_rows, np.split(indices, range(width, len(indices), width)), threads)

@@ -47,7 +47,8 @@ class Design(Protocol):
     A truth that is a number, a vector or a `Truth` is scored by bias, coverage, power and the other standard
     measures. A design may also define:
 
-    - `terms`: the coefficients' names. `groups`: a mapping from a group's name to its terms.
+    - `terms`: the coefficients' names. `groups`: a mapping from a group's name to its terms, with
+      `default_groups` to fall back on where that is a field that may be None.
     - `score(values, truth)`: measures of its own for one fit, in JAX, as a dict from a `Measure` (or just a
       name) to a number. `values` is the method's `Estimates.values`, and `truth` may be any pytree.
     - `compare(scores)`: measures that compare the methods on one data set, in JAX. It takes and returns a

@@ -1,0 +1,56 @@
+"""Any one replicate's data, made again for inspection."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from rrjax.errors import SettingsError
+from rrjax.study.design import Design
+from rrjax.study.identity import describe
+from rrjax.study.planning import design_key
+from rrjax.study.programs import replicate_keys, split_design
+from rrjax.study.records import Outline
+from rrjax.study.runner import whole_number
+
+
+class Dataset(NamedTuple):
+    """One replicate: the arrays that the methods were given, its truth, and a frame if the design makes one."""
+
+    data: Any
+    truth: Any
+    frame: pd.DataFrame | None
+
+
+def make_dataset(design: Design, replicate: int = 0, seed: int = 0) -> Dataset:
+    """The data set that any study with this seed draws as this replicate of this design."""
+    template, own, shared = split_design(design)
+    replicate, seed = whole_number("replicate", replicate, 0), whole_number("seed", seed, 0)
+    filled = template.fill(shared, {name: value[()] for name, value in own.items()})
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        key, _ = replicate_keys(jax.numpy.asarray(design_key(design, seed)), jax.numpy.uint32(replicate))
+        data, truth = jax.tree.map(np.asarray, jax.jit(lambda key: filled(key))(key))
+        return Dataset(data, truth, filled.frame(key) if hasattr(filled, "frame") else None)
+
+
+def dataset_of_study(outline: Outline, designs: Sequence[Design], design: Any, replicate: int) -> Dataset:
+    if isinstance(design, int | np.integer):
+        if not designs:
+            raise SettingsError(
+                "A folder holds its designs' settings, not their code. Give the design itself, as in "
+                "result.dataset(ThresholdDesign(rho2=0.2), 7)."
+            )
+        if not 0 <= design < len(designs):
+            raise SettingsError(f"The study's designs are numbered 0 to {len(designs) - 1}, not {design}.")
+        design = designs[design]
+    if describe(design) not in [{"type": e["type"], "settings": e["settings"]} for e in outline.designs]:
+        raise SettingsError(
+            "The study has no design with these settings. `designs()` lists those that it has."
+        )
+    if whole_number("replicate", replicate, 0) >= outline.replicates:
+        raise SettingsError(f"The replicates are numbered 0 to {outline.replicates - 1}, not {replicate}.")
+    return make_dataset(design, replicate, outline.seed)

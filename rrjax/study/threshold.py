@@ -1,0 +1,176 @@
+"""The threshold design of section 5 of the reduced-rank paper."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from rrjax.errors import SettingsError
+from rrjax.matched.likelihood import MatchedArrays
+from rrjax.study.design import Measure, Plan, grid
+from rrjax.study.matched_sets import (
+    check_count,
+    check_number,
+    choose_case,
+    matched_arrays,
+    matched_frame,
+    matched_method,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PAPER_METHODS = ("full", "reduced", "two_stage", "lasso", "ridge")
+PAPER_GRID = {"psi": (0.5, 1.0, 2.0), "rho2": (0.0, 0.05, 0.1, 0.2)}
+
+
+@dataclass(frozen=True)
+class ThresholdDesign:
+    """Pairs with binary exposures. A theme raises the odds when more than one of its exposures is present.
+
+    It is scored by `sensitivity` for `theme1` and `theme2`, and `specificity` for `noise`. An interval method
+    selects an exposure whose interval excludes 0, and a Bayesian one an exposure whose P(beta > 0) exceeds a
+    cutoff. `p_positive` is the mean of P(beta > 0) in those groups and in `signal`, both themes together.
+
+    Args:
+        rho2: The share of variation in risk that the themes explain, from 0 to below 1.
+        psi: The second theme's log odds ratio over the first's.
+        sets: The number of pairs, N.
+        theme1: The number of exposures in the first theme, T1.
+        theme2: The number in the second, T - T1.
+        noise: The number with no effect, F - T. They are correlated with the others.
+        prevalence: The chance p of each true exposure.
+        correlated: Multiply that chance by a Beta(frailty, frailty) variable that a person's exposures share.
+        frailty: The parameter q of that distribution.
+        wrong_themes: Analyse the data with one theme that holds every exposure, noise included.
+        cutoffs: The cutoffs for P(beta > 0).
+    """
+
+    rho2: float = 0.1
+    psi: float = 2.0
+    sets: int = 100
+    theme1: int = 5
+    theme2: int = 5
+    noise: int = 10
+    prevalence: float = 0.5
+    correlated: bool = False
+    frailty: float = 0.1
+    wrong_themes: bool = False
+    cutoffs: tuple[float, ...] = (0.8, 0.95)
+    eta1: float = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name, least in [("sets", 1), ("theme1", 1), ("theme2", 1), ("noise", 0)]:
+            check_count(self, name, least)
+        for name, *bounds in [("rho2",), ("psi",), ("prevalence", 0, 1), ("frailty", 0)]:
+            check_number(self, name, *bounds)
+        if not 0 <= self.rho2 < 1:
+            raise SettingsError(f"rho2 is a share of variation, from 0 to below 1, not {self.rho2!r}.")
+        for name in ("correlated", "wrong_themes"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise SettingsError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        cutoffs = np.atleast_1d(np.array(self.cutoffs, object))
+        if not all(isinstance(cutoff, Real) and 0 < float(cutoff) < 1 for cutoff in cutoffs):
+            raise SettingsError(f"cutoffs must lie between 0 and 1, as in (0.8, 0.95), not {self.cutoffs!r}.")
+        object.__setattr__(self, "cutoffs", tuple(map(float, cutoffs)))
+        object.__setattr__(self, "eta1", self._first_log_odds_ratio())
+
+    def _first_log_odds_ratio(self) -> float:
+        """Equation 16."""
+        p = self.prevalence
+        over = [
+            1 - (1 - p) ** n - n * p * (1 - p) ** (n - 1) if n > 1 else 0 for n in (self.theme1, self.theme2)
+        ]
+        variance = over[0] * (1 - over[0]) + self.psi**2 * over[1] * (1 - over[1])
+        if self.rho2 == 0:
+            return 0.0
+        if variance <= 0:
+            raise SettingsError(
+                f"With theme1={self.theme1}, theme2={self.theme2}, psi={self.psi:g} and prevalence={p:g} nobody's "
+                "risk differs, so rho2 must be 0. A theme needs some people with one exposure or none, and some "
+                "with more."
+            )
+        return math.sqrt(self.rho2 * math.pi**2 / 3 / ((1 - self.rho2) * variance))
+
+    @property
+    def terms(self) -> list[str]:
+        return [f"x{place + 1}" for place in range(self.theme1 + self.theme2 + self.noise)]
+
+    @property
+    def groups(self) -> dict[str, range]:
+        true = self.theme1 + self.theme2
+        spans = {
+            "theme1": (0, self.theme1),
+            "theme2": (self.theme1, true),
+            "noise": (true, true + self.noise),
+        }
+        return {name: range(*span) for name, span in spans.items() if span[0] < span[1]}
+
+    def _draw(self, key: PRNGKeyArray) -> tuple[Array, Array]:
+        frailty_key, true_key, noise_key, case_key = jax.random.split(key, 4)
+        people, p = (self.sets, 2), self.prevalence
+        chance = (
+            p * jax.random.beta(frailty_key, self.frailty, self.frailty, (*people, 1))
+            if self.correlated
+            else p
+        )
+        true = jax.random.uniform(true_key, (*people, self.theme1 + self.theme2), "float32") < chance
+        noise_chance = jax.nn.sigmoid(jax.scipy.special.logit(p) + (true - p).sum(axis=2, keepdims=True))
+        noise = jax.random.uniform(noise_key, (*people, self.noise), "float32") < noise_chance
+        first, second = (part.sum(axis=2) > 1 for part in jnp.split(true, [self.theme1], axis=2))
+        case = choose_case(case_key, self.eta1 * (first + self.psi * second))
+        return jnp.concatenate([true, noise], axis=2).astype(int), case
+
+    def __call__(self, key: PRNGKeyArray) -> tuple[MatchedArrays, dict[str, Any]]:
+        places = np.arange(len(self.terms))
+        themes = (
+            [places >= 0]
+            if self.wrong_themes
+            else [np.isin(places, self.groups[f"theme{n}"]) for n in (1, 2)]
+        )
+        truth = {"eta1": self.eta1, "eta2": self.psi * self.eta1}
+        return matched_arrays(*self._draw(key), np.stack(themes, axis=1)), truth
+
+    def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
+        return matched_frame(*self._draw(key), self.terms)
+
+    def method(self, method: Any) -> Any:
+        return matched_method(self, method, has_themes=True)
+
+    def score(self, values: dict[str, Array], truth: Any) -> dict[Measure, Array]:
+        selections: dict[float | None, Array]
+        if "p_positive" in values:
+            selections = {cutoff: values["p_positive"] > cutoff for cutoff in self.cutoffs}
+        elif values.keys() >= {"estimate", "lower", "upper"}:
+            withheld = jnp.isnan(values["lower"]) & (values["estimate"] != 0)
+            selections = {None: jnp.where(withheld, jnp.nan, (values["lower"] > 0) | (values["upper"] < 0))}
+        else:
+            raise SettingsError(
+                f"A method returned {sorted(values)}. ThresholdDesign needs 'p_positive', or else 'estimate', "
+                "'lower' and 'upper'."
+            )
+
+        def mean(per_term: Array, span: range) -> Array:
+            return per_term[span.start : span.stop].astype(float).mean()
+
+        scores = {}
+        for cutoff, selected in selections.items():
+            for group, span in self.groups.items():
+                name, right = ("specificity", 1 - selected) if group == "noise" else ("sensitivity", selected)
+                scores[Measure(name, group, cutoff, "proportion")] = mean(right, span)
+        if "p_positive" in values:
+            for group, span in {**self.groups, "signal": range(self.theme1 + self.theme2)}.items():
+                scores[Measure("p_positive", group)] = mean(values["p_positive"], span)
+        return scores
+
+
+def paper_study(**settings: Any) -> Plan:
+    """The paper's grid of psi and rho2, with its five methods. `settings` go to every design."""
+    return Plan(grid(ThresholdDesign, PAPER_GRID, **settings), PAPER_METHODS)
