@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 MAX_LAG = 256
+# In variances. Under heavy tails raw squares have no finite variance, and so no effective sample size.
+SQUARES_CAP = 25
 QUANTILE_HALVINGS = 14
 
 
@@ -20,6 +22,33 @@ class Diagnostics(NamedTuple):
 
     ess: Float[Array, " quantity"]
     rhat: Float[Array, " quantity"]
+
+
+class Sample(NamedTuple):
+    """What a sampler returns."""
+
+    draws: Float[Array, "quantity draw chain"]
+    diagnostics: Diagnostics
+
+    @staticmethod
+    def blank(quantities: jax.ShapeDtypeStruct, draws: int, chains: int) -> Sample:
+        """A sample of zeros, for a loop to start from."""
+        zeros = jnp.zeros(quantities.shape[0], quantities.dtype)
+        return Sample(jnp.zeros((len(zeros), draws, chains), zeros.dtype), Diagnostics(zeros, zeros))
+
+
+class Precision(NamedTuple):
+    """What every quantity must reach."""
+
+    ess: float
+    rhat: float
+
+    def is_met(self, diagnostics: Diagnostics) -> Array:
+        return jnp.all((diagnostics.ess >= self.ess) & (diagnostics.rhat <= self.rhat))
+
+    def shortfall(self, diagnostics: Diagnostics) -> Array:
+        """About how many times longer the chains had to be."""
+        return jnp.max(jnp.maximum(self.ess / diagnostics.ess, (diagnostics.rhat - 1) / (self.rhat - 1)))
 
 
 def diagnose(draws: Float[Array, "chain draw quantity"]) -> Diagnostics:
@@ -36,7 +65,9 @@ def diagnose_rows(draws: Float[Array, "quantity draw chain"]) -> Diagnostics:
     half = length // 2
     halves = draws[:, length - 2 * half :].reshape(quantities, 2, half, chains)
     deviations = halves - halves.mean(axis=(1, 2, 3), keepdims=True)
-    ess, rhat = _split_diagnostics(jnp.concatenate([deviations, deviations**2]))
+    squares = deviations**2
+    squares = jnp.minimum(squares, SQUARES_CAP * squares.mean(axis=(1, 2, 3), keepdims=True))
+    ess, rhat = _split_diagnostics(jnp.concatenate([deviations, squares]))
     # Two values of equal frequency have one squared deviation, which then says nothing.
     return Diagnostics(
         jnp.where(jnp.isnan(ess[quantities:]), ess[:quantities], ess.reshape(2, -1).min(axis=0)),

@@ -1,0 +1,72 @@
+"""The paper's three Bayesian models as NumPyro programs, to read, to run with NUTS, or to copy and change.
+
+Each takes a data set's `MatchedArrays` and records `coefficients` on the working scale. They are written in
+non-centred form, with the local scales tau integrated out.
+"""
+
+from __future__ import annotations
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Array
+
+from rrjax.matched.likelihood import MatchedArrays, log_likelihood
+
+
+def ridge(data: MatchedArrays, c1: float = 2.0, c2: float = 2.0, confounder_sd: float = 2.5) -> None:
+    """beta ~ N(W gamma, sigma^2 I)."""
+    sigma = _sigma(c1, c2)
+    departure = sigma * numpyro.sample("departure", dist.Normal().expand([data.n_exposures]))
+    observe(data, data.themes @ theme_effects(data, sigma) + departure, confounder_sd)
+
+
+def lasso(
+    data: MatchedArrays,
+    c1: float = 2.0,
+    c2: float = 2.0,
+    a: float = 5.0,
+    b: float = 1.0,
+    confounder_sd: float = 2.5,
+) -> None:
+    """beta ~ Laplace(W gamma, sigma / theta)."""
+    sigma = _sigma(c1, c2)
+    observe(data, data.themes @ theme_effects(data, sigma) + _laplace(data, sigma, a, b), confounder_sd)
+
+
+def two_stage(
+    data: MatchedArrays,
+    centre: Array,
+    c1: float = 2.0,
+    c2: float = 2.0,
+    a: float = 5.0,
+    b: float = 1.0,
+    confounder_sd: float = 2.5,
+) -> None:
+    """beta ~ Laplace(centre, sigma / theta), where the centre is the reduced model's estimate of beta."""
+    observe(data, centre + _laplace(data, _sigma(c1, c2), a, b), confounder_sd)
+
+
+def _sigma(c1: float, c2: float) -> Array:
+    return numpyro.deterministic("sigma", numpyro.sample("precision", dist.Gamma(c1, c2)) ** -0.5)
+
+
+def _laplace(data: MatchedArrays, sigma: Array, a: float, b: float) -> Array:
+    theta = numpyro.deterministic("theta", numpyro.sample("theta_squared", dist.Gamma(a, b)) ** 0.5)
+    return sigma / theta * numpyro.sample("departure", dist.Laplace().expand([data.n_exposures]))
+
+
+def theme_effects(data: MatchedArrays, sd: Array) -> Array:
+    """gamma ~ N(0, sd^2 I)."""
+    return numpyro.deterministic("gamma", sd * _normals("unit_gamma", data.themes.shape[1]))
+
+
+def observe(data: MatchedArrays, beta: Array, confounder_sd: float) -> None:
+    """Add the confounders' effects and the conditional likelihood."""
+    alpha = confounder_sd * _normals("unit_alpha", data.n_confounders)
+    coefficients = numpyro.deterministic("coefficients", jnp.concatenate([beta, alpha]))
+    numpyro.factor("sets", log_likelihood(data.groups, coefficients))
+
+
+def _normals(name: str, count: int) -> Array:
+    return numpyro.sample(name, dist.Normal().expand([count])) if count else jnp.zeros(0)
