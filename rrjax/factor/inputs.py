@@ -5,19 +5,22 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import PRNGKeyArray
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from rrjax.errors import DataError, RrjaxWarning
+from rrjax.errors import DataError, RrjaxWarning, SettingsError
+from rrjax.factor.limits import check_size
 from rrjax.factor.scaling import Scaling, find_scaling
 
-MIN_ROWS = 3
-MAX_CELLS = 200_000_000
-MAX_SHORT_SIDE = 5_000
 NAMES_SHOWN = 5
+WILD = 100
 
 
 class DataTypeError(DataError, TypeError):
@@ -48,8 +51,7 @@ def check_training(
         raise DataError(
             f"X has {len(values)} rows and y has {len(response)}. Give one response for each row."
         )
-    if len(values) < MIN_ROWS:
-        raise DataError(f"X has {len(values)} sample(s), and a fit needs at least {MIN_ROWS} rows.")
+    check_size(*values.shape)
 
     if unlabelled is None or np.shape(unlabelled)[:1] == (0,):
         extra, together = values[:0], values
@@ -66,7 +68,7 @@ def check_training(
     if scaling.nearly_constant.any():
         rare = [columns[index] for index in np.flatnonzero(scaling.nearly_constant)]
         warnings.warn(
-            f"{len(rare)} column(s) vary in too few rows to estimate an effect, and get a coefficient of 0: "
+            f"{len(rare)} column(s) are nearly constant, too much so to estimate an effect, and get a coefficient of 0: "
             f"{_listed(rare)}.",
             RrjaxWarning,
             stacklevel=3,
@@ -74,19 +76,42 @@ def check_training(
     return Training(values, response, extra, scaling, columns, responses)
 
 
+def warn_of_wild_values(estimator: Any, standardised: np.ndarray, harmful: np.ndarray) -> None:
+    """Name lone values far outside the training data, among those that `harmful` marks."""
+    distance = np.abs(standardised)
+    wild = (distance > WILD) & harmful
+    if not wild.any():
+        return
+    # A row that is far out in most columns, such as a row of zeros, is plain extrapolation.
+    wild &= np.median(distance, axis=1, keepdims=True) < WILD / 10
+    if wild.any():
+        names = column_names(estimator)
+        warnings.warn(
+            f"{wild.any(axis=1).sum()} prediction(s) rest on values over {WILD} standard deviations from the "
+            f"training data, in {_listed([names[index] for index in np.flatnonzero(wild.any(axis=0))])}. "
+            "Check those values, or fit again without the columns.",
+            RrjaxWarning,
+            stacklevel=3,
+        )
+
+
+def key_from(random_state: Any) -> PRNGKeyArray:
+    """A JAX key from what scikit-learn accepts as a `random_state`."""
+    try:
+        seed = (
+            random_state
+            if isinstance(random_state, Integral)
+            else check_random_state(random_state).randint(2**31)
+        )
+        return jax.random.key(int(seed))
+    except (ValueError, OverflowError) as error:
+        raise SettingsError(f"random_state={random_state!r} is not a seed. Use a whole number.") from error
+
+
 def check_new_rows(estimator: Any, X: Any) -> np.ndarray:
     """Check rows to predict against the columns that the estimator was fitted on."""
     check_is_fitted(estimator)
     return _check_rows(estimator, X, "X", reset=False)
-
-
-def check_size(rows: int, columns: int) -> None:
-    """Refuse a matrix that would take hours or exhaust memory."""
-    if min(rows, columns) > MAX_SHORT_SIDE or rows * columns > MAX_CELLS:
-        raise DataError(
-            f"X has {rows:,} rows and {columns:,} columns. The limits are {MAX_CELLS:,} values, and "
-            f"{MAX_SHORT_SIDE:,} for the smaller of the two counts. Use fewer rows or columns."
-        )
 
 
 def column_names(estimator: Any) -> list[str]:
@@ -100,8 +125,8 @@ def _check_rows(estimator: Any, X: Any, role: str, *, reset: bool) -> np.ndarray
     if isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1])):
         # scikit-learn keeps only names that are strings, and wavelengths are often numbers.
         X = X.set_axis([str(label) for label in X.columns], axis=1)
-    if len(getattr(X, "shape", ())) == 2 and reset:
-        check_size(*X.shape)
+    if len(getattr(X, "shape", ())) == 2 and reset and min(X.shape) > 0:
+        check_size(*X.shape)  # before the copy
     _check_numeric(X, role)
     with _as_data_error("" if role == "X" else f"In {role}: "):
         values = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)

@@ -7,20 +7,25 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-ROUNDING = 1e-10  # spread below this share of a column's size is not measurement
+ROUNDING = 1e-13  # spread below this share of a column's size is no spread
+JITTER = 1e-7  # nor, beside columns that vary far more, is spread at the precision of float32
+FAR_MORE = 1e3
 RARE_ROWS = 9
 RARE_SHARE = 0.1
 SAME_VALUE = 1e-3  # as a share of the column's largest departure from its usual value
 INDICATOR_ROWS = 3
+USUAL_KURTOSIS = 9.0  # that of an exponential distribution
+ENOUGH_ROWS = 30
 
 
 class Scaling(NamedTuple):
-    """Each column's mean and standard deviation, and whether it takes part in a fit."""
+    """Each column's mean and standard deviation, and how far it may take part in a fit."""
 
     mean: Any
     scale: Any  # 1 for a constant column
     constant: Any
     nearly_constant: Any
+    reliability: Any  # at most 1: multiply the prior standard deviation of a column's effect by it
 
     @property
     def used(self) -> Any:
@@ -35,26 +40,45 @@ class Scaling(NamedTuple):
 def find_scaling(X: Any) -> Scaling:
     """Measure the columns of `X`, an array (rows, columns)."""
     xp = X.__array_namespace__()
-    mean = X.mean(axis=0)
+    mean = X[0] + (X - X[0]).mean(axis=0)
     # Dividing first keeps the squares finite in any units.
     size = xp.abs(X).max(axis=0)
-    spread = ((X - mean) / xp.where(size > 0, size, 1.0)).std(axis=0)
-    constant = spread <= ROUNDING
-    return Scaling(mean, xp.where(constant, 1.0, spread * size), constant, _nearly_constant(X) & ~constant)
+    squares = ((X - mean) / xp.where(size > 0, size, 1.0)) ** 2
+    variance = squares.mean(axis=0)
+    constant = variance <= ROUNDING**2
+    jitter = (variance <= JITTER**2) & (variance * FAR_MORE**2 < variance.max())
+    variance = xp.where(constant, 1.0, variance)
+    rare, indicator = _rare_and_indicator(X)
+
+    # A column's variance rests on about rows / kurtosis of its rows. Where those are few, new rows often
+    # lie hundreds of standard deviations out. An indicator has no such tail.
+    kurtosis = (squares**2).mean(axis=0) / variance**2
+    allowed = max(USUAL_KURTOSIS, len(X) / ENOUGH_ROWS)
+    return Scaling(
+        mean=mean,
+        scale=xp.where(constant, 1.0, xp.sqrt(variance) * size),
+        constant=constant,
+        nearly_constant=(jitter | (rare & ~indicator)) & ~constant,
+        reliability=xp.where(indicator, 1.0, allowed / xp.maximum(kurtosis, allowed)),
+    )
 
 
-def _nearly_constant(X: Any) -> Any:
-    """Columns that leave their usual value in only a handful of rows.
+def standardise_responses(Y: Any) -> tuple[Any, Any, Any]:
+    """The columns of `Y` as rows of mean 0 and variance 1 (all zero if constant), their means and scales."""
+    xp = Y.__array_namespace__()
+    mean = Y[0] + (Y - Y[0]).mean(axis=0)  # exact for a constant
+    size = xp.abs(Y - mean).max(axis=0)
+    scale = size * ((Y - mean) / xp.where(size > 0, size, 1.0)).std(axis=0)
+    return ((Y - mean) / xp.where(scale > 0, scale, 1.0)).T, mean, scale
 
-    So few rows say little about how far the next one will go, and it can be thousands of standard
-    deviations. An indicator, whose other value has been seen several times, is safe.
-    """
+
+def _rare_and_indicator(X: Any) -> tuple[Any, Any]:
+    """Which columns leave their usual value in only a handful of rows, and which take just two values."""
     xp = X.__array_namespace__()
-    # In such a column any 2 * RARE_ROWS + 1 rows have the usual value as their median.
-    departure = X - xp.median(X[: 2 * RARE_ROWS + 1], axis=0)
-    size = xp.abs(departure)
-    largest = size.max(axis=0)
-    departing = (size > SAME_VALUE * largest).sum(axis=0)
-    at_largest = (size > (1 - SAME_VALUE) * largest).sum(axis=0)
-    indicator = (at_largest == departing) & (departing >= INDICATOR_ROWS)
-    return (departing <= min(RARE_ROWS, RARE_SHARE * len(X))) & ~indicator
+    # In a column of either kind, the median of any 2 * RARE_ROWS + 1 rows serves as the usual value.
+    departure = xp.abs(X - xp.median(X[: 2 * RARE_ROWS + 1], axis=0))
+    largest = departure.max(axis=0)
+    departing = (departure > SAME_VALUE * largest).sum(axis=0)
+    at_largest = (departure > (1 - SAME_VALUE) * largest).sum(axis=0)
+    rare = departing <= min(RARE_ROWS, RARE_SHARE * len(X))
+    return rare, (at_largest == departing) & (departing >= INDICATOR_ROWS)

@@ -1,0 +1,20 @@
+"""The sizes of data that a regression accepts."""
+
+from rrjax.errors import DataError
+
+MIN_ROWS = 3
+MAX_CELLS = 200_000_000
+MAX_SHORT_SIDE = 5_000
+
+
+def check_size(rows: int, columns: int) -> None:
+    """Refuse a matrix that is too small to fit, or that would take hours or exhaust memory."""
+    if rows < MIN_ROWS or columns < 1:
+        raise DataError(
+            f"X has {rows} sample(s) and {columns} column(s). A fit needs at least {MIN_ROWS} rows and 1 column."
+        )
+    if min(rows, columns) > MAX_SHORT_SIDE or rows * columns > MAX_CELLS:
+        raise DataError(
+            f"X has {rows:,} rows and {columns:,} columns. The limits are {MAX_CELLS:,} values, and "
+            f"{MAX_SHORT_SIDE:,} for the smaller of the two counts. Use fewer rows or columns."
+        )

@@ -1,0 +1,93 @@
+"""Choosing tau_f and tau_r for one response and one estimate of the factor model."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rrjax.factor import spectral
+from rrjax.factor.folds import Folds
+from rrjax.factor.spectral import Problem, Spectrum
+
+FACTOR_GRID_POINTS = 12
+REFINING_STEPS = 80
+REFINING_RATE = 0.3
+SMALL_FOLD = 8
+
+
+class Surface(NamedTuple):
+    """The cross-validated mean squared error over the grid, relative to the variance of y."""
+
+    tau_f: Float[Array, "... tau_f"]
+    tau_r: Float[Array, "... tau_r"]
+    error: Float[Array, "... tau_f tau_r"]
+
+
+class Tuned(NamedTuple):
+    tau_f: Float[Array, ""]
+    tau_r: Float[Array, ""]
+    on_factors: Float[Array, " factors"]
+    on_residuals: Float[Array, " columns"]
+    held_out: Float[Array, "folds size"]  # errors at the chosen penalties
+    surface: Surface
+
+
+def tune(
+    F: Float[Array, "rows factors"],
+    R: Float[Array, "rows columns"],
+    spectrum: Spectrum,
+    y: Float[Array, " rows"],
+    folds: Folds,
+    complementary: bool,
+    penalties: Literal["cv", "evidence"] | Float[Array, "2"],
+) -> Tuned:
+    """Fit at the best penalties. Unless those come from cross-validation, the surface is a single point."""
+    problem = Problem.of(spectrum, F, y)
+    if isinstance(penalties, str):
+        tau_f = spectral.penalty_grid(jnp.trace(problem.gram[:-1, :-1]), len(y), FACTOR_GRID_POINTS)
+        tau_r = spectral.penalty_grid(spectrum.values.sum(), len(y))
+        if penalties == "evidence":
+            tau_f, tau_r = maximise_evidence(problem, tau_f, tau_r)[:, None]
+    else:
+        tau_f, tau_r = penalties[:, None]
+
+    if complementary and folds.held.shape[1] <= max(SMALL_FOLD, min(R.shape) // 2):
+        errors = spectral.errors_by_deletion(problem, folds, tau_f, tau_r)
+    else:
+        errors = spectral.errors_by_refitting(F, R, y, folds, tau_f, tau_r)
+    mean_square = jnp.sum(errors**2, axis=(2, 3)) / folds.real.sum()
+    best_f, best_r = jnp.unravel_index(jnp.nanargmin(mean_square), mean_square.shape)
+
+    fit = spectral.solve(problem, tau_f[best_f][None], tau_r[best_r])
+    return Tuned(
+        tau_f=tau_f[best_f],
+        tau_r=tau_r[best_r],
+        on_factors=-fit.weights[:-1, 0],
+        on_residuals=(spectrum.vectors @ fit.dual[:, 0]) @ spectrum.centre(R),
+        held_out=errors[best_f, best_r],
+        surface=Surface(tau_f, tau_r, mean_square),
+    )
+
+
+def maximise_evidence(problem: Problem, tau_f: Array, tau_r: Array) -> Float[Array, "2"]:
+    """Start at the grid's best point and climb with Adam, within the grid's bounds."""
+    import optax
+
+    def loss(log_penalties: Array) -> Array:
+        return -spectral.log_evidence(problem, *jnp.exp(log_penalties))
+
+    grid = jnp.log(jnp.stack(jnp.meshgrid(tau_f, tau_r), axis=-1).reshape(-1, 2))
+    start = grid[jnp.argmin(jax.vmap(loss)(grid))]
+    optimiser = optax.adam(optax.cosine_decay_schedule(REFINING_RATE, REFINING_STEPS), b1=0.7, b2=0.9)
+
+    def climb(state: tuple, _: None) -> tuple[tuple, tuple[Array, Array]]:
+        point, memory = state
+        value, gradient = jax.value_and_grad(loss)(point)
+        update, memory = optimiser.update(jnp.nan_to_num(gradient), memory)
+        return (jnp.clip(point + update, grid.min(axis=0), grid.max(axis=0)), memory), (point, value)
+
+    _, (points, values) = jax.lax.scan(climb, (start, optimiser.init(start)), length=REFINING_STEPS)
+    return jnp.exp(points[jnp.argmin(values)])

@@ -1,0 +1,113 @@
+"""The partial factor paper's simulation (its Table 1): prediction when y follows strong or weak factors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from rrjax.errors import SettingsError
+from rrjax.factor.limits import MIN_ROWS, check_size
+from rrjax.study.design import Measure, Plan
+from rrjax.study.regression_methods import METHODS, RegressionData, look_up
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rrjax.study.result import StudyResult
+
+NOISE_SCALE = 0.1
+T_DEGREES = 5
+MSE = Measure("test_mse")
+BEST = Measure("best", kind="proportion")
+EXCESS = Measure("relative_error")
+
+
+@dataclass(frozen=True)
+class FactorRegressionDesign:
+    """A random factor model, and a response that depends on its factors.
+
+    The number of factors is uniform on 1 to rows - 1, and their strengths are half-Cauchy. The paper leaves
+    two laws open: here the response's noise variance is 0.1 |t5|, like each psi, and the effects are normal
+    with a scale of |t5|.
+
+    Args:
+        case: 1 gives the largest effects to the strongest factors, and 2 gives them to the weakest.
+        labelled: the rows with a response.
+        unlabelled: the rows to predict. Methods may use their predictors.
+        columns: the number of predictors.
+    """
+
+    case: int = 1
+    labelled: int = 35
+    unlabelled: int = 15
+    columns: int = 80
+
+    def __post_init__(self) -> None:
+        if self.case not in (1, 2):
+            raise SettingsError(f"case={self.case!r} is unknown. Use 1 or 2.")
+        for name, least in {"labelled": MIN_ROWS, "unlabelled": 1, "columns": 1}.items():
+            if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
+                raise SettingsError(f"{name}={value!r} must be a whole number, at least {least}.")
+        check_size(self.labelled + self.unlabelled, self.columns)
+
+    def __call__(self, key: PRNGKeyArray) -> tuple[RegressionData, dict[str, Array]]:
+        rows, columns = self.labelled + self.unlabelled, self.columns
+        width = rows - 1
+        keys = iter(jax.random.split(key, 7))
+        count = jax.random.randint(next(keys), (), 1, rows)
+        position = jnp.arange(width)
+        active = position < count
+
+        strengths = jnp.sort(jnp.abs(jax.random.cauchy(next(keys), (width,))) * active, descending=True)
+        loadings = jax.random.normal(next(keys), (columns, width)) * strengths
+        loadings /= jnp.linalg.norm(loadings)
+        folded = jnp.abs(jax.random.t(next(keys), T_DEGREES, (columns + 2,)))
+        effects = folded[-1] * jax.random.normal(next(keys), (width,)) * active
+        effects = effects[jnp.argsort(jnp.abs(effects), descending=True)]
+        if self.case == 2:
+            effects = effects[jnp.where(active, count - 1 - position, position)]
+
+        factors = jax.random.normal(next(keys), (rows, width))
+        noise = jnp.sqrt(NOISE_SCALE * folded[:-1]) * jax.random.normal(next(keys), (rows, columns + 1))
+        X, y = factors @ loadings.T + noise[:, :-1], factors @ effects + noise[:, -1]
+        seen = self.labelled
+        truth = {"X": X[seen:], "y": y[seen:], "strengths": strengths, "effects": effects}
+        return RegressionData(X[:seen], y[:seen], X[seen:]), truth
+
+    def method(self, method: Any) -> Any:
+        return look_up(method, METHODS)
+
+    def score(self, values: dict[str, Array], truth: dict[str, Array]) -> dict[Measure, Array]:
+        return {MSE: jnp.mean((truth["X"] @ values["estimate"] + values["intercept"] - truth["y"]) ** 2)}
+
+    def compare(self, scores: dict[str, dict[Measure, Array]]) -> dict[str, dict[Measure, Array]]:
+        least = jnp.min(jnp.array([score[MSE] for score in scores.values()]))  # NaN if any fit failed
+        return {
+            label: {
+                BEST: jnp.where(jnp.isnan(least), jnp.nan, score[MSE] == least),
+                EXCESS: score[MSE] / least - 1,
+            }
+            for label, score in scores.items()
+        }
+
+
+def table1() -> Plan:
+    """Both cases of Table 1, with the paper's three methods and its 150 data sets."""
+    return Plan([FactorRegressionDesign(case) for case in (1, 2)], ["pfr", "nig", "bfr"], replicates=150)
+
+
+def table1_layout(result: StudyResult) -> pd.DataFrame:
+    """The paper's three columns, by case and method."""
+    table = result.table().pivot_table(
+        index=["case", "method"], columns="measure", values="value", sort=False
+    )
+    error = table[MSE.name]
+    layout = (100 * table[[BEST.name]]).set_axis(["% best"], axis=1)
+    layout["mean relative error"] = table[EXCESS.name]
+    layout["scaled MSE"] = error / error.groupby("case").transform("min")
+    return layout

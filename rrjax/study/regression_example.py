@@ -1,0 +1,110 @@
+"""The partial factor paper's Example 2: what leaving out a weak factor does to likelihood and prediction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rrjax.batching import Estimates
+from rrjax.errors import SettingsError
+from rrjax.status import Status
+from rrjax.study.design import Measure, Plan
+from rrjax.study.regression_methods import look_up
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rrjax.study.result import StudyResult
+
+MAX_ROWS = 1_000_000
+MSE = Measure("prediction_mse")
+LIKELIHOOD = Measure("log_likelihood_per_row")
+KERNEL = Measure("without_determinant_per_row")
+WINS = {
+    Measure("best_prediction", kind="proportion"): (MSE, -1),
+    Measure("best_likelihood", kind="proportion"): (LIKELIHOOD, 1),
+    Measure("best_without_determinant", kind="proportion"): (KERNEL, 1),
+}
+
+
+@dataclass(frozen=True)
+class KnownFactorModel:
+    """A factor model with nothing to estimate. It scores the rows, and predicts their last column."""
+
+    name: str
+    loadings: tuple[tuple[float, ...], ...]  # a row for each factor
+    psi: tuple[float, ...]
+
+    def covariance(self) -> np.ndarray:
+        return np.transpose(self.loadings) @ np.array(self.loadings) + np.diag(self.psi)
+
+    def __call__(self, key: PRNGKeyArray, X: Float[Array, "rows columns"]) -> Estimates:
+        covariance = self.covariance()
+        precision = np.linalg.inv(covariance)
+        kernel = -jnp.mean(jnp.sum(X @ precision * X, axis=1)) / 2
+        values = {
+            MSE.name: jnp.mean((X @ precision[-1] / precision[-1, -1]) ** 2),
+            LIKELIHOOD.name: kernel - np.linalg.slogdet(2 * np.pi * covariance)[1] / 2,
+            KERNEL.name: kernel,
+        }
+        return Estimates(int(Status.OK), values)
+
+
+# Equations 6 and 7 of the paper.
+TWO_FACTORS = KnownFactorModel(
+    "two_factor", ((0, -4, 0, -8, -4, -6, 1, -1, 4, 0), (1, 0, 0, -1, 0, 1, 0, 1, 0, 1)), (0.2,) * 10
+)
+ONE_FACTOR = KnownFactorModel(
+    "one_factor",
+    ((0.0004, -3.9967, 0, -7.9713, -3.9967, -5.9778, 0.9990, -0.9960, 3.9967, -0.0004),),
+    (1.2, 0.1871, 0.2, 1.5032, 0.1871, 1.3762, 0.1996, 1.2054, 0.1872, 1.2),
+)
+MODELS = {model.name: model for model in (TWO_FACTORS, ONE_FACTOR)}
+
+
+@dataclass(frozen=True)
+class WeakFactorDesign:
+    """`rows` observations of ten variables from the two-factor model."""
+
+    rows: int = 10
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rows, Integral) or not 1 <= self.rows <= MAX_ROWS:
+            raise SettingsError(f"rows={self.rows!r} must be a whole number from 1 to {MAX_ROWS:,}.")
+
+    def __call__(self, key: PRNGKeyArray) -> tuple[Float[Array, "rows 10"], dict[str, Array]]:
+        root = np.linalg.cholesky(TWO_FACTORS.covariance())
+        return jax.random.normal(key, (self.rows, len(root))) @ root.T, {}
+
+    def method(self, method: Any) -> Any:
+        return look_up(method, MODELS)
+
+    def score(self, values: dict[str, Array], truth: Any) -> dict[Measure, Array]:
+        return {measure: values[measure.name] for measure in (MSE, LIKELIHOOD, KERNEL)}
+
+    def compare(self, scores: dict[str, dict[Measure, Array]]) -> dict[str, dict[Measure, Array]]:
+        def is_best(score: dict[Measure, Array], measure: Measure, sign: int) -> Array:
+            return 1.0 * jnp.all(
+                jnp.array([sign * score[measure] >= sign * other[measure] for other in scores.values()])
+            )
+
+        return {
+            label: {win: is_best(score, *rule) for win, rule in WINS.items()}
+            for label, score in scores.items()
+        }
+
+
+def example2() -> Plan:
+    """The true model against its closest one-factor model, on 10, 100 and 1,000 rows."""
+    return Plan([WeakFactorDesign(rows) for rows in (10, 100, 1000)], list(MODELS), replicates=2000)
+
+
+def example2_layout(result: StudyResult) -> pd.DataFrame:
+    """A row for each sample size and model."""
+    return result.table().pivot_table(index=["rows", "method"], columns="measure", values="value", sort=False)

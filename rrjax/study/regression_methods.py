@@ -1,0 +1,102 @@
+"""Methods for studies of prediction. Each returns coefficients as `estimate`, and an `intercept`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rrjax.batching import Estimates
+from rrjax.errors import SettingsError
+from rrjax.factor import comparators
+from rrjax.factor.ridge import PartialFactorRidge
+from rrjax.status import Status
+
+
+class RegressionData(NamedTuple):
+    X: Float[Array, "rows columns"]
+    y: Float[Array, " rows"]
+    unlabelled: Float[Array, "more columns"]
+
+
+def _estimates(fit: Any) -> Estimates:
+    status = jnp.where(jnp.isfinite(fit.coef).all(), Status.OK, Status.NUMERICAL_FAILURE)
+    return Estimates(status, {"estimate": fit.coef, "intercept": fit.intercept})
+
+
+@dataclass(frozen=True)
+class PartialFactorMethod:
+    """`PartialFactorRidge.fit` with these options, given the unlabelled rows too."""
+
+    n_factors: Any = "average"
+    penalties: Any = "cv"
+    estimate: Any = "mode"
+    adaptive: bool | None = None
+    name: str = "partial_factor"
+    sequential: ClassVar[bool] = True
+
+    def __call__(self, key: PRNGKeyArray, data: RegressionData) -> Estimates:
+        fit = PartialFactorRidge.fit(
+            data.X,
+            data.y,
+            key=key,
+            n_factors=self.n_factors,
+            penalties=self.penalties,
+            estimate=self.estimate,
+            adaptive=self.adaptive,
+            unlabelled=data.unlabelled,
+        )
+        return _estimates(fit)
+
+
+@dataclass(frozen=True)
+class ConjugateRidgeMethod:
+    """Ridge regression with an unknown penalty: the paper's NIG."""
+
+    name: ClassVar[str] = "nig"
+
+    def __call__(self, key: PRNGKeyArray, data: RegressionData) -> Estimates:
+        return _estimates(comparators.conjugate_ridge(data.X, data.y))
+
+
+@dataclass(frozen=True)
+class GPriorMethod:
+    """Regression under the g-prior. With `g=None` it averages over g."""
+
+    g: float | None = None
+    name: ClassVar[str] = "g_prior"
+
+    def __call__(self, key: PRNGKeyArray, data: RegressionData) -> Estimates:
+        return _estimates(comparators.g_prior(data.X, data.y, self.g))
+
+
+@dataclass(frozen=True)
+class FactorRegressionMethod:
+    """Bayesian factor regression: the paper's BFR."""
+
+    n_factors: Any = "90%"
+    name: ClassVar[str] = "bfr"
+    sequential: ClassVar[bool] = True
+
+    def __call__(self, key: PRNGKeyArray, data: RegressionData) -> Estimates:
+        return _estimates(comparators.factor_regression(key, *data, self.n_factors))
+
+
+METHODS = {
+    "pfr": PartialFactorMethod(n_factors="90%", estimate="gibbs", name="pfr"),
+    "nig": ConjugateRidgeMethod(),
+    "bfr": FactorRegressionMethod(),
+    "g_prior": GPriorMethod(),
+    "partial_factor": PartialFactorMethod(),
+}
+
+
+def look_up(method: Any, known: dict[str, Any]) -> Any:
+    """The method that a name stands for. An object is returned as it is."""
+    if not isinstance(method, str):
+        return method
+    if method.lower() not in known:
+        raise SettingsError(f"{method!r} is not a method for this design. Choose from {', '.join(known)}.")
+    return known[method.lower()]
