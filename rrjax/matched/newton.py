@@ -51,13 +51,7 @@ def maximise(groups: Groups, start: Float[Array, " terms"] | None = None) -> Max
     """
     groups, mean_weight = _with_mean_weight_one(groups)
     zero = jnp.zeros(groups[0].x.shape[-1])
-    # Offsets may saturate the likelihood at zero, and have no bearing on which columns are dependent.
-    unshifted = tuple(g._replace(offset=jnp.where(g.offset > 1e29, g.offset, 0)) for g in groups)
-    null_information = information(unshifted, zero)
-    null_factor = jnp.linalg.cholesky(null_information)
-    identified = jnp.all(jnp.diag(null_factor) ** 2 > DEPENDENT_SHARE * jnp.diag(null_information))
-    # Columns that are orthonormal at zero make every tolerance free of units and of correlation.
-    basis = solve_triangular(null_factor, jnp.eye(len(zero)), lower=True).T
+    basis, identified = orthonormal_basis(groups)
     groups = reparametrise(groups, basis, start)
 
     def largest_move(step: Array) -> Array:
@@ -118,6 +112,20 @@ def maximise(groups: Groups, start: Float[Array, " terms"] | None = None) -> Max
         log_likelihood=end.value * mean_weight,
         direction=basis @ end.step,
     )
+
+
+def orthonormal_basis(groups: Groups) -> tuple[Float[Array, "terms terms"], Array]:
+    """A basis with unit information at zero, and whether one exists (no column depends on the others).
+
+    In that basis every tolerance is free of units and of correlation.
+    """
+    zero = jnp.zeros(groups[0].x.shape[-1])
+    # Offsets may saturate the likelihood at zero, and have no bearing on which columns are dependent.
+    unshifted = tuple(g._replace(offset=jnp.where(g.offset > 1e29, g.offset, 0)) for g in groups)
+    null_information = information(unshifted, zero)
+    null_factor = jnp.linalg.cholesky(null_information)
+    identified = jnp.all(jnp.diag(null_factor) ** 2 > DEPENDENT_SHARE * jnp.diag(null_information))
+    return solve_triangular(null_factor, jnp.eye(len(zero)), lower=True).T, identified
 
 
 def _with_mean_weight_one(groups: Groups) -> tuple[Groups, Array | float]:

@@ -57,7 +57,7 @@ def unit_text(data: MatchedData) -> str:
 def data_notes(data: MatchedData) -> list[str]:
     """What a reader must know about how the data entered every fit."""
     notes, roles = [], data.recipe.roles
-    if references := [f"{name} = {levels[0]}" for name, levels in data.recipe.terms.levels.items() if levels]:
+    if references := [f"{name} = {level}" for name, level in data.recipe.terms.references.items()]:
         notes.append(f"Reference levels: {', '.join(references)}.")
     if data.rows.offset.any():
         notes.append("The model has an offset.")

@@ -35,6 +35,10 @@ class Terms(Protocol):
     def levels(self) -> Mapping[Any, Sequence[str] | None]:
         """Every column that is read, with its categories (the reference first) or None for numbers."""
 
+    @property
+    def references(self) -> Mapping[Any, str]:
+        """The reference level of each categorical column."""
+
     def evaluate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
         """The matrix of terms and the offset, for rows with no missing value."""
 
@@ -106,6 +110,10 @@ class ColumnTerms:
     def _names(self, column: Any) -> list[str]:
         levels = self.levels[column]
         return [str(column)] if levels is None else [f"{column}[{level}]" for level in levels[1:]]
+
+    @property
+    def references(self) -> dict[Any, str]:
+        return {name: levels[0] for name, levels in self.levels.items() if levels}
 
     @property
     def members(self) -> dict[str, list[str]]:

@@ -1,0 +1,111 @@
+"""Firth's penalised conditional likelihood, whose maximum is finite even under separation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from rrjax.matched.likelihood import Groups, information, log_likelihood
+from rrjax.matched.mle import LikelihoodMethod
+from rrjax.matched.newton import Maximum, orthonormal_basis
+from rrjax.status import Status
+
+MAX_EVALUATIONS = 2000
+CONVERGED_DECREMENT = 1e-17
+
+
+@dataclass(frozen=True)
+class Firth(LikelihoodMethod):
+    """The full model, with half the log determinant of the information added to its log likelihood.
+
+    Args:
+        level: The coverage of the intervals.
+        interval: "profile" for limits and p-values from the penalised likelihood, or "wald", which is quicker
+            but poor near separation.
+    """
+
+    interval: Literal["wald", "profile"] = "profile"
+
+    name: ClassVar[str] = "firth"
+
+    @property
+    def takes_clusters(self) -> bool:
+        return False
+
+    def objective(self, groups: Groups, coefficients: Array) -> Array:
+        factor = jnp.linalg.cholesky(information(groups, coefficients))
+        return log_likelihood(groups, coefficients) + jnp.log(jnp.diag(factor)).sum()
+
+    def maximise_along(self, groups: Groups, origin: Array, directions: Array) -> tuple[Array, Array]:
+        found, step = _climb(lambda at: self.objective(groups, origin + directions @ at), directions.shape[1])
+        return found, origin + directions @ step
+
+    def maximise(self, groups: Groups) -> Maximum:
+        basis, identified = orthonormal_basis(groups)
+        zero = jnp.zeros(len(basis))
+        found, point = self.maximise_along(groups, zero, jnp.where(identified, basis, jnp.nan))
+        status = jnp.where(
+            identified, jnp.where(found, Status.OK, Status.NOT_CONVERGED), Status.NOT_IDENTIFIED
+        )
+        covariance = basis @ jnp.linalg.solve(basis.T @ information(groups, point) @ basis, basis.T)
+        return Maximum(status.astype("int32"), point, covariance, log_likelihood(groups, point), zero)
+
+
+class _Climb(NamedTuple):
+    point: Array
+    value: Array
+    gradient: Array
+    inverse_curvature: Array
+    fraction: Array
+    evaluations: Array
+
+    @property
+    def step(self) -> Array:
+        return self.inverse_curvature @ self.gradient
+
+    @property
+    def converged(self) -> Array:
+        return jnp.isfinite(self.value) & (self.step @ self.gradient < CONVERGED_DECREMENT)
+
+
+def _climb(objective: Callable[[Array], Array], size: int) -> tuple[Array, Array]:
+    """BFGS from zero, in coordinates whose curvature is roughly one.
+
+    The penalty's own Hessian costs a factor of `size` more than its gradient. Leaving it out, as Fisher scoring
+    does, can cycle under separation, where the penalty bends as much as the likelihood.
+    """
+
+    def advance(state: _Climb) -> _Climb:
+        move = state.fraction * state.step
+        value, gradient = jax.value_and_grad(objective)(state.point + move)
+        change = state.gradient - gradient
+        bend = move @ change
+        projector = jnp.eye(size) - jnp.outer(move, change) / bend
+        updated = projector @ state.inverse_curvature @ projector.T + jnp.outer(move, move) / bend
+        inverse_curvature = jnp.where(bend > 0, updated, state.inverse_curvature)
+        fraction = jnp.minimum(
+            1, (3 + jnp.linalg.norm(state.point)) / jnp.linalg.norm(inverse_curvature @ gradient)
+        )
+        moved = _Climb(
+            state.point + move, value, gradient, inverse_curvature, fraction, state.evaluations + 1
+        )
+        shortened = state._replace(fraction=state.fraction / 2, evaluations=state.evaluations + 1)
+        gain = 1e-4 * move @ state.gradient - 1e-12 * (1 + jnp.abs(state.value))
+        uphill = jnp.isfinite(value) & jnp.isfinite(gradient).all() & (value >= state.value + gain)
+        return jax.tree.map(lambda new, old: jnp.where(uphill, new, old), moved, shortened)
+
+    def running(state: _Climb) -> Array:
+        started = jnp.isfinite(state.value) | (state.evaluations == 0)
+        return started & ~state.converged & (state.evaluations < MAX_EVALUATIONS)
+
+    zero = jnp.zeros(size)
+    first = _Climb(
+        zero, jnp.array(-jnp.inf, zero.dtype), zero, jnp.eye(size), jnp.ones(()), jnp.zeros((), "int32")
+    )
+    end = jax.lax.while_loop(running, advance, first)
+    return end.converged, end.point

@@ -1,0 +1,34 @@
+"""The themes that `partial_factor` suggests."""
+
+from __future__ import annotations
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rrjax.errors import SettingsError
+from rrjax.matched.results import Fit
+from rrjax.plots.forest import FAINT, LETTER_INCHES, ROW_INCHES, STRONG, label_rows, term_rows
+from rrjax.plots.study_style import add_note, panels
+
+
+def plot_loadings(fit: Fit) -> Figure:
+    """Each factor's loadings on the working scale, with the exposures grouped by any themes that the data have."""
+    loadings = fit.loadings()
+    if loadings.empty:
+        raise SettingsError("The exposures show no common factor, so there are no loadings to plot.")
+    rows, factors = term_rows(fit.data, confounders=False), loadings.shape[1]
+    width = LETTER_INCHES * max(map(len, rows.labels)) + 0.3 + max(1.1 * factors, 4.5)
+    with panels(1, factors, (width, 1.2 + ROW_INCHES * len(rows.labels)), sharex=True, sharey=True) as (
+        figure,
+        grid,
+    ):
+        label_rows(list(grid[0]), rows)
+        for axes, (factor, column) in zip(grid[0], loadings.loc[rows.terms].items(), strict=True):
+            leading = column.abs() >= column.abs().max() / 2
+            axes.barh(rows.places, column, height=0.7, color=np.where(leading, STRONG, FAINT))
+            axes.axvline(0, color="#333333", linewidth=0.7)
+            axes.set_title(str(factor))
+            axes.locator_params(axis="x", nbins=3)
+            axes.tick_params(axis="x", labelsize=8)
+        add_note(figure, "Loadings on the within-set variation. Dark: at least half the factor's largest.")
+    return figure
