@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rrjax.factor.joint.model import FACTOR, Prior, Rows, State
-from rrjax.factor.joint.noise import Noise, choose
+from rrjax.factor.joint.noise import Noise, choose, quick_log
 
 
 class Products(NamedTuple):
@@ -85,7 +85,7 @@ def _draw_column(
         log_on = jnp.log(rho) + jnp.log(xi / precision) / 2 + column.score**2 / (2 * precision)
         log_off = jnp.log1p(-rho)
         smaller = jnp.exp(-jnp.abs(log_on - log_off))
-        summed = jnp.maximum(log_on, log_off) + jnp.log(1 + smaller)
+        summed = jnp.maximum(log_on, log_off) + quick_log(1 + smaller)
         log_density = jnp.where(held, jnp.where(present, log_on, log_off), summed).sum()
         log_density += prior.xi_shape * jnp.log(xi) - prior.xi_rate * xi
         log_density += jnp.where((rho > 0) & (rho < 1), jnp.log(rho) + log_off, 0.0)

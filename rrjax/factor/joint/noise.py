@@ -25,17 +25,28 @@ class Noise:
         self.stock = stock
         self.used = 0
 
+    def _take(self, *shape: int) -> Array:
+        start, self.used = self.used, self.used + math.prod(shape)
+        return jnp.zeros(shape) if self.stock is None else self.stock[start : self.used].reshape(shape)
+
+    def repeat(self, move: Callable[[Noise, Result], Result], start: Result, times: int) -> Result:
+        """Apply a move several times in a compiled loop, each time with new numbers."""
+        stocks = self._take(times, _count(lambda noise: move(noise, start)))
+        if self.stock is None:
+            return start
+        return jax.lax.scan(lambda carry, stock: (move(Noise(stock), carry), None), start, stocks)[0]
+
     def uniform(self, *shape: int) -> Array:
         """Uniform on the open interval (0, 1)."""
-        start, self.used = self.used, self.used + math.prod(shape)
-        if self.stock is None:
-            return jnp.zeros(shape)
-        return (self.stock[start : self.used].reshape(shape).astype(float) + 0.5) * 2.0**-32
+        return (self._take(*shape).astype(float) + 0.5) * 2.0**-32
 
     def normal(self, *shape: int) -> Array:
         # The quantile function is several times quicker in float32, and its error is 1e-7.
         signed = jnp.clip((2 * self.uniform(*shape) - 1).astype("float32"), -1 + 2.0**-24, 1 - 2.0**-24)
         return math.sqrt(2) * jax.lax.erf_inv(signed).astype(float)
+
+    def gumbel(self, *shape: int) -> Array:
+        return -quick_log(-jnp.log1p(-self.uniform(*shape).astype("float32").clip(max=1 - 2.0**-24)))
 
     def gamma_attempt(self, shape: Array) -> tuple[Array, Array]:
         """One round of Marsaglia and Tsang's method for shapes of 1 or more: a value, and whether it is a draw."""
@@ -56,10 +67,19 @@ class Noise:
 
 def with_noise(key: PRNGKeyArray, move: Callable[[Noise], Result]) -> Result:
     """Call `move` with just as many random numbers as it takes."""
+    words = jax.random.bits(key, (_count(move) // 2 + 1,), "uint64")
+    return move(Noise(jax.lax.bitcast_convert_type(words, jnp.uint32).ravel()))
+
+
+def _count(move: Callable[[Noise], Result]) -> int:
     counter = Noise(None)
     jax.eval_shape(lambda: move(counter))
-    words = jax.random.bits(key, (counter.used // 2 + 1,), "uint64")
-    return move(Noise(jax.lax.bitcast_convert_type(words, jnp.uint32).ravel()))
+    return counter.used
+
+
+def quick_log(value: Array) -> Array:
+    """A logarithm with an error near 1e-7. XLA vectorises it only in float32."""
+    return jnp.log(value.astype("float32")).astype(float)
 
 
 def choose(accept: Array, proposed: Result, current: Result) -> Result:

@@ -14,15 +14,17 @@ def identified(state: State, prior: Prior) -> dict[str, Array]:
     net = state.theta - loadings @ state.direct
     through_factors = jnp.linalg.solve(jnp.eye(k) + loadings @ loadings.T, net)
     used, loads = state.theta != 0, loadings != 0
+    pure = ~state.dense & ~state.own.any()
     strongest_first = jnp.argsort(-(loadings**2 @ state.psi))
     return {
         "coef": ((state.direct + through_factors @ loadings) / jnp.sqrt(state.psi)).astype("float32"),
         "residual_sd": jnp.sqrt(state.sigma2 + net @ through_factors).astype("float32"),
-        "pure_factor": ~state.dense & ~state.own.any(),
+        "pure_factor": pure,
         "dense": state.dense,
         "direct": state.own | jnp.logical_not(prior.sparse_direct_effects),
         "loads": loads.any(0),
         "loads_on_used": (loads & used[:, None]).any(0),
         "factor_used": used[strongest_first],
-        "n_factors_used": used.sum().astype("int8"),
+        "n_factors_used": used.sum() == jnp.arange(k + 1),
+        "dimension": pure & (used.sum() == jnp.arange(k + 1)),
     }

@@ -6,22 +6,33 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.factor.joint.factors import draw_factors, draw_psi, rescale_factors
-from rrjax.factor.joint.loadings import draw_loading_priors, draw_loadings, factor_products
+from rrjax.factor.joint.jumps import Atlas, propose_jump
+from rrjax.factor.joint.loadings import Products, draw_loading_priors, draw_loadings, factor_products
 from rrjax.factor.joint.model import Prior, Rows, State
 from rrjax.factor.joint.noise import Noise, with_noise
 from rrjax.factor.joint.response import draw_response
-from rrjax.factor.joint.rotation import turn_pair
+from rrjax.factor.joint.rotation import propose_pair, try_turn
 
 
-def sweep(key: PRNGKeyArray, state: State, rows: Rows, prior: Prior) -> State:
+def pair_turns(k: int) -> int:
+    """How many pairs of factors a sweep tries to turn."""
+    return k if k > 2 else k - 1
+
+
+def sweep(key: PRNGKeyArray, state: State, rows: Rows, prior: Prior, atlas: Atlas | None = None) -> State:
     """Update every parameter once. Each move leaves the posterior unchanged."""
+
+    def turn_pair(noise: Noise, carry: tuple[State, Products]) -> tuple[State, Products]:
+        return try_turn(noise, propose_pair(noise, *carry, rows), *carry, prior)
 
     def moves(noise: Noise) -> State:
         new = draw_factors(noise, state, rows)
         new = rescale_factors(noise, new, rows, prior)
         products = factor_products(new, rows)
-        if len(new.theta) > 1:
-            new, products = turn_pair(noise, new, products, rows, prior)
+        if turns := pair_turns(len(new.theta)):
+            new, products = noise.repeat(turn_pair, (new, products), turns)
+        if atlas is not None:
+            new, products = try_turn(noise, propose_jump(noise, new, rows, atlas), new, products, prior)
         new = draw_loadings(noise, new, products, prior)
         new = draw_loading_priors(noise, new, prior)
         new = draw_psi(noise, new, rows, prior, products.cross)
