@@ -44,7 +44,7 @@ class BayesRidge(BayesianMethod):
         return Model(partial(_sample, data, prior, None), program, prior.blocks.themes, ("sigma",))
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
-        return Schedule(CHAINS, draws, _steps(data, 2, 0.25), 1, 1.75, effort)
+        return Schedule(CHAINS, draws, _steps(data, 2, 0.25), 1, 1.7, effort)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -113,7 +113,7 @@ def _run_chains(
 
     def run_segment(segment: Array, carry: Any) -> Any:
         segment_key = jax.random.fold_in(key, segment * MAX_ROUNDS + jnp.uint32(start.number))
-        noise = draw_noise(segment_key, length, like, step_size)
+        noise = draw_noise(segment_key, length, like, step_size, jumps)
 
         def advance(offset: Array, carry: Any) -> Any:
             state, kept, moves = carry

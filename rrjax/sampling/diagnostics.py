@@ -81,20 +81,19 @@ def _split_diagnostics(series: Float[Array, "quantity 2 draw chain"]) -> tuple[A
     means = series.mean(axis=2, keepdims=True)
     between = means.reshape(quantities, -1).var(axis=1, ddof=1)
     pairs = min(length, MAX_LAG) // 2
-    centred = jnp.pad(series - means, [(0, 0), (0, 0), (0, 2 * pairs), (0, 0)]).reshape(quantities, 2, -1)
-    head = centred[..., : length * chains]
-    variance = jnp.sum(head**2, axis=(1, 2)) / total
+    centred = (series - means).reshape(quantities, 2, -1)
+    variance = jnp.sum(centred**2, axis=(1, 2)) / total
     within, pooled = variance * length / (length - 1), variance + between
+    padded = jnp.pad(centred, [(0, 0), (0, 0), (0, 2 * pairs * chains)])
+    with_next = padded[..., :-chains] + padded[..., chains:]
+    noise = (2 / total) ** 0.5  # the standard error of a pair of correlations; a smaller pair is the last
 
     def add_pair(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         index, previous, summed = state
-        even, odd = (
-            jax.lax.dynamic_slice_in_dim(centred, (2 * index + lag) * chains, length * chains, axis=2)
-            for lag in (0, 1)
-        )
-        covariance = jnp.sum(head * (even + odd), axis=(1, 2)) / total
+        later = jax.lax.dynamic_slice_in_dim(with_next, 2 * index * chains, length * chains, axis=2)
+        covariance = jnp.sum(centred * later, axis=(1, 2)) / total
         pair = jnp.clip(2 - (2 * within - covariance) / pooled, 0, previous)
-        return index + 1, pair, summed + pair
+        return index + 1, jnp.where(pair < noise, 0, pair), summed + pair
 
     start = (jnp.zeros((), "int32"), jnp.full_like(variance, 2), jnp.zeros_like(variance))
     _, last, summed = jax.lax.while_loop(lambda s: (s[0] < pairs) & jnp.any(s[1] > 0), add_pair, start)

@@ -44,69 +44,58 @@ class Noise(NamedTuple):
     """The random numbers of one transition. Drawn in bulk they cost a fraction of what they do in a loop."""
 
     momentum: Position
-    log_uniform: Float[Array, " chain"]
-    step_size: Float[Array, " chain"]
-    half_cosine: Float[Array, " chain"]
-    half_sine: Float[Array, " chain"]
-    jump_target: Float[Array, " chain"]
-    jump_log_uniform: Float[Array, " chain"]
+    # The log uniform for the test; the step, and the cosine and sine of its half; then a jump's log uniform and target.
+    scalars: Float[Array, "4-or-6 chain"]
 
 
-def draw_noise(key: PRNGKeyArray, count: int, like: Position, step_size: Any) -> Noise:
-    """Noise for `count` transitions. Needs float64 to be on, for its 64-bit integers."""
+def draw_noise(key: PRNGKeyArray, count: int, like: Position, step_size: Array, jumps: bool) -> Noise:
+    """Noise for `count` transitions."""
     dimension, chains = like.shape
-    shape = (count, dimension + 4, chains)
-    words = jax.random.bits(key, ((math.prod(shape) + 1) // 2,), "uint64")
-    bits = jax.lax.bitcast_convert_type(words, "uint32").ravel()[: math.prod(shape)].reshape(shape)
+    shape = (count, dimension + (4 if jumps else 2), chains)
+    bits = jax.random.bits(key, (math.prod(shape),), "uint32").reshape(shape)  # flat compiles far sooner
     # Strictly inside (-1, 1), and symmetric about zero, as the momentum must be.
     uniform = ((bits >> 9).astype("int32").astype(like.dtype) + 0.5) * 2.0**-22 - 1
-    step = step_size * (1 + JITTER * uniform[:, 0])
-    return Noise(
-        momentum=math.sqrt(2) * jax.lax.erf_inv(uniform[:, 4:]),
-        log_uniform=jnp.log((1 + uniform[:, 1]) / 2),
-        step_size=step,
-        half_cosine=jnp.cos(step / 2),
-        half_sine=jnp.sin(step / 2),
-        jump_target=2 * JUMP_SCALE * jnp.arctanh(uniform[:, 2]),
-        jump_log_uniform=jnp.log((1 + uniform[:, 3]) / 2),
-    )
+    step = step_size * (1 + JITTER * uniform[:, -1])
+    scalars = [jnp.log((1 + uniform[:, -2]) / 2), step, jnp.cos(step / 2), jnp.sin(step / 2)]
+    if jumps:
+        scalars += [jnp.log((1 + uniform[:, -3]) / 2), 2 * JUMP_SCALE * jnp.arctanh(uniform[:, -4])]
+    return Noise(math.sqrt(2) * jax.lax.erf_inv(uniform[:, :dimension]), jnp.stack(scalars, axis=1))
 
 
 def transition(noise: Noise, state: State, target: Target, steps: Any) -> tuple[State, Array]:
     """One Metropolis-corrected trajectory in every chain. Also returns which chains moved."""
+    log_uniform, step_size, half_cosine, half_sine = (noise.scalars[row] for row in range(4))
 
     def rotate(position: Position, momentum: Position) -> tuple[Position, Position]:
-        cosine, sine = noise.half_cosine, noise.half_sine
-        return cosine * position + sine * momentum, cosine * momentum - sine * position
+        return half_cosine * position + half_sine * momentum, half_cosine * momentum - half_sine * position
 
     def step(_: Any, point: tuple[Position, Position]) -> tuple[Position, Position]:
         position, momentum = rotate(*point)
-        return rotate(
-            position, momentum + noise.step_size * (target.force(position, noise.step_size) + position)
-        )
+        return rotate(position, momentum + step_size * (target.force(position, step_size) + position))
 
-    def trajectory(start: IntegratorState, _: Any) -> IntegratorState:
-        point = (start.position, start.momentum)
-        position, momentum = jax.lax.fori_loop(0, steps, step, point, unroll=isinstance(steps, int) or None)
-        return IntegratorState(position, momentum, target.log_density(position), None)
+    def trajectory(start: Any, _: Any) -> IntegratorState:
+        point, unroll = (start.position, start.momentum), isinstance(steps, int) or None
+        position, momentum = jax.lax.fori_loop(0, steps, step, point, unroll=unroll)
+        return IntegratorState(position, momentum, target.log_density(position), ())
 
-    propose = hmc_proposal(trajectory, _kinetic_energy, noise.step_size, sample_proposal=_accept_by_chain)
-    start = IntegratorState(state.position, noise.momentum, state.log_density, None)
-    end, info, _ = propose(noise.log_uniform, start)
+    propose = hmc_proposal(trajectory, _kinetic_energy, step_size, sample_proposal=_accept_by_chain)
+    end, info, _ = propose(
+        log_uniform, IntegratorState(state.position, noise.momentum, state.log_density, ())
+    )
     return State(end.position, end.logdensity), info.is_accepted
 
 
 def jump(noise: Noise, state: State, target: Target) -> State:
     """Propose the first coordinate afresh, and slide there. A chain returns from a far tail in one move."""
-    here, there = state.position[0], noise.jump_target
+    here, log_uniform, there = state.position[0], noise.scalars[4], noise.scalars[5]
     position, log_jacobian = target.slide(state.position, there - here)
     proposal = State(position, target.log_density(position))
     log_odds_back = 2 * jnp.log(jnp.cosh(there / (2 * JUMP_SCALE)) / jnp.cosh(here / (2 * JUMP_SCALE)))
     log_ratio = proposal.log_density - state.log_density + log_jacobian + log_odds_back
-    return _accept_by_chain(noise.jump_log_uniform, log_ratio, state, proposal)[0]
+    return _accept_by_chain(log_uniform, log_ratio, state, proposal)[0]
 
 
-def _kinetic_energy(momentum: Position, position: Any = None) -> Float[Array, " chain"]:
+def _kinetic_energy(momentum: Any, position: Any = None) -> Any:
     return jnp.sum(momentum**2, axis=0) / 2
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from rrjax.matched.sets import Group, ManyCases, Pairs
 
 Columns = Float[Array, "terms chain"]
 FLOAT32_ROWS = 50_000
+PRODUCT_LENGTH = 120  # this many halves multiply to a normal float32
 
 
 def sampling_dtype(groups: Groups) -> str:
@@ -26,30 +28,29 @@ def cast(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(lambda a: a.astype(dtype) if jnp.issubdtype(a.dtype, jnp.floating) else a, tree)
 
 
-def _predictor(group: Group, coefficients: Columns) -> Array:
-    return group.x @ coefficients + group.offset[..., None]
+def likelihood(groups: Groups) -> Callable[[Columns], tuple[Array, Columns]]:
+    """A function that gives each chain's log likelihood, up to a constant, and its score. A caller pays only for what it uses."""
+    groups = cast(groups, sampling_dtype(groups))
+    # The barrier keeps the transposes as arrays of their own, which multiply faster.
+    transposes = jax.lax.optimization_barrier([g.x.reshape(-1, g.x.shape[-1]).T for g in groups])
+
+    def evaluate(coefficients: Columns) -> tuple[Array, Columns]:
+        values, scores = [], []
+        for group, transpose in zip(groups, transposes, strict=True):
+            value, residual = _value_and_residual(group, group.x @ coefficients + group.offset[..., None])
+            values.append(value)
+            scores.append(transpose @ residual.reshape(-1, residual.shape[-1]))
+        return sum(values[1:], values[0]), sum(scores[1:], scores[0])
+
+    return evaluate
 
 
-def log_likelihood(groups: Groups, coefficients: Columns) -> Float[Array, " chain"]:
-    parts = []
-    for group in groups:
-        predictor = _predictor(group, coefficients)
-        if isinstance(group, Pairs):
-            # Twice as quick as log_sigmoid, whose relative accuracy near zero a sum has no use for.
-            each = jnp.minimum(predictor, 0) - jnp.log(1 + jnp.exp(-jnp.abs(predictor)))
-        else:
-            each = jax.vmap(group.log_likelihood, -1, -1)(predictor)
-        parts.append(each.sum(axis=0))
-    return sum(parts[1:], parts[0])
-
-
-def score(groups: Groups, coefficients: Columns) -> Columns:
-    parts = []
-    for group in groups:
-        predictor = _predictor(group, coefficients)
-        if isinstance(group, Pairs):
-            residual = 0.5 - 0.5 * jnp.tanh(0.5 * predictor)  # a third of the time of exp and a division
-        else:
-            residual = jax.vmap(group.residual, -1, -1)(predictor)
-        parts.append(group.x.reshape(-1, len(coefficients)).T @ residual.reshape(-1, residual.shape[-1]))
-    return sum(parts[1:], parts[0])
+def _value_and_residual(group: Group, predictor: Array) -> tuple[Array, Array]:
+    if not isinstance(group, Pairs):
+        each, residual = jax.vmap(lambda p: (group.log_likelihood(p), group.residual(p)), -1, -1)(predictor)
+        return each.sum(axis=0), residual
+    # One tanh serves both, and one log a whole run of pairs: sigmoid(|x|) = (1 + |tanh(x / 2)|) / 2.
+    tanh = jnp.tanh(predictor / 2)
+    run = max(length for length in range(1, PRODUCT_LENGTH + 1) if len(tanh) % length == 0)
+    products = (0.5 + 0.5 * jnp.abs(tanh)).reshape(-1, run, tanh.shape[-1]).prod(axis=1)
+    return jnp.log(products).sum(axis=0) + jnp.minimum(predictor, 0).sum(axis=0), 0.5 - 0.5 * tanh

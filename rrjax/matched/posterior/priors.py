@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +46,8 @@ class Ridge:
     c2: float
     confounder_sd: float
 
+    gaussian: ClassVar[bool] = True
+
     def start(self) -> np.ndarray:
         return np.array([math.log(self.c2 / self.c1) / 2])
 
@@ -59,19 +61,6 @@ class Ridge:
     def log_sd(self, hyper: Hyper) -> Latent:
         return self.blocks.choose(hyper[0], self.scales(hyper)["sigma"], math.log(self.confounder_sd))
 
-    def log_density(self, latent: Latent, hyper: Hyper, blur: Any) -> Array:
-        """`blur` is how far a step moves each coordinate. It smooths the gradient, never the density."""
-        departure, theme, confounder = self.blocks.split(latent)
-        return (
-            self._departure_density(departure, hyper[0], blur)
-            + _normal_density(theme, self.scales(hyper)["sigma"])
-            - jnp.sum(confounder**2, axis=0) / (2 * self.confounder_sd**2)
-            + self.log_hyperprior(hyper)
-        )
-
-    def _departure_density(self, departure: Latent, log_sd: Array, blur: Any) -> Array:
-        return _normal_density(departure, log_sd)
-
 
 @dataclass(frozen=True)
 class Lasso(Ridge):
@@ -79,6 +68,8 @@ class Lasso(Ridge):
 
     a: float
     b: float
+
+    gaussian: ClassVar[bool] = False
 
     def start(self) -> np.ndarray:
         log_theta = math.log(self.a / self.b) / 2
@@ -90,19 +81,18 @@ class Lasso(Ridge):
     def log_hyperprior(self, hyper: Hyper) -> Array:
         return super().log_hyperprior(hyper) + _log_gamma_density(2 * hyper[1], self.a, self.b)
 
-    def _departure_density(self, departure: Latent, log_sd: Array, blur: Any) -> Array:
-        total = jnp.sum(_blurred_absolute(departure, self.blocks.split(blur)[0]), axis=0)
-        return -math.sqrt(2) * total * jnp.exp(-log_sd) - len(departure) * log_sd
+    def log_densities(self, latent: Latent, hyper: Hyper, blur: Array) -> Latent:
+        """`blur` is how far a step moves each coordinate. It smooths the gradient, never the density."""
+        laplace = math.sqrt(2) * jnp.exp(-hyper[0]) * _blurred_absolute(latent, blur)
+        normal = latent**2 / 2
+        theme = normal * jnp.exp(-2 * self.scales(hyper)["sigma"])
+        return -self.blocks.choose(laplace, theme, normal / self.confounder_sd**2) - self.log_sd(hyper)
 
 
 def _log_gamma_density(log_value: Array, shape: float, rate: float) -> Array:
     """The density of a gamma variable's log, centred at its mode so that float32 holds for any shape."""
     from_mode = log_value - math.log(shape / rate)
     return shape * (from_mode - jnp.expm1(from_mode))
-
-
-def _normal_density(values: Latent, log_sd: Array) -> Array:
-    return -jnp.sum(values**2, axis=0) * jnp.exp(-2 * log_sd) / 2 - len(values) * log_sd
 
 
 @jax.custom_jvp
@@ -113,4 +103,4 @@ def _blurred_absolute(value: Array, blur: Array) -> Array:
 @_blurred_absolute.defjvp
 def _blurred_absolute_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     value, blur = primals
-    return jnp.abs(value), jnp.clip(value / blur, -1, 1) * tangents[0]
+    return jnp.abs(value), jnp.clip(value * (1 / blur), -1, 1) * tangents[0]

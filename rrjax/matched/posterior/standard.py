@@ -38,7 +38,7 @@ class StandardPosterior:
         mode = fit.basis @ fit.mean
         self.prior, self.hypers = prior, len(fit.hyper_mean)
         self.shape = jax.ShapeDtypeStruct((self.hypers + len(mode),), dtype)
-        self.groups = chains.cast(reparametrise(groups, mixing @ fit.basis, centre + mixing @ mode), dtype)
+        self.likelihood = chains.likelihood(reparametrise(groups, mixing @ fit.basis, centre + mixing @ mode))
         self.fit = chains.cast(fit, dtype)
         self.mode = mode[:, None].astype(dtype)
         observed = jnp.vstack([mixing, prior.blocks.split(np.eye(len(mode)))[1]])
@@ -69,16 +69,27 @@ class StandardPosterior:
 
     def _log_prior(self, position: Position, step_size: Array | float) -> tuple[Array, Latent]:
         hyper, y, sd = self._locate(position)
-        density = self.prior.log_density(self.mode + self.fit.basis @ y, hyper, self.blur * step_size)
-        return density + jnp.log(sd).sum(axis=0), y
+        fit, prior = self.fit, self.prior
+        if prior.gaussian:
+            # The approximation holds this prior exactly, which saves two matrix products.
+            ratio = jnp.exp(-2 * (hyper[0] - fit.pivot))
+            each = jnp.log(sd) - fit.share[:, None] * ratio * (fit.mean[:, None] + y) ** 2 / 2
+            density = each.sum(axis=0) - (len(y) - prior.blocks.confounders) * hyper[0]
+            if prior.blocks.confounders:
+                alpha = prior.blocks.split(self.mode)[2] + prior.blocks.split(fit.basis)[2] @ y
+                density -= jnp.sum(alpha**2, axis=0) / (2 * prior.confounder_sd**2)
+        else:
+            each = prior.log_densities(self.mode + fit.basis @ y, hyper, self.blur * step_size)
+            density = jnp.sum(each + jnp.log(sd), axis=0)
+        return density + prior.log_hyperprior(hyper), y
 
     def _log_density(self, position: Position) -> Array:
         log_prior, y = self._log_prior(position, 1.0)
-        return log_prior + chains.log_likelihood(self.groups, y)
+        return log_prior + self.likelihood(y)[0]
 
     def _force(self, position: Position, step_size: Array) -> Position:
         (log_prior, y), pull_back = jax.vjp(lambda x: self._log_prior(x, step_size), position)
-        return pull_back((jnp.ones_like(log_prior), chains.score(self.groups, y)))[0]
+        return pull_back((jnp.ones_like(log_prior), self.likelihood(y)[1]))[0]
 
     def _slide(self, position: Position, distance: Array) -> tuple[Position, Array]:
         """Stretch the effects with their prior scale. On separable data the likelihood barely objects."""
