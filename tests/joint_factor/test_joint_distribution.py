@@ -27,7 +27,9 @@ def draw_parameters(rng, size, prior, p, k, **_):
     rho = rng.random((size, k)) * (rng.random((size, k)) < 0.5) if prior.sparse_loadings else np.ones_like(xi)
     loads = rng.random((size, k, p)) < rho[..., None]
     used = (loads.sum(2) >= 3) & (rng.random((size, k)) < (0.5 if prior.sparse_factor_effects else 1))
-    kind = rng.choice(4, size, p=[1 / 2, 1 / 6, 1 / 6, 1 / 6] if prior.sparse_direct_effects else [0, 1, 0, 0])
+    kind = rng.choice(
+        4, size, p=[1 / 2, 1 / 6, 1 / 6, 1 / 6] if prior.sparse_direct_effects else [0, 1, 0, 0]
+    )
     weights = 0.5 ** np.arange(1, p + 1)
     n_own = rng.choice(np.arange(1, p + 1), size, p=weights / weights.sum()) * (kind >= 2)
     own, dense = rng.random((size, p)).argsort(1) < n_own[:, None], kind % 2 == 1
@@ -41,7 +43,8 @@ def draw_parameters(rng, size, prior, p, k, **_):
         rho=rho,
         psi=prior.psi_scale / rng.gamma(prior.psi_shape, size=(size, p)),
         theta=used * rng.normal(size=used.shape) * np.sqrt(variances[:, :1]),
-        direct=rng.normal(size=own.shape) * np.sqrt(own * variances[:, 1:2] + dense[:, None] * variances[:, 2:]),
+        direct=rng.normal(size=own.shape)
+        * np.sqrt(own * variances[:, 1:2] + dense[:, None] * variances[:, 2:]),
         own=own,
         dense=dense,
         slabs=slabs,
@@ -124,7 +127,9 @@ def z_scores(shape, prior, chains, steps):
     scores = {}
     for name, expected in direct.items():
         found = np.mean([step[name] for step in visited], axis=0)
-        scores[name] = (found.mean() - expected.mean()) / (np.hypot(stats.sem(found), stats.sem(expected)) + 1e-12)
+        scores[name] = (found.mean() - expected.mean()) / (
+            np.hypot(stats.sem(found), stats.sem(expected)) + 1e-12
+        )
     return scores
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -16,10 +16,10 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from rrjax.batching import cpu_cores, map_on_threads
 from rrjax.factor.joint.jumps import MAX_FACTORS, Atlas, chart, find_frame, position
 from rrjax.factor.joint.model import Prior, Rows, State
-from rrjax.factor.joint.precision import diagnose_draws, shortfall
+from rrjax.factor.joint.precision import diagnose_draws, shortfalls
 from rrjax.factor.joint.summaries import identified
 from rrjax.factor.joint.sweep import principal_loadings, start, sweep
-from rrjax.sampling.diagnostics import Diagnostics
+from rrjax.sampling.diagnostics import Diagnostics, Precision
 
 CHAINS = 4
 CHUNK = 50  # draws from one compiled call, between which the progress bar moves and Ctrl-C is heard
@@ -47,7 +47,10 @@ def advance(
     def draw(state: State, item: tuple[Array, Array]) -> tuple[State, tuple[dict[str, Array], Array]]:
         key, gap = item
         state = jax.lax.fori_loop(
-            0, gap, lambda index, state: sweep(jax.random.fold_in(key, index), state, rows, prior, atlas), state
+            0,
+            gap,
+            lambda index, state: sweep(jax.random.fold_in(key, index), state, rows, prior, atlas),
+            state,
         )
         return state, (identified(state, prior), position(state, frame))
 
@@ -81,7 +84,7 @@ class _Runner:
     prior: Prior
     frame: Array
     report: Callable[[str, int, int], None]
-    calls: int = field(default=0)
+    calls: int = 0
 
     def next_key(self) -> PRNGKeyArray:
         self.calls += 1
@@ -110,9 +113,12 @@ class _Runner:
             items = [(keys[0], states[0], 0), *zip(keys, states, [thinning] * len(states), strict=True)]
             states[:], chunks = zip(*map_on_threads(run_chunk, items, cpu_cores())[1:], strict=True)
             if kept is None:
-                kept = jax.tree.map(lambda a: np.empty((len(states), length, *a.shape[1:]), a.dtype), chunks[0])
+                kept = jax.tree.map(
+                    lambda a: np.empty((len(states), length, *a.shape[1:]), a.dtype), chunks[0]
+                )
             for whole, *parts in zip(*map(jax.tree.leaves, (kept, *chunks)), strict=True):
                 whole[:, done : done + CHUNK] = parts
+        self.report(task, length * thinning, length * thinning)
         assert kept is not None
         return kept
 
@@ -128,9 +134,7 @@ def sample(
     rows: Rows,
     k: int,
     prior: Prior,
-    *,
-    ess: float,
-    rhat: float,
+    target: Precision,
     max_sweeps: int,
     report: Callable[[str, int, int], None],
 ) -> Posterior:
@@ -140,23 +144,24 @@ def sample(
     runner.run("Warming up", states, CHUNK, WARM_UP // CHUNK)
     runner.frame = np.asarray(find_frame(states[0], rows))
 
-    length, thinning, sweeps = kept_draws(ess), FIRST_THINNING, WARM_UP
+    length, thinning, sweeps = kept_draws(target.ess), FIRST_THINNING, WARM_UP
     scouts, atlas = None, None
     while True:
         draws, positions = runner.run("Sampling", states, length, thinning, atlas)
         sweeps += length * thinning
-        posterior = _judge(draws, ess, rhat, sweeps)
+        posterior = _judge(draws, target, sweeps)
         if 1 < posterior.shortfall < 2 and sweeps + length * thinning <= max_sweeps:
             more = runner.run("Continuing", states, length, thinning, atlas)[0]
             sweeps += length * thinning
             draws = {name: np.concatenate([draws[name], more.pop(name)], axis=1) for name in draws}
-            posterior = _judge(draws, ess, rhat, sweeps)
+            posterior = _judge(draws, target, sweeps)
 
         affordable = (max_sweeps - sweeps) // length
         if posterior.shortfall <= 1 or affordable < thinning or not np.isfinite(draws["residual_sd"]).all():
             return posterior
         # Otherwise all so far becomes warm-up, and teaches the jumps where to go.
-        if scouts is None and posterior.shortfall > STUCK and can_jump(k, prior.sparse_loadings):
+        stuck = posterior.shortfall > STUCK and np.isfinite(positions).all()
+        if scouts is None and stuck and can_jump(k, prior.sparse_loadings):
             scouts = runner.scout()
         else:
             needed = 1.3 * posterior.shortfall * draws["residual_sd"].shape[1] / length
@@ -165,7 +170,7 @@ def sample(
             atlas = chart(runner.frame, scouts, positions)
 
 
-def _judge(draws: dict[str, np.ndarray], ess: float, rhat: float, sweeps: int) -> Posterior:
-    diagnostics = jax.tree.map(np.asarray, diagnose_draws(draws))
-    worst = max(float(shortfall(found, ess, rhat).max()) for found in diagnostics.values())
+def _judge(draws: dict[str, np.ndarray], target: Precision, sweeps: int) -> Posterior:
+    diagnostics = diagnose_draws(draws)
+    worst = max(float(shortfalls(found, target).max()) for found in diagnostics.values())
     return Posterior(draws, diagnostics, worst, sweeps)

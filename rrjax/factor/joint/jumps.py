@@ -76,7 +76,9 @@ def propose_jump(noise: Noise, state: State, rows: Rows, atlas: Atlas) -> Turn:
 
 
 @jax.jit
-def chart(frame: Array, scouts: Float[Array, "scout draw dim"], chains: Float[Array, "chain later dim"]) -> Atlas:
+def chart(
+    frame: Array, scouts: Float[Array, "scout draw dim"], chains: Float[Array, "chain later dim"]
+) -> Atlas:
     """A mixture with a part for each scout, so that no mode is forgotten, and more parts where the chains went."""
 
     def fit(points: Array, shares: Float[Array, "part point"]) -> Atlas:

@@ -6,14 +6,18 @@ are proposed all at once from X alone and corrected for y by one Metropolis step
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.stats import norm
 from jaxtyping import Array, Float
 
 from rrjax.factor.joint.model import FACTOR, Prior, Rows, State
 from rrjax.factor.joint.noise import Noise, choose, quick_log
+
+BIRTH_SPREAD = 1.3
 
 
 class Products(NamedTuple):
@@ -38,13 +42,13 @@ class _Draws(NamedTuple):
     values: Float[Array, " p"]
     zeros: Float[Array, " p"]
     normal: Float[Array, "4"]
-    uniform: Float[Array, "5"]
+    uniform: Float[Array, "6"]
 
 
 def draw_loadings(noise: Noise, state: State, products: Products, prior: Prior) -> State:
     """Update each factor's loadings and effect, with their zeros."""
     k, p = state.loadings.shape
-    draws = _Draws(noise.normal(k, p), noise.uniform(k, p), noise.normal(k, 4), noise.uniform(k, 5))
+    draws = _Draws(noise.normal(k, p), noise.uniform(k, p), noise.normal(k, 4), noise.uniform(k, 6))
 
     def step(carry: tuple[Array, Array], item: tuple[Array, _Draws]) -> tuple[tuple[Array, Array], tuple]:
         (loadings, net), (g, draw) = carry, item
@@ -102,12 +106,10 @@ def _draw_column(
         return total, jnp.exp(terms[1] - total)
 
     # Given the zeros, rho and xi hardly move when many loadings are small, so step with those summed out.
-    stride = (len(direct) ** -0.5) ** draw.uniform[1] * 2
-    odds = jnp.exp(2 * stride * draw.normal[0])
     new_xi = xi * jnp.exp(draw.normal[1] / jnp.sqrt(len(direct)))
-    new_rho = rho * odds / (1 - rho + rho * odds)
+    new_rho, log_ratio = _propose_rho(draw, rho, prior)
     (old_density, old_chance), (new_density, new_chance) = given_x(xi, rho), given_x(new_xi, new_rho)
-    moved = jnp.log(draw.uniform[2]) < new_density - old_density
+    moved = jnp.log(draw.uniform[2]) < new_density - old_density + log_ratio
     new_xi, new_rho, chance = choose(moved, (new_xi, new_rho, new_chance), (xi, rho, old_chance))
     proposed = jnp.where(held, present, draw.zeros < chance)
 
@@ -125,6 +127,22 @@ def _draw_column(
     gap = column.fitted_net - theta + values @ direct - jnp.sqrt(column.net_variance) * draw.normal[3]
     pull = gap / (column.net_variance + slab + variance @ direct**2)
     return values - pull * variance * direct, theta + pull * slab, xi, rho
+
+
+def _propose_rho(draw: _Draws, rho: Array, prior: Prior) -> tuple[Array, Array]:
+    """A step in logit rho, or the birth or death of a factor with few loadings; and the log proposal ratio."""
+    p = len(draw.values)
+    odds = jnp.exp(4 * p ** (-draw.uniform[1] / 2) * draw.normal[0])
+    stepped = rho * odds / (1 - rho + rho * odds)
+
+    centre, absent = math.log(4 / p), rho == 0
+    log_odds = jnp.where(absent, centre + BIRTH_SPREAD * draw.normal[0], jnp.log(rho / (1 - rho)))
+    log_density = norm.logpdf(log_odds, centre, BIRTH_SPREAD)
+    switch = prior.sparse_loadings & (draw.uniform[5] < 0.4)
+    return (
+        jnp.where(switch, absent * jax.nn.sigmoid(log_odds), stepped),
+        jnp.where(switch, jnp.where(absent, -log_density, log_density), 0.0),
+    )
 
 
 def draw_loading_priors(noise: Noise, state: State, prior: Prior) -> State:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -28,11 +29,18 @@ class Prior(NamedTuple):
     sparse_direct_effects: Bool[ArrayLike, ""] = True
     slab_variance: Float[ArrayLike, ""] = 1.0
     psi_shape: Float[ArrayLike, ""] = 1.0
-    psi_scale: Float[ArrayLike, ""] = 0.1
+    psi_scale: Float[ArrayLike, "*p"] = 0.1
     xi_shape: Float[ArrayLike, ""] = 1.0
-    xi_rate: Float[ArrayLike, ""] = 0.25
+    xi_rate: Float[ArrayLike, ""] = 1.0
     noise_shape: Float[ArrayLike, ""] = 0.5
     noise_scale: Float[ArrayLike, ""] = 5e-5
+
+    def doubting(self, reliability: ArrayLike, rows: int) -> Prior:
+        """Expect a residual variance of about 1 / reliability^2 in a column whose own rests on few rows.
+
+        New values of such a column can be huge, and this keeps its coefficient small.
+        """
+        return self._replace(psi_scale=self.psi_scale + rows / 2 * (reliability**-2 - 1))
 
     def slab_scales(self, p: int) -> Float[Array, "3"]:
         """Each of `State.slabs` is inverse gamma with shape 1 and this scale."""
@@ -97,6 +105,7 @@ def pack_rows(x: Array, y: Array, unlabelled: Array, k: int) -> Rows:
     return Rows(stacked.T, labelled[:, -1], len(x), len(unlabelled))
 
 
+@partial(jax.jit, static_argnames="k")
 def contrast_rows(x: Array, y: Array, unlabelled: Array, k: int) -> Rows:
     """Integrate out the means of x and y under flat priors, which costs one labelled row."""
     n, m = len(x), len(unlabelled)

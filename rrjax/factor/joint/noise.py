@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,41 +12,49 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 Result = TypeVar("Result")
 
+BELOW_ONE = 1 - 2.0**-24  # in float32
 GAMMA_TRIES = 8  # all fail with probability below 1e-10
+
+
+class _Stock(NamedTuple):
+    uniform: Array
+    normal: Array
 
 
 class Noise:
     """Hands out each of a stock of random numbers once, while a function is traced.
 
-    Take what a loop needs before the loop. With no stock it only counts what is asked for.
+    With no stock it only counts what is asked for.
     """
 
-    def __init__(self, stock: Array | None) -> None:
+    def __init__(self, stock: _Stock | None) -> None:
         self.stock = stock
-        self.used = 0
+        self.used = dict.fromkeys(_Stock._fields, 0)
 
-    def _take(self, *shape: int) -> Array:
-        start, self.used = self.used, self.used + math.prod(shape)
-        return jnp.zeros(shape) if self.stock is None else self.stock[start : self.used].reshape(shape)
+    def _take(self, kind: str, shape: tuple[int, ...]) -> Array:
+        start = self.used[kind]
+        self.used[kind] += math.prod(shape)
+        if self.stock is None:
+            return jnp.zeros(shape)
+        return getattr(self.stock, kind)[start : self.used[kind]].reshape(shape)
+
+    def uniform(self, *shape: int) -> Array:
+        """Uniform on the open interval (0, 1)."""
+        return self._take("uniform", shape)
+
+    def normal(self, *shape: int) -> Array:
+        return self._take("normal", shape)
 
     def repeat(self, move: Callable[[Noise, Result], Result], start: Result, times: int) -> Result:
         """Apply a move several times in a compiled loop, each time with new numbers."""
-        stocks = self._take(times, _count(lambda noise: move(noise, start)))
+        counts = _count(lambda noise: move(noise, start))
+        stocks = _Stock(*(self._take(kind, (times, count)) for kind, count in counts.items()))
         if self.stock is None:
             return start
         return jax.lax.scan(lambda carry, stock: (move(Noise(stock), carry), None), start, stocks)[0]
 
-    def uniform(self, *shape: int) -> Array:
-        """Uniform on the open interval (0, 1)."""
-        return (self._take(*shape).astype(float) + 0.5) * 2.0**-32
-
-    def normal(self, *shape: int) -> Array:
-        # The quantile function is several times quicker in float32, and its error is 1e-7.
-        signed = jnp.clip((2 * self.uniform(*shape) - 1).astype("float32"), -1 + 2.0**-24, 1 - 2.0**-24)
-        return math.sqrt(2) * jax.lax.erf_inv(signed).astype(float)
-
     def gumbel(self, *shape: int) -> Array:
-        return -quick_log(-jnp.log1p(-self.uniform(*shape).astype("float32").clip(max=1 - 2.0**-24)))
+        return -quick_log(-jnp.log1p(-self.uniform(*shape).astype("float32").clip(max=BELOW_ONE)))
 
     def gamma_attempt(self, shape: Array) -> tuple[Array, Array]:
         """One round of Marsaglia and Tsang's method for shapes of 1 or more: a value, and whether it is a draw."""
@@ -59,19 +67,20 @@ class Noise:
     def gamma(self, shape: ArrayLike) -> Array:
         """Gamma with rate 1, for shapes of 1 or more."""
         values, valid = self.gamma_attempt(jnp.broadcast_to(shape, (GAMMA_TRIES, *jnp.shape(shape))))
-        value = values[0]
-        for index in range(1, GAMMA_TRIES):
-            value = jnp.where(valid[index], values[index], value)
-        return value
+        return jnp.take_along_axis(values, valid.argmax(0)[None], 0)[0]
 
 
 def with_noise(key: PRNGKeyArray, move: Callable[[Noise], Result]) -> Result:
     """Call `move` with just as many random numbers as it takes."""
-    words = jax.random.bits(key, (_count(move) // 2 + 1,), "uint64")
-    return move(Noise(jax.lax.bitcast_convert_type(words, jnp.uint32).ravel()))
+    counts = _count(move)
+    words = jax.random.bits(key, (sum(counts.values()) // 2 + 1,), "uint64")
+    uniform = (jax.lax.bitcast_convert_type(words, jnp.uint32).ravel().astype(float) + 0.5) * 2.0**-32
+    # The normal quantile function is several times quicker in float32, and its error is near 1e-7.
+    signed = (2 * uniform[counts["uniform"] :] - 1).astype("float32").clip(-BELOW_ONE, BELOW_ONE)
+    return move(Noise(_Stock(uniform, math.sqrt(2) * jax.lax.erf_inv(signed).astype(float))))
 
 
-def _count(move: Callable[[Noise], Result]) -> int:
+def _count(move: Callable[[Noise], Result]) -> dict[str, int]:
     counter = Noise(None)
     jax.eval_shape(lambda: move(counter))
     return counter.used

@@ -76,7 +76,9 @@ def _step_slabs(
         return waiting.at[index].set(False), kernel + state.slabs[OWN] * jnp.outer(*[residuals[index]] * 2)
 
     used = state.factors[:, :n] * (state.theta != 0)[:, None]
-    _, apart = jax.lax.while_loop(lambda c: c[0].any(), add_own, (state.own, state.slabs[FACTOR] * used.T @ used))
+    _, apart = jax.lax.while_loop(
+        lambda c: c[0].any(), add_own, (state.own, state.slabs[FACTOR] * used.T @ used)
+    )
     shared = jax.lax.cond(state.dense | switch, lambda: residuals.T @ residuals, lambda: jnp.zeros((n, n)))
 
     def assess(state: State, growth: Array | float) -> tuple[Array, Array]:

@@ -27,7 +27,9 @@ class Turn(NamedTuple):
     log_ratio: Float[Array, ""]  # of proposal densities and Jacobians, with xi on the log scale
 
 
-def try_turn(noise: Noise, turn: Turn, state: State, products: Products, prior: Prior) -> tuple[State, Products]:
+def try_turn(
+    noise: Noise, turn: Turn, state: State, products: Products, prior: Prior
+) -> tuple[State, Products]:
     """One Metropolis step, in which the loadings are proposed from X and the effects from y."""
     pick, same = turn.pick, jnp.eye(len(turn.pick))
     others = 1 - pick.sum(0)
