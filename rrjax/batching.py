@@ -177,7 +177,7 @@ def _take_rows(data: Any, rows: Array, devices: Devices) -> Any:
 def run_batch(
     method: Method, keys: Any, data: Any, *, keep_draws: bool = False, threads: int | None = None
 ) -> Batch:
-    """Fit data sets stacked along the first axis of `data`, one key for each, and rerun those that fall short.
+    """Fit data sets stacked along the first axis of `data`, a key for each, and rerun those that fall short.
 
     `keys` are JAX keys or their raw data. Rows of `data` beyond the last key are padding, and are not fitted.
     Arrays on devices are fitted there, and NumPy arrays are shared among all the local devices. Failed fits

@@ -20,7 +20,14 @@ from rrjax.batching import Estimates
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.matched.likelihood import MatchedArrays, log_likelihood
 from rrjax.study.design import Design, Measure
-from rrjax.study.matched_sets import check_count, check_number, choose_case, matched_arrays, matched_method
+from rrjax.study.matched_sets import (
+    check_count,
+    check_number,
+    choose_case,
+    draw,
+    matched_arrays,
+    split_key,
+)
 from rrjax.study.methods import as_method, name_of, resolve
 from rrjax.study.runner import simulate, whole_number
 
@@ -60,7 +67,7 @@ class PriorDesign:
             check_number(self, name, 0)
 
     def __call__(self, key: PRNGKeyArray) -> tuple[MatchedArrays, dict[str, Array]]:
-        keys = iter(jax.random.split(key, 9))
+        keys = iter(split_key(key, 9))
         themes = np.arange(self.exposures)[:, None] % (self.themes + 1) == np.arange(self.themes)
         sigma = jnp.sqrt(self.c2 / jax.random.gamma(next(keys), self.c1))
         truth = {"sigma": sigma, "gamma": sigma * jax.random.normal(next(keys), (self.themes,))}
@@ -72,17 +79,15 @@ class PriorDesign:
         truth["coefficients"] = jnp.concatenate([themes.astype(float) @ truth["gamma"] + deviation, unshrunk])
 
         people = (self.sets, self.controls + 1)
-        shared = jax.random.normal(next(keys), (*people, 1))
-        x = (jax.random.normal(next(keys), (*people, len(truth["coefficients"]))) + shared > 0).astype(float)
+        normal = draw(jax.random.normal, next(keys), *people, 1 + len(truth["coefficients"]))
+        x = (normal[..., :1] + normal[..., 1:] > 0).astype(float)
         case = choose_case(next(keys), x @ truth["coefficients"])
         return matched_arrays(x, case, themes), {name: value for name, value in truth.items() if value.size}
 
-    def statistics(self, parameters: dict[str, Array], data: MatchedArrays) -> dict[str, Array]:
+    @staticmethod
+    def statistics(parameters: dict[str, Array], data: MatchedArrays) -> dict[str, Array]:
         """A method that ignored the data would pass on the parameters alone, but not on the likelihood."""
         return {"log_likelihood": log_likelihood(data.groups, parameters["coefficients"])}
-
-    def method(self, method: Any) -> Any:
-        return matched_method(self, method, has_themes=self.themes > 0)
 
 
 @dataclass(frozen=True)
@@ -95,8 +100,8 @@ class _WithTruth:
         data, truth = self.design(key)
         if not isinstance(truth, dict):
             raise SettingsError(
-                "For calibration, a design's truth must be a dict of parameters drawn from the prior, named like "
-                "the method's draws. PriorDesign is one."
+                "For calibration, a design's truth must be a dict of parameters drawn from the prior, "
+                "named like the method's draws. PriorDesign is one."
             )
         return (data, truth), None
 
@@ -111,7 +116,7 @@ class _WithTruth:
 @dataclass(frozen=True)
 class _Ranked:
     method: Any
-    design: Any
+    statistics: Any
 
     @property
     def name(self) -> str:
@@ -127,9 +132,9 @@ class _Ranked:
                 f"The method {self.name!r} has no draws of any of {sorted(truth)} to calibrate."
             )
         truth = {name: truth[name] for name in thinned}
-        if hasattr(self.design, "statistics"):
-            thinned |= jax.vmap(lambda draw: self.design.statistics(draw, data))(thinned)
-            truth |= self.design.statistics(truth, data)
+        if self.statistics is not None:
+            thinned |= jax.vmap(lambda one: self.statistics(one, data))(thinned)
+            truth |= self.statistics(truth, data)
         share = jax.random.uniform(tie_key)  # a discrete parameter takes a random place among its equals
         ranks = {
             name: (each < truth[name]).sum(axis=0)
@@ -141,8 +146,8 @@ class _Ranked:
     def _thinned(self, name: str, draws: Array, truth: Array) -> Array:
         if draws.ndim < 2 or draws.shape[2:] != jnp.shape(truth) or np.prod(draws.shape[:2]) < DRAWS:
             raise SettingsError(
-                f"The draws of {name!r} have shape {draws.shape}. They need the axes (chain, draw), with {DRAWS} "
-                f"draws or more in all, and then the truth's shape, {jnp.shape(truth)}."
+                f"The draws of {name!r} have shape {draws.shape}. They need the axes (chain, draw), with "
+                f"{DRAWS} draws or more in all, and then the truth's shape, {jnp.shape(truth)}."
             )
         flat = draws.reshape(-1, *draws.shape[2:])
         return flat[np.arange(DRAWS) * len(flat) // DRAWS].astype(float)
@@ -200,8 +205,8 @@ def calibrate(
     Args:
         method: A name or an object whose draws have the axes (chain, draw, ...).
         design: Its truth is a dict of parameters from the prior, named like the method's draws. It may add
-            quantities to rank through `statistics(parameters, data)`. For `ridge` and `lasso`, the default is a
-            `PriorDesign` with the method's own prior.
+            quantities to rank through `statistics(parameters, data)`. For `ridge` and `lasso`, the default
+            is a `PriorDesign` with the method's own prior.
         replicates: The number of data sets.
         seed: A whole number.
         options: `store`, `executor` and the other options of `simulate`.
@@ -211,12 +216,13 @@ def calibrate(
     if design is None:
         if name_of(method) not in ("ridge", "lasso"):
             raise SettingsError(
-                f"Only 'ridge' and 'lasso' come with a prior to draw from. For {name_of(method)!r}, give a design "
-                "that draws from its prior. A prior that depends on the data cannot be calibrated."
+                f"Only 'ridge' and 'lasso' come with a prior to draw from. For {name_of(method)!r}, give a "
+                "design that draws from its prior. A prior that depends on the data cannot be calibrated."
             )
         prior = {name: getattr(method, name) for name in PRIOR_SETTINGS if hasattr(method, name)}
         design = PriorDesign(method.name, **prior)
-    result = simulate(_WithTruth(design), [_Ranked(method, design)], replicates, seed, **options)
+    ranked = _Ranked(method, getattr(design, "statistics", None))
+    result = simulate(_WithTruth(design), [ranked], replicates, seed, **options)
     scores = result.replicates("rank")
     ranks = scores.pivot(index="replicate", columns="group", values="score")[
         scores["group"].unique()

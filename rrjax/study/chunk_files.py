@@ -1,4 +1,4 @@
-"""A finished chunk as the bytes of a Parquet file. Every file has the same columns, and a row for each fit."""
+"""A finished chunk as the bytes of a Parquet file. All have the same columns, and a row for each fit."""
 
 from __future__ import annotations
 

@@ -15,6 +15,7 @@ from rrjax.batching import Batch, Devices, Method, power_of_two_above, power_of_
 from rrjax.errors import SettingsError
 from rrjax.status import Status
 from rrjax.study import programs
+from rrjax.study.design import Truth
 from rrjax.study.programs import Numbers, Template
 from rrjax.study.records import IN_UNITS, KEPT_VALUES, Fits, Records, software_versions
 
@@ -39,7 +40,7 @@ class Family(NamedTuple):
 
 
 class Task:
-    """Executors get an opaque callable, since Dask would take apart a dataclass or tuple that it was passed."""
+    """An opaque callable, since Dask would take apart a dataclass or tuple that it was passed."""
 
     def __init__(self, function: Any, *arguments: Any) -> None:
         self.function, self.arguments = function, arguments
@@ -166,14 +167,13 @@ class _Launch:
             for measures, scores in named.items()
         }
 
-    def true_coefficients(self, truths: list[Any]) -> tuple[np.ndarray, np.ndarray | float]:
+    def true_coefficients(self, truths: list[Any]) -> tuple[Any, Any]:
         if programs.as_coefficients(truths[0]) is None:
             return np.empty((self.count, 0)), 1.0
-        coefficients, divisor = (
-            np.asarray(part[: self.count], float).reshape(self.count, -1)
-            for part in _joined([programs.as_coefficients(truth) for truth in truths])
+        truth = jax.tree.map(
+            lambda rows: rows[: self.count].reshape(self.count, -1).astype(float), _joined(truths)
         )
-        return coefficients, divisor
+        return truth if isinstance(truth, Truth) else (truth, 1.0)
 
     def term_values(self, label: str, batch: Batch) -> dict[str, np.ndarray]:
         if not self.family.n_terms:

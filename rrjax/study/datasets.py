@@ -19,7 +19,7 @@ from rrjax.study.runner import whole_number
 
 
 class Dataset(NamedTuple):
-    """One replicate: the arrays that the methods were given, its truth, and a frame if the design makes one."""
+    """One replicate: the arrays that the methods get, its truth, and a frame if the design makes one."""
 
     data: Any
     truth: Any

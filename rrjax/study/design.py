@@ -53,7 +53,7 @@ class Design(Protocol):
       name) to a number. `values` is the method's `Estimates.values`, and `truth` may be any pytree.
     - `compare(scores)`: measures that compare the methods on one data set, in JAX. It takes and returns a
       dict from each method's label to a dict like that of `score`. A failed fit's scores are NaN.
-    - `method(name_or_object)`: the method that a name stands for. It may refuse one that does not suit.
+    - `method(name_or_object)`: the method that a name stands for, if not the matched method of that name.
     - `frame(key)`: the same data set as a DataFrame.
     """
 

@@ -26,6 +26,8 @@ def settings_of(item: Any) -> dict[str, Any]:
     """The fields that the user gave a dataclass, or the attributes of any other object."""
     if dataclasses.is_dataclass(item):
         fields = [field for field in dataclasses.fields(item) if field.init or field.metadata.get("setting")]
+        if type(item).__module__.startswith("rrjax."):  # a hidden field at its default is no setting
+            fields = [field for field in fields if field.repr or getattr(item, field.name) != field.default]
         return {field.name: _as_annotated(field, getattr(item, field.name)) for field in fields}
     if hasattr(item, "_asdict"):
         return dict(item._asdict())
@@ -74,7 +76,7 @@ def describe(item: Any, name_code: Callable[[Any], str] = lambda code: code.__na
         return {"shape": list(array.shape), "sha256": array_digest(array)}
     if not (dataclasses.is_dataclass(item) or hasattr(item, "__dict__") or hasattr(item, "_asdict")):
         raise SettingsError(
-            f"A study cannot record the setting {item!r}. Use numbers, text, arrays, functions or dataclasses."
+            f"A study cannot record {item!r}. Use numbers, text, arrays, functions or dataclasses."
         )
     return {"type": name_code(type(item)), "settings": inner(settings_of(item))}
 

@@ -13,16 +13,17 @@ from jaxtyping import Array, PRNGKeyArray
 from scipy.special import ndtri
 
 from rrjax.errors import SettingsError
-from rrjax.matched.data import MAX_TERMS
+from rrjax.matched.assembly import MAX_TERMS
 from rrjax.matched.likelihood import MatchedArrays
 from rrjax.matched.themes import build_themes
 from rrjax.study.design import Truth
 from rrjax.study.matched_sets import (
     check_count,
     choose_case,
+    draw,
     matched_arrays,
     matched_frame,
-    matched_method,
+    split_key,
     working_unit,
 )
 from rrjax.study.planning import term_indices
@@ -47,7 +48,7 @@ class LinearDesign:
         controls: The controls in each set.
         correlation: One correlation for every pair of terms, or their matrix. For binary terms it is that of
             the underlying normal variables.
-        loadings: In place of `correlation`, a terms x factors matrix. What a row's squares leave of 1 is noise.
+        loadings: In place of `correlation`, a terms x factors matrix. Noise brings each variance to 1.
         prevalence: Makes terms binary: one chance for all, or one for each, with NaN for a continuous term.
         themes: The themes that the methods are told, in any form that `MatchedData.from_frame` takes. A list
             may also give terms by place, from 0.
@@ -116,6 +117,8 @@ class LinearDesign:
             != build_themes(themes, exposures, {}, np.ones(len(exposures))).scale
         )
         assign(_weights=built.matrix, _in_own_units=follows, _theme_names=built.names)
+        if not isinstance(self.groups, Mapping | None):
+            raise SettingsError("groups must map each group's name to its terms, as in {'metals': [0, 1]}.")
         for name, members in (self.groups or {}).items():
             term_indices(members, self.terms, f"group {name!r}")
 
@@ -135,10 +138,10 @@ class LinearDesign:
         return groups
 
     def _draw(self, key: PRNGKeyArray) -> tuple[Array, Array]:
-        factor_key, noise_key, case_key = jax.random.split(key, 3)
+        factor_key, noise_key, case_key = split_key(key, 3)
         people = (self.sets, self.controls + 1)
-        factors = jax.random.normal(factor_key, (*people, len(self._mixing)), "float32").astype(float)
-        noise = jax.random.normal(noise_key, (*people, len(self.terms)), "float32").astype(float)
+        factors = draw(jax.random.normal, factor_key, *people, len(self._mixing)).astype(float)
+        noise = draw(jax.random.normal, noise_key, *people, len(self.terms)).astype(float)
         normal = factors @ self._mixing + noise * self._noise_sd
         x = jnp.where(jnp.isnan(self._threshold), normal, normal > self._threshold)
         return x, choose_case(case_key, x @ self.effects)
@@ -153,9 +156,6 @@ class LinearDesign:
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
         return matched_frame(*self._draw(key), self.terms)
-
-    def method(self, method: Any) -> Any:
-        return matched_method(self, method, has_themes=bool(self._theme_names))
 
 
 def finite_numbers(name: str, values: Any, allow_nan: bool = False) -> Any:
@@ -190,7 +190,8 @@ def _mixing(correlation: Any, loadings: Any, count: int) -> np.ndarray:
             return np.full((1, count), np.sqrt(correlation))
         if not -1 / max(count - 1, 1) <= correlation < 0:
             raise SettingsError(
-                f"One correlation for {count} terms must be from {-1 / max(count - 1, 1):.3g} to 1, not {correlation:g}."
+                f"One correlation for {count} terms must be from {-1 / max(count - 1, 1):.3g} to 1, "
+                f"not {correlation:g}."
             )
         correlation = correlation + (1 - correlation) * np.eye(count)
     if correlation.shape != (count, count):
@@ -212,7 +213,7 @@ def _thresholds(prevalence: Any, count: int) -> np.ndarray:
     chances = np.asarray(np.nan if prevalence is None else prevalence)
     if chances.shape not in ((), (count,)) or ((chances <= 0) | (chances >= 1)).any():
         raise SettingsError(
-            f"prevalence must be one number between 0 and 1, or {count} of them, not {chances.tolist()!r:.80}."
+            f"prevalence must be one number between 0 and 1, or {count} such, not {chances.tolist()!r:.80}."
         )
     return -ndtri(np.broadcast_to(chances, count))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood import MatchedArrays
-from rrjax.matched.methods import resolve
 from rrjax.matched.scaling import SAME_SIZE
 from rrjax.matched.sets import ABSENT, Group, ManyCases, OneCase, Pairs
 
@@ -24,9 +23,19 @@ if TYPE_CHECKING:
 Members = Float[Array, "sets members terms"]
 
 
+def split_key(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
+    """Philox keys, whose random numbers compile several times sooner than Threefry's."""
+    return jax.random.split(jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl="philox4x32"), count)
+
+
+def draw(sampler: Callable[..., Array], key: PRNGKeyArray, *shape: int) -> Array:
+    """Single-precision random numbers, drawn flat because that compiles sooner on a CPU."""
+    return sampler(key, (math.prod(shape),), "float32").reshape(shape)
+
+
 def choose_case(key: PRNGKeyArray, log_odds: Float[Array, "sets members"]) -> Int[Array, " sets"]:
     """Each set's one case, drawn as the conditional logistic model has it. -inf marks an absent member."""
-    return jax.random.categorical(key, log_odds)
+    return jnp.argmax(log_odds + draw(jax.random.gumbel, key, *log_odds.shape), axis=1)
 
 
 def choose_cases(
@@ -49,7 +58,7 @@ def choose_cases(
         _, chances = jax.lax.scan(add_member, nobody, log_odds, reverse=True)
         return jax.lax.scan(decide, count, (chances, uniforms))[1]
 
-    return jax.vmap(one_set)(log_odds, cases, jax.random.uniform(key, log_odds.shape))
+    return jax.vmap(one_set)(log_odds, cases, draw(jax.random.uniform, key, *log_odds.shape))
 
 
 def working_unit(x: Members) -> Float[Array, " terms"]:
@@ -123,17 +132,6 @@ def matched_frame(x: Any, case: Any, terms: Sequence[str], present: Any = None) 
     is_case = case[sets] == places if case.ndim == 1 else case[sets, places]
     people = pd.DataFrame({"set": sets, "case": is_case.astype(int)})
     return pd.concat([people, pd.DataFrame(x[sets, places], columns=list(terms))], axis=1)
-
-
-def matched_method(design: Any, method: Any, has_themes: bool) -> Any:
-    """The matched method that a name stands for, if it suits the design."""
-    found = resolve(method) if isinstance(method, str) else method
-    if getattr(found, "needs_themes", False) and not has_themes:
-        raise SettingsError(
-            f"Method {found.name!r} needs themes, and this {type(design).__name__} has none. Give some, or use "
-            "'full', 'ridge' or 'lasso'."
-        )
-    return found
 
 
 def check_count(design: Any, name: str, least: int) -> None:

@@ -13,6 +13,8 @@ from jaxtyping import PRNGKeyArray
 
 from rrjax.batching import Estimates, Method
 from rrjax.errors import SettingsError
+from rrjax.matched import methods as matched_methods
+from rrjax.matched.likelihood import MatchedArrays
 from rrjax.study.identity import is_built_in, signature
 
 Methods = Sequence[Any] | Mapping[str, Any]
@@ -65,11 +67,23 @@ def resolve(design: Any, method: Any) -> Any:
         )
     if hasattr(design, "method"):
         return design.method(method)
-    if isinstance(method, str):
-        from rrjax.matched.methods import resolve as matched_method
+    return matched_methods.resolve(method) if isinstance(method, str) else method
 
-        return matched_method(method)
-    return method
+
+def check_suits(method: Any, data: Any, design_name: str) -> None:
+    """Refuse a matched method that cannot fit data of these shapes."""
+    if not hasattr(method, "needs_themes"):
+        return
+    if not isinstance(data, MatchedArrays):
+        raise SettingsError(
+            f"Method {name_of(method)!r} fits matched sets, which {design_name} does not return. Make its "
+            "data with rrjax.study.matched_arrays."
+        )
+    if method.needs_themes and not data.themes.size:
+        raise SettingsError(
+            f"Method {name_of(method)!r} needs themes, and this {design_name} has none. Give some, or use "
+            "'full', 'ridge' or 'lasso'."
+        )
 
 
 def labelled(design: Any, methods: Methods) -> dict[str, Any]:

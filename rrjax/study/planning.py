@@ -15,7 +15,7 @@ from rrjax.study import programs
 from rrjax.study.chunks import Chunk, Family
 from rrjax.study.design import Design
 from rrjax.study.identity import array_digest, describe, digest, is_built_in, key_data, signature
-from rrjax.study.methods import Methods, as_method, labelled, resolve
+from rrjax.study.methods import Methods, as_method, check_suits, labelled, resolve
 from rrjax.study.programs import Numbers, Template
 from rrjax.study.records import Outline
 
@@ -87,8 +87,8 @@ def plan_study(
         described = describe(design)
         if digest(described) in entries:
             raise SettingsError(
-                f"Designs {list(entries).index(digest(described))} and {place} have the same settings, and would "
-                "get the same data. Give each design once, and raise `replicates` for more data sets."
+                f"Designs {list(entries).index(digest(described))} and {place} have the same settings, and "
+                "would get the same data. Give each once, and raise `replicates` for more data sets."
             )
         terms = _terms(design, members.family.n_terms)
         entries[digest(described)] = {
@@ -123,10 +123,13 @@ def _family(template: Template, own: Numbers, shared: Numbers, resolved: dict[st
         raise SettingsError(
             f"{name}.__call__ returned no data. It must return (data, truth), made of arrays."
         )
+    for method in resolved.values():
+        check_suits(method, data, name)
     row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((data, truth)))
     if row_bytes > MAX_DATA_SET_BYTES:
         raise SettingsError(
-            f"One data set of {name} takes {row_bytes / 2**30:.1f} GiB; the limit is {MAX_DATA_SET_BYTES >> 30}."
+            f"One data set of {name} takes {row_bytes / 2**30:.1f} GiB, and the limit is "
+            f"{MAX_DATA_SET_BYTES >> 30}. Make it smaller."
         )
     coefficients = programs.as_coefficients(truth)
     if coefficients is None and not hasattr(template.kind, "score"):
@@ -185,7 +188,7 @@ def _terms(design: Design, count: int) -> list[str]:
     terms = [str(term) for term in getattr(design, "terms", None) or (f"x{i + 1}" for i in range(count))]
     if len(terms) != count or len(set(terms)) != count:
         raise SettingsError(
-            f"{type(design).__name__} has {count} coefficients, so its `terms` must be {count} different names."
+            f"{type(design).__name__} has {count} coefficients, so `terms` must be {count} different names."
         )
     return terms
 

@@ -24,7 +24,7 @@ from rrjax.study.matched_sets import (
     choose_cases,
     matched_arrays,
     matched_frame,
-    matched_method,
+    split_key,
 )
 from rrjax.study.methods import Methods
 from rrjax.study.result import StudyResult
@@ -89,7 +89,7 @@ class ResampledDesign:
         return np.array([self.effects.get(term, 0.0) for term in self.terms])
 
     def _draw(self, key: PRNGKeyArray) -> tuple[Array, Array, Array, Array]:
-        set_key, case_key = jax.random.split(key)
+        set_key, case_key = split_key(key, 2)
         chosen = jax.random.choice(set_key, len(self._chance), (self.sets,), p=self._chance)
         x, offset, sizes, cases = (
             jnp.asarray(array)[chosen] for array in (self._x, self._offset, self._sizes, self._cases)
@@ -110,9 +110,6 @@ class ResampledDesign:
         x, case, present, offset = self._draw(key)
         frame = matched_frame(x * self._unit, case, self.terms, present)
         return frame.assign(offset=np.asarray(offset)[np.asarray(present)]) if self._offset.any() else frame
-
-    def method(self, method: Any) -> Any:
-        return matched_method(self, method, has_themes=self._themes.shape[1] > 0)
 
 
 def _stated_effects(effects: Any, terms: tuple[str, ...]) -> dict[str, float]:

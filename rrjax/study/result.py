@@ -49,7 +49,7 @@ class StudyResult:
         return list(self._outline.labels)
 
     def designs(self) -> pd.DataFrame:
-        """A row for each design. A field that is not a number or text is shown, as JSON, only if it varies."""
+        """A row for each design. A field that is not a number or text is shown as JSON, if it varies."""
         designs = self._outline.designs
         columns: Columns = {"design": range(len(designs))}
         if len({design["type"] for design in designs}) > 1:
@@ -98,8 +98,8 @@ class StudyResult:
         """Each measure of `method` less that of `versus`, paired on the data sets that both fitted.
 
         `n_failed` counts the data sets on which either failed. For a proportion, `lowest` and `highest` bound
-        the difference over all data sets, whatever the failed fits would have scored. A measure at a cutoff is
-        set against the same measure of a method that has no cutoffs.
+        the difference over all data sets, whatever the failed fits would have scored. A measure at a cutoff
+        is set against the same measure of a method that has no cutoffs.
         """
         pair = [method, versus]
         for name, label in zip(("method", "versus"), pair, strict=True):

@@ -6,7 +6,7 @@ import itertools
 import os
 import queue
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -180,8 +180,8 @@ def _run(
         started = [future for future in unkept if not future.cancel()]
         if not isinstance(error, StoreError):
             for future in sorted(started, key=lambda future: not future.done()):
-                if future.done() or finish_running:
-                    with suppress(Exception):
+                with suppress(StoreError, CancelledError):
+                    if (future.done() or finish_running) and future.exception() is None:
                         keep(future.result())
         raise
 

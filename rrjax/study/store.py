@@ -62,7 +62,7 @@ def open_for_writing(folder: str | os.PathLike[str], outline: Outline) -> Iterat
             visible = [each.name for each in path.iterdir() if not each.name.startswith(".")]
             if visible and not (path / SETTINGS).exists():
                 raise StoreError(
-                    f"{path} holds other files ({min(visible)}) and no {SETTINGS}. Give a new or empty folder."
+                    f"{path} holds other files ({min(visible)}) and no {SETTINGS}. Give an empty folder."
                 )
             stack.enter_context(FileLock(path / ".lock", timeout=0))
             for abandoned in path.glob(".writing-*"):
@@ -102,7 +102,7 @@ def _read_settings(path: Path) -> dict[str, Any]:
         saved = json.loads((path / SETTINGS).read_bytes())
         if saved["format"] > FORMAT:
             raise StoreError(
-                f"{path} has format {saved['format']}, and this release of rrjax reads up to {FORMAT}. Upgrade it."
+                f"{path} has format {saved['format']}, and this rrjax reads up to {FORMAT}. Upgrade it."
             )
         _outline(saved)
     except (OSError, ValueError, KeyError, TypeError) as error:

@@ -19,9 +19,10 @@ from rrjax.study.matched_sets import (
     check_count,
     check_number,
     choose_case,
+    draw,
     matched_arrays,
     matched_frame,
-    matched_method,
+    split_key,
 )
 
 if TYPE_CHECKING:
@@ -93,9 +94,9 @@ class ThresholdDesign:
             return 0.0
         if variance <= 0:
             raise SettingsError(
-                f"With theme1={self.theme1}, theme2={self.theme2}, psi={self.psi:g} and prevalence={p:g} nobody's "
-                "risk differs, so rho2 must be 0. A theme needs some people with one exposure or none, and some "
-                "with more."
+                f"With theme1={self.theme1}, theme2={self.theme2}, psi={self.psi:g} and prevalence={p:g} "
+                "nobody's risk differs, so rho2 must be 0. A theme needs some people with one exposure or "
+                "none, and some with more."
             )
         return math.sqrt(self.rho2 * math.pi**2 / 3 / ((1 - self.rho2) * variance))
 
@@ -114,16 +115,15 @@ class ThresholdDesign:
         return {name: range(*span) for name, span in spans.items() if span[0] < span[1]}
 
     def _draw(self, key: PRNGKeyArray) -> tuple[Array, Array]:
-        frailty_key, true_key, noise_key, case_key = jax.random.split(key, 4)
+        frailty_key, true_key, noise_key, case_key = split_key(key, 4)
         people, p = (self.sets, 2), self.prevalence
-        chance = (
-            p * jax.random.beta(frailty_key, self.frailty, self.frailty, (*people, 1))
-            if self.correlated
-            else p
-        )
-        true = jax.random.uniform(true_key, (*people, self.theme1 + self.theme2), "float32") < chance
+        chance: Any = p
+        if self.correlated:
+            frailty = jax.random.beta(frailty_key, self.frailty, self.frailty, (2 * self.sets,))
+            chance = p * frailty.reshape(*people, 1)
+        true = draw(jax.random.uniform, true_key, *people, self.theme1 + self.theme2) < chance
         noise_chance = jax.nn.sigmoid(jax.scipy.special.logit(p) + (true - p).sum(axis=2, keepdims=True))
-        noise = jax.random.uniform(noise_key, (*people, self.noise), "float32") < noise_chance
+        noise = draw(jax.random.uniform, noise_key, *people, self.noise) < noise_chance
         first, second = (part.sum(axis=2) > 1 for part in jnp.split(true, [self.theme1], axis=2))
         case = choose_case(case_key, self.eta1 * (first + self.psi * second))
         return jnp.concatenate([true, noise], axis=2).astype(int), case
@@ -141,9 +141,6 @@ class ThresholdDesign:
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
         return matched_frame(*self._draw(key), self.terms)
 
-    def method(self, method: Any) -> Any:
-        return matched_method(self, method, has_themes=True)
-
     def score(self, values: dict[str, Array], truth: Any) -> dict[Measure, Array]:
         selections: dict[float | None, Array]
         if "p_positive" in values:
@@ -153,7 +150,7 @@ class ThresholdDesign:
             selections = {None: jnp.where(withheld, jnp.nan, (values["lower"] > 0) | (values["upper"] < 0))}
         else:
             raise SettingsError(
-                f"A method returned {sorted(values)}. ThresholdDesign needs 'p_positive', or else 'estimate', "
+                f"A method returned {sorted(values)}. ThresholdDesign needs 'p_positive', or 'estimate', "
                 "'lower' and 'upper'."
             )
 

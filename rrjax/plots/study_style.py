@@ -1,0 +1,127 @@
+"""What the figures of simulation studies share."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from rrjax.errors import SettingsError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Okabe and Ito's colours, each with its own marker, so that lines differ in grey print too.
+COLOURS = ("#000000", "#E69F00", "#009E73", "#0072B2", "#D55E00", "#CC79A7", "#56B4E9", "#999999")
+MARKERS = "os^DvPX*h"
+KNOWN_METHODS = {
+    "full": "Full MLE",
+    "reduced": "Reduced MLE",
+    "two_stage": "Two-stage lasso",
+    "lasso": "Bayesian lasso",
+    "ridge": "Bayesian ridge",
+}
+SETTINGS: Any = {
+    "text.parse_math": False,  # labels are the user's text
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+}
+
+
+@contextmanager
+def panels(
+    rows: int, columns: int, size: tuple[float, float], **sharing: Any
+) -> Iterator[tuple[Figure, Any]]:
+    """A figure and its grid of axes, in the studies' style while they are drawn."""
+    with mpl.rc_context(SETTINGS):
+        figure = Figure(figsize=size, dpi=150, layout="constrained")
+        yield figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def method_style(label: str, labels: Sequence[str]) -> dict[str, Any]:
+    """The paper's methods look the same in every figure."""
+    free = [
+        place for place in range(len(labels) + 5) if place >= 5 or list(KNOWN_METHODS)[place] not in labels
+    ]
+    others = [each for each in labels if each not in KNOWN_METHODS]
+    place = list(KNOWN_METHODS).index(label) if label in KNOWN_METHODS else free[others.index(label)]
+    return {
+        "color": COLOURS[place % len(COLOURS)],
+        "marker": MARKERS[place % len(MARKERS)],
+        "linestyle": "--" if label in ("full", "reduced") else "-",
+        "linewidth": 1.2,
+        "markersize": 4,
+    }
+
+
+def draw_curves(axes: Axes, rows: pd.DataFrame, x: str, labels: Sequence[str]) -> None:
+    """Each method's `value` against `x`, with a 95% Monte Carlo interval."""
+    numeric = rows[x].dtype.kind in "iuf"
+    for label, own in rows.groupby("method", sort=False):
+        curve = own.sort_values(x) if numeric else own
+        places = curve[x] if numeric else curve[x].astype(str)
+        axes.errorbar(
+            places, curve["value"], 1.96 * curve["mcse"], elinewidth=0.7, **method_style(label, labels)
+        )
+    if numeric and rows[x].nunique() <= 6:
+        ticks = sorted(rows[x].unique())
+        axes.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
+
+
+def add_legend(figure: Figure, labels: Sequence[str]) -> None:
+    handles = [Line2D([], [], **method_style(label, labels)) for label in labels]
+    names = [KNOWN_METHODS.get(label, label) for label in labels]
+    columns = max(int(figure.get_figwidth() / (0.45 + 0.06 * max(map(len, names)))), 1)
+    figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False, columnspacing=1.2)
+
+
+def add_note(figure: Figure, text: str) -> None:
+    # Matplotlib's own wrapping reads dollar signs as mathematics, whatever it is told.
+    lines = [textwrap.fill(line, int(17.5 * figure.get_figwidth())) for line in text.splitlines()]
+    figure.supxlabel("\n".join(lines), fontsize=7.5, color="#555555")
+
+
+def failure_note(failures: pd.DataFrame, treatment: str) -> str:
+    """`failures` is part of `StudyResult.failures()`."""
+    totals = failures.groupby("method", sort=False)[["n_ok", "n_failed"]].sum()
+    parts = [
+        f"{KNOWN_METHODS.get(label, label)} {failed:,} of {fitted + failed:,}"
+        for label, fitted, failed in totals.itertuples()
+        if failed
+    ]
+    return f"Failed fits {treatment}: {'; '.join(parts)}." if parts else "No fit failed."
+
+
+def designs_along(designs: pd.DataFrame, x: str, where: dict[str, Any]) -> pd.Series:
+    """The designs that match `where`, which must leave one for each value of `x`."""
+    for name in (x, *where):
+        if name not in designs:
+            raise SettingsError(
+                f"The designs have no field {name!r}. They have {', '.join(designs.columns)}."
+            )
+    for name, value in where.items():
+        if not (designs[name] == value).any():
+            raise SettingsError(
+                f"No design has {name}={value!r}. Choose from {designs[name].unique().tolist()}."
+            )
+        designs = designs[designs[name] == value]
+    if designs[x].duplicated().any():
+        others = [name for name in designs.columns[1:] if name != x and designs[name].nunique() > 1]
+        raise SettingsError(
+            f"Several designs have the same {x}. Choose among them by {', '.join(others) or 'design'}, as a "
+            "keyword argument."
+        )
+    return designs["design"]

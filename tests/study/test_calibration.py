@@ -1,0 +1,120 @@
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from rrjax import BayesLasso, BayesRidge, Estimates, Status
+from rrjax.errors import EstimationError, SettingsError
+from rrjax.plots.calibration import plot_calibration
+from rrjax.study import PriorDesign, calibrate, make_dataset
+from tests.study.toys import Normal
+
+PASSES, CAUGHT = 0.001, 1e-6
+
+
+@dataclass(frozen=True)
+class NormalMean:
+    def __call__(self, key):
+        mean, noise = jax.random.normal(key, (2,))
+        return mean + noise, {"mean": mean, "positive": mean > 0}
+
+    def statistics(self, parameters, data):
+        return {"log_likelihood": -((data - parameters["mean"]) ** 2)}
+
+
+@dataclass(frozen=True)
+class Conjugate:
+    prior_variance: float = 1.0
+    data_weight: float = 1.0
+    fails_above: float = 2.0
+
+    def __call__(self, key, x):
+        variance = 1 / (1 / self.prior_variance + self.data_weight)
+        draws = variance * self.data_weight * x + variance**0.5 * jax.random.normal(key, (200,)).reshape(
+            2, 100
+        )
+        status = jnp.where(x > self.fails_above, Status.NOT_CONVERGED, Status.OK)
+        return Estimates(status, {}, {"mean": draws, "positive": draws > 0})
+
+
+def test_an_exact_posterior_passes_and_its_failures_are_counted():
+    calibration = calibrate(Conjugate(), NormalMean(), 3000)
+    assert calibration.p_value > PASSES
+    assert calibration.n_failed == 3000 - len(calibration.ranks) > 0
+    assert calibration.ranks.agg(["min", "max"]).T.values.tolist() == [[0, 99]] * 3
+    assert len(plot_calibration(calibration).axes) == 3
+    with pytest.raises(SettingsError, match="log_likelihood"):
+        plot_calibration(calibration, ["meen"])
+
+
+def test_a_wrong_prior_is_caught():
+    assert calibrate(Conjugate(prior_variance=0.5), NormalMean(), 3000).p_value < CAUGHT
+
+
+def test_a_method_that_ignores_the_data_is_caught_by_the_likelihood():
+    p_values = calibrate(Conjugate(data_weight=0, fails_above=99), NormalMean()).table()["p_adjusted"]
+    assert p_values["mean"] > PASSES
+    assert p_values["log_likelihood"] < CAUGHT
+
+
+@pytest.mark.parametrize(
+    ("method", "replicates"),
+    [
+        ("ridge", 200),
+        pytest.param("ridge", 2000, marks=pytest.mark.slow),
+        pytest.param("lasso", 2000, marks=pytest.mark.slow),
+    ],
+)
+def test_the_samplers_are_calibrated(method, replicates):
+    calibration = calibrate(method, replicates=replicates)
+    print(calibration.table())
+    assert len(calibration.table()) == {"ridge": 11, "lasso": 12}[method]
+    assert calibration.p_value > PASSES
+    assert calibration.n_failed <= replicates / 100
+
+
+def test_ridge_is_caught_when_the_data_come_from_another_prior():
+    assert (
+        calibrate(BayesRidge(), PriorDesign("ridge", c2=0.5), 200).table().loc["sigma", "p_adjusted"] < CAUGHT
+    )
+
+
+@pytest.mark.slow
+def test_lasso_is_caught_with_the_papers_misprinted_rate():
+    # Doubling the exponential's rate is the same as halving b.
+    assert (
+        calibrate(BayesLasso(), PriorDesign("lasso", b=0.5), 300).table().loc["theta", "p_adjusted"] < CAUGHT
+    )
+
+
+def test_the_prior_design_deals_exposures_to_themes():
+    arrays, truth, _ = make_dataset(PriorDesign("lasso", exposures=4))
+    np.testing.assert_array_equal(arrays.themes, [[1, 0], [0, 1], [0, 0], [1, 0]])
+    assert {name: value.shape for name, value in truth.items()} == {
+        "coefficients": (5,),
+        "gamma": (2,),
+        "sigma": (),
+        "theta": (),
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("two_stage",), "depends on the data"),
+        (("ridge", None, 10), "50 or more"),
+        ((Conjugate(), Normal()), "dict of parameters"),
+        ((lambda key, x: Estimates(0, {}), NormalMean()), "no draws"),
+        ((lambda key, x: Estimates(0, {}, {"mean": jnp.zeros(500)}), NormalMean()), "chain, draw"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(SettingsError, match=message):
+        calibrate(*arguments)
+
+
+def test_too_few_fits_give_no_verdict():
+    with pytest.raises(EstimationError, match="Only 0 of 60"):
+        calibrate(Conjugate(fails_above=-99), NormalMean(), 60)

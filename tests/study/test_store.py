@@ -1,0 +1,237 @@
+import errno
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from rrjax import RrjaxWarning
+from rrjax.errors import SettingsError, StoreError
+from rrjax.study import load_study, runner, simulate, store
+from tests.study.toys import DESIGNS, METHODS, Noisy, Normal, average, wald
+
+FIXTURES = Path(__file__).parent / "stores"
+
+
+def run(folder, **changes):
+    settings = {"designs": DESIGNS, "methods": METHODS, "replicates": 40, "chunk_size": 16} | changes
+    return simulate(**settings, store=folder)
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.name != ".lock"}
+
+
+def chunks(folder):
+    return sorted(folder.glob("chunk-*.parquet"))
+
+
+@pytest.fixture(scope="module")
+def whole():
+    return run(None)
+
+
+def assert_same(result, whole):
+    assert_frame_equal(result.table(), whole.table(), check_exact=True)
+    assert_frame_equal(result.estimates(), whole.estimates(), check_exact=True)
+
+
+@pytest.mark.parametrize("held", [store.HELD_BYTES, 0])
+def test_a_rerun_does_nothing_and_the_folder_opens_alone(tmp_path, whole, rows_run, monkeypatch, held):
+    monkeypatch.setattr(store, "HELD_BYTES", held)
+    assert_same(run(tmp_path), whole)
+    before = contents(tmp_path)
+    assert_same(run(tmp_path), whole)
+    assert len(rows_run) == 120
+    assert contents(tmp_path) == before
+    loaded = load_study(tmp_path)
+    assert_same(loaded, whole)
+    np.testing.assert_array_equal(loaded.dataset(DESIGNS[1], 5).data, whole.dataset(1, 5).data)
+    with pytest.raises(SettingsError, match="Give the design itself"):
+        loaded.dataset(1, 5)
+
+
+def test_pandas_reads_the_folder(tmp_path, whole):
+    run(tmp_path)
+    fits = pd.read_parquet(tmp_path).astype({"method": str}).sort_values(["design", "replicate", "method"])
+    np.testing.assert_array_equal(np.concatenate(fits["estimate"].tolist()), whole.estimates()["estimate"])
+    assert fits["status"].tolist() == whole.estimates()["status"].tolist()
+    settings = json.loads((tmp_path / "_study.json").read_text())
+    assert (settings["format"], settings["versions"]["jax"]) == (1, jax.__version__)
+    assert settings["designs"][2]["settings"] == {"mean": 0.5, "sd": 2.0, "size": 8}
+
+
+@pytest.mark.parametrize("held", [store.HELD_BYTES, 0])
+def test_more_replicates_add_only_those_and_fewer_lose_none(tmp_path, whole, rows_run, monkeypatch, held):
+    monkeypatch.setattr(store, "HELD_BYTES", held)
+    fewer = run(tmp_path, replicates=25)
+    rows_run.clear()
+    assert_frame_equal(run(tmp_path, chunk_size=7).estimates(), whole.estimates(), check_exact=True)
+    assert sorted(rows_run) == [(design, replicate) for design in range(3) for replicate in range(25, 40)]
+    assert_frame_equal(run(tmp_path, replicates=25).table(), fewer.table())
+    assert_frame_equal(run(tmp_path, replicates=10).table(), run(None, replicates=10).table())
+    assert_frame_equal(load_study(tmp_path).table(), whole.table(), rtol=1e-12)
+
+
+def test_the_order_of_designs_and_methods_does_not_matter(tmp_path, whole):
+    run(tmp_path, replicates=20)
+    turned = {"designs": [*DESIGNS[1:], DESIGNS[0]], "methods": METHODS[::-1]}
+    assert_frame_equal(run(tmp_path, **turned).table(), run(None, **turned).table(), rtol=1e-12)
+    assert_frame_equal(load_study(tmp_path).table(), whole.table(), rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"seed": 1}, "seed is 0, not 1"),
+        ({"designs": DESIGNS[:2]}, "3 designs, not 2"),
+        ({"designs": [*DESIGNS[:2], Normal(0.5, sd=3)]}, r"Normal\.sd is 2.0, not 3.0"),
+        ({"methods": METHODS[:1]}, "its methods are"),
+        ({"methods": [average, Noisy(limit=99)]}, r"noisy\.limit is 1.0, not 99.0"),
+    ],
+)
+def test_other_settings_are_refused(tmp_path, changes, message):
+    run(tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(StoreError, match=message):
+        run(tmp_path, replicates=50, **changes)
+    assert contents(tmp_path) == before
+
+
+def test_edited_code_is_refused_and_the_same_code_defined_again_is_not(tmp_path):
+    def define(shift=1.0, weights=(1, 2), power=2):
+        @dataclass(frozen=True)
+        class Mine:
+            def __call__(self, key):
+                return shift + jax.random.uniform(key, (2,)), 0.0
+
+            def score(self, values, truth):
+                return {"loss": values["estimate"] ** power}
+
+        def mine(key, x):
+            return wald(0, jax.jit(lambda x: jax.nn.relu(x) @ np.array(weights, float))(x), 1.0)
+
+        return {"designs": Mine(), "methods": [mine]}
+
+    run(tmp_path, **define())
+    assert run(tmp_path, replicates=41, **define()).failures()["n_ok"].tolist() == [41]
+    for edit, name in [({"shift": 1.5}, "design"), ({"power": 3}, "design"), ({"weights": (1, 3)}, "method")]:
+        with pytest.raises(StoreError, match=f"code of {name}"):
+            run(tmp_path, **define(**edit))
+
+
+def test_a_run_that_finished_nothing_does_not_hold_the_folder(tmp_path, whole):
+    with pytest.raises(SettingsError):
+        run(tmp_path, methods=[lambda key, x: wald(0, jnp.ones(3), 1.0)])
+    assert_same(run(tmp_path), whole)
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    for place in (tmp_path, tmp_path / "thesis.txt"):
+        with pytest.raises(StoreError):
+            run(place)
+    with pytest.raises(StoreError, match="not a study's folder"):
+        load_study(tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["thesis.txt"]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b[:700] + b"?!" + b[702:]]
+)
+def test_a_damaged_chunk_is_run_again(tmp_path, whole, rows_run, damage):
+    run(tmp_path)
+    rows_run.clear()
+    file = chunks(tmp_path)[2]
+    file.write_bytes(damage(file.read_bytes()))
+    with (
+        pytest.warns(RrjaxWarning, match="damaged"),
+        pytest.warns(RrjaxWarning, match="104 of the study's 120"),
+    ):
+        assert load_study(tmp_path).failures()["n_ok"].iloc[0] == 32
+    with pytest.warns(RrjaxWarning, match="run again"):
+        assert_same(run(tmp_path), whole)
+    assert len(rows_run) == 16
+    assert len(pd.read_parquet(tmp_path)) == 240
+
+
+def test_damaged_or_newer_settings_are_refused(tmp_path):
+    run(tmp_path)
+    file = tmp_path / "_study.json"
+    text = file.read_text()
+    for content, message in [
+        (text[:50], "Cannot read"),
+        (text.replace('"format": 1', '"format": 2'), "Upgrade"),
+    ]:
+        file.write_text(content)
+        with pytest.raises(StoreError, match=message):
+            run(tmp_path)
+        assert file.read_text() == content
+
+
+def test_overlapping_chunks_count_once_and_foreign_ones_are_refused(tmp_path, whole):
+    for name, changes in {"a": {}, "b": {"chunk_size": 25}, "c": {"seed": 1}}.items():
+        run(tmp_path / name, **changes)
+    for file in chunks(tmp_path / "b"):
+        shutil.copy(file, tmp_path / "a")
+    assert_frame_equal(load_study(tmp_path / "a").estimates(), whole.estimates(), check_exact=True)
+    shutil.copy(chunks(tmp_path / "c")[0], tmp_path / "a")
+    with pytest.raises(StoreError, match="belongs to a study with other settings"):
+        run(tmp_path / "a")
+
+
+def test_a_full_disk_loses_no_written_chunk(tmp_path, whole, rows_run, monkeypatch):
+    def fsync(descriptor):
+        if len(chunks(tmp_path)) == 3:
+            os.ftruncate(descriptor, 100)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(StoreError, match="No space left"):
+            run(tmp_path)
+    before = contents(tmp_path)
+    assert len(before) == 4
+    assert_same(run(tmp_path), whole)
+    assert contents(tmp_path).items() > before.items()
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+def test_an_interruption_keeps_every_finished_chunk(tmp_path, whole, monkeypatch, error):
+    finished, run_chunk = [], runner.run_chunk
+
+    def breaking(chunk):
+        if (chunk.design[0], chunk.replicate[0]) == (1, 8):
+            raise error
+        finished.append(run_chunk(chunk))
+        return finished[-1]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runner, "run_chunk", breaking)
+        with pytest.raises(error):
+            run(tmp_path)
+    assert len(chunks(tmp_path)) == len(finished) >= 3
+    assert_same(run(tmp_path), whole)
+
+
+def test_results_of_another_release_are_extended_with_a_warning(tmp_path, monkeypatch):
+    run(tmp_path, replicates=16)
+    monkeypatch.setattr("rrjax.__version__", "99.0")
+    run(tmp_path, replicates=16)
+    with pytest.warns(RrjaxWarning, match="the rest will come from 99.0"):
+        run(tmp_path)
+
+
+@pytest.mark.parametrize("version", range(1, store.FORMAT + 1))
+def test_every_format_still_opens(version):
+    result = load_study(FIXTURES / f"format{version}")
+    expected = pd.read_csv(FIXTURES / f"format{version}.csv")
+    assert_frame_equal(result.table()[expected.columns], expected, check_dtype=False, rtol=1e-10)
+    assert len(result.estimates()) == 6 * 2 * (5 + 2)
