@@ -94,9 +94,10 @@ def run() -> list[Table]:
         rows = [row | {"times faster than R": seconds / row["seconds"]} for row in rows]
         rows.append({"program": "R clogit, the refits alone", "seconds": seconds})
     method = (
-        f"{PAIRS} pairs, {sum(THEME_SIZES)} correlated binary exposures and {len(THEME_SIZES)} themes. rrjax gives "
-        f"the estimate and its BCa limits from {RESAMPLES:,} resamples and {PAIRS} jackknife fits, warm. R fits the "
-        "full and the reduced model to the same samples, and EB2 must agree on every resample."
+        f"{PAIRS} pairs, {sum(THEME_SIZES)} correlated binary exposures and {len(THEME_SIZES)} themes. "
+        f"rrjax gives the estimate and its BCa limits from {RESAMPLES:,} resamples and {PAIRS} jackknife "
+        "fits, warm. R fits the full and the reduced model to the same samples, and EB2 must agree on "
+        "every resample."
     )
     return [Table("Empirical Bayes with its bootstrap", method, rows)]
 

@@ -102,7 +102,11 @@ def fit(
         if formula:
             data = MatchedData.from_formula(formula, frame, strata=sets or None, **common)
         else:
-            columns = {"exposures": exposures, "confounders": _split(confounders), "offset": offset}
+            columns: dict[str, Any] = {
+                "exposures": exposures,
+                "confounders": _split(confounders),
+                "offset": offset,
+            }
             data = MatchedData.from_frame(frame, case=case, strata=sets, **columns, **common)
     options: dict[str, Any] = {"level": level, "interval": interval, "ess": ess, "resamples": resamples}
     options = {name: value for name, value in options.items() if value is not None}

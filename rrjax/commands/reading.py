@@ -51,8 +51,8 @@ def read_table(path: Path, layout: Layout) -> pd.DataFrame:
         raise
     except UnicodeError as error:
         raise DataError(
-            f"{path.name!r} is not {layout.encoding.removesuffix('-sig')} text ({error}). Save it as UTF-8, or "
-            "name its encoding, as in --encoding cp1252 or --encoding utf-16."
+            f"{path.name!r} is not {layout.encoding.removesuffix('-sig')} text ({error}). Save it as UTF-8, "
+            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
         ) from None
     except Exception as error:  # each format's library has errors of its own for a damaged file
         raise DataError(f"Cannot read {path.name!r} as a {suffix} file: {str(error).strip()}") from None
@@ -183,8 +183,8 @@ def _with_decimal_points(frame: pd.DataFrame, positions: Sequence[int], decimal:
             > 0
         ).any():
             raise DataError(
-                f"{example}, but column {frame.columns[index]!r} has a decimal point in row {fractions.idxmax()}. "
-                "Save the file with one decimal mark and no thousands separators."
+                f"{example}, but column {frame.columns[index]!r} has a decimal point in row "
+                f"{fractions.idxmax()}. Save the file with one decimal mark and no thousands separators."
             )
     for index, values in commas.items():
         column = frame.iloc[:, index].astype(object)

@@ -97,8 +97,9 @@ def numbers(column: pd.Series, way_out: str = "") -> np.ndarray:
         wrong = column.notna() if types.is_complex_dtype(parsed.dtype) else parsed.isna() & column.notna()
         if wrong.any():
             raise DataError(
-                f"Column {column.name!r} must hold numbers, but has {listed(column[wrong].astype(str).unique(), 4)} "
-                f"(first in row {listed(column.index[wrong][:1])}). Correct such values or leave them empty.{way_out}"
+                f"Column {column.name!r} must hold numbers, but has "
+                f"{listed(column[wrong].astype(str).unique(), 4)} (first in row "
+                f"{listed(column.index[wrong][:1])}). Correct such values or leave them empty.{way_out}"
             )
         values = parsed.to_numpy(float, na_value=np.nan)
     if (infinite := np.isinf(values)).any():
@@ -175,7 +176,7 @@ def _outcome_label(value: Any) -> str:
 
 
 def identifiers(frame: pd.DataFrame, names: Sequence[Any]) -> tuple[np.ndarray, pd.Index]:
-    """A code for each row, or -1 where any part of its id is missing, and the id that each code stands for."""
+    """A code for each row (-1 where any part of its id is missing), and the id for each code."""
     try:
         parts = [pd.factorize(tidy(frame[name])) for name in names]
     except TypeError as error:
@@ -189,3 +190,16 @@ def identifiers(frame: pd.DataFrame, names: Sequence[Any]) -> tuple[np.ndarray, 
     codes[known] = inverse.ravel()
     levels = [values[column] for (_, values), column in zip(parts, distinct.T, strict=True)]
     return codes, pd.MultiIndex.from_arrays(levels, names=names)
+
+
+def array_columns(values: Any, prefix: str) -> dict[str, np.ndarray]:
+    matrix = as_array(values)
+    if matrix.ndim not in (1, 2) or matrix.size == 0:
+        raise DataError(f"Expected an array with a row for each person, not one of shape {matrix.shape}.")
+    return {f"{prefix}{index}": column for index, column in enumerate(matrix.reshape(len(matrix), -1).T, 1)}
+
+
+def as_array(values: Any) -> np.ndarray:
+    if np.ma.isMaskedArray(values):
+        return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
+    return np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)

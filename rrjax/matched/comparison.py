@@ -131,8 +131,8 @@ def compare(
     A method with no estimate for these data is reported with its reason, and the others stand.
 
     Args:
-        methods: Names or settings objects, or a dict of them by label. By default the paper's seven, or without
-            themes `full`, `lasso`, `ridge` and `partial_factor`.
+        methods: Names or settings objects, or a dict of them by label. By default the paper's seven, or
+            without themes `full`, `lasso`, `ridge` and `partial_factor`.
         seed: Each fit is the one that `fit` gives with this seed.
         options: Such as `level=0.9` or `ess=4000`. Each goes to every method that has it.
     """

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
+from scipy.linalg import block_diag
 from scipy.special import logsumexp
 
 from rrjax.batching import Batch, run_batch
@@ -19,7 +20,7 @@ from rrjax.matched.columns import listed, repeated
 from rrjax.matched.comparison import Comparison
 from rrjax.matched.export import pointwise_log_likelihood
 from rrjax.matched.fitting import seeded_keys, stack
-from rrjax.matched.likelihood import MatchedArrays
+from rrjax.matched.likelihood import MatchedArrays, reparametrise
 from rrjax.matched.mle import FullMLE
 from rrjax.matched.results import Fit
 from rrjax.matched.selection import counted
@@ -34,18 +35,18 @@ def cross_validate(
 ) -> pd.DataFrame:
     """Rank Bayesian fits to the same sets by how well they predict a set that they have not seen.
 
-    `fits` may be a dict by label, a list, or a comparison, whose Bayesian fits are taken. The table has the best
-    fit first. `elpd` is the summed log probability of the left-out sets, and `difference` is that less the
-    best's; one within about two `difference_se` of zero is a tie. `gain` is the elpd less that of guessing.
-    `largest_k`, `refitted` and `unreliable` report the check that `leave_one_set_out` describes.
+    `fits` may be a dict by label, a list, or a comparison, whose Bayesian fits are taken. The table has the
+    best fit first. `elpd` is the summed log probability of the left-out sets, and `difference` is that less
+    the best's; one within about two `difference_se` of zero is a tie. `gain` is the elpd less that of
+    guessing. `largest_k`, `refitted` and `unreliable` report the check that `leave_one_set_out` describes.
     """
     labelled = _labelled(fits)
     first = next(iter(labelled.values()))
     for label, fit in labelled.items():
         if not _design(fit).sort_index().equals(_design(first).sort_index()):
             raise DataError(
-                f"Fit {label!r} used other rows or sets than the first fit ({fit.usage} The first: {first.usage}) "
-                "Drop the rows with a missing value in any model before building the data."
+                f"Fit {label!r} used other rows or sets than the first fit ({fit.usage} The first: "
+                f"{first.usage}) Drop the rows with a missing value in any model before building the data."
             )
     by_set = {
         label: leave_one_set_out(fit, max_refits=max_refits, seed=seed) for label, fit in labelled.items()
@@ -75,8 +76,9 @@ def cross_validate(
 def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.DataFrame:
     """Each set's log probability (`elpd`) under the posterior from all the other sets.
 
-    The fit's draws are reweighted, which is trusted where `pareto_k` is at most 0.7. Other sets are `refitted`
-    without the set, up to `max_refits` of them; any that remain are not `reliable`, and bring a warning.
+    The fit's draws are reweighted, which is trusted where `pareto_k` is at most 0.7. Other sets are
+    `refitted` without the set, up to `max_refits` of them; any that remain are not `reliable`, and bring a
+    warning.
     """
     fit.raise_for_status()
     if not fit.is_bayesian:
@@ -138,11 +140,8 @@ def _moved_centre(fit: Fit) -> np.ndarray:
     """
     data, themes = fit.data, fit.data.themes.matrix
     count = len(themes)
-    summed = [
-        g._replace(x=np.concatenate([g.x[..., :count] @ themes, g.x[..., count:]], -1))
-        for g in data.arrays.groups
-    ]
-    arrays = MatchedArrays(tuple(summed), np.zeros((themes.shape[1], 0)))
+    reduction: Any = block_diag(themes, np.eye(len(data.confounders)))
+    arrays = MatchedArrays(reparametrise(data.arrays.groups, reduction), reduction[:0, :0])
     # Set -1 is no set, so the first fit is the one to all the data.
     batches = _without_each(fit, FullMLE(), arrays, np.arange(-1, data.usage.sets), 0)
     centres = (

@@ -2,46 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from rrjax.errors import DataError, RrjaxWarning, SettingsError
+from rrjax.errors import DataError
 from rrjax.matched import columns
-from rrjax.matched.columns import as_names, listed
+from rrjax.matched.assembly import Recipe, Rows, Scale, assemble, working_themes
+from rrjax.matched.columns import array_columns, as_array, as_names, listed
 from rrjax.matched.likelihood import MatchedArrays
-from rrjax.matched.packing import pack_sets
-from rrjax.matched.scaling import SetLayout, centre_and_scale, control_medians
-from rrjax.matched.selection import Roles, Selection, Usage, counted, select_rows
+from rrjax.matched.selection import Roles, Usage, counted
 from rrjax.matched.terms import ColumnTerms, Terms, Values, find_levels, read_values
-from rrjax.matched.themes import Themes, build_themes, named_exposures
-
-Scale = Literal["auto", "none", "median"]
-MAX_TERMS = 5_000
-
-
-class Rows(NamedTuple):
-    """The analysed rows, in the table's order. `x` is on the working scale and centred within sets."""
-
-    x: np.ndarray
-    offset: np.ndarray
-    case: np.ndarray
-    set_index: np.ndarray
-    labels: pd.Index
-
-
-class Recipe(NamedTuple):
-    """How the table was read, kept so that new rows are read in the same way."""
-
-    terms: Terms
-    roles: Roles
-    scale: Scale
-    cutoffs: np.ndarray | None
+from rrjax.matched.themes import Themes, named_exposures
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,7 +68,8 @@ class MatchedData:
         Rows with a missing value are left out, then sets without both a case and a control, with a warning.
 
         Args:
-            case: The outcome column: 0/1, boolean, case/control or yes/no, or any two values with `case_value`.
+            case: The outcome column: 0/1, boolean, case/control or yes/no, or any two values with
+                `case_value`.
             strata: The column, or columns, that identify the matched set.
             exposures: The columns whose effects are shrunk. By default, those that `themes` names.
             confounders: Columns that are adjusted for and never shrunk. Text is read as categories.
@@ -130,7 +107,7 @@ class MatchedData:
         def learn_terms(used: Values) -> Terms:
             return ColumnTerms(exposures, confounders, offset, find_levels(used, reference))
 
-        return _assemble(frame, roles, values, learn_terms, themes, scale)
+        return cls(**assemble(frame, roles, values, learn_terms, themes, scale))
 
     @classmethod
     def from_formula(
@@ -148,8 +125,8 @@ class MatchedData:
     ) -> MatchedData:
         """Read a frame through a formula such as `"case ~ log(lead) + bmi + strata(set) | C(smoking)"`.
 
-        Exposures come before the bar and confounders after it. `strata(...)`, `offset(...)` and `cluster(...)`
-        work as in R. The other arguments are those of `from_frame`.
+        Exposures come before the bar and confounders after it. `strata(...)`, `offset(...)` and
+        `cluster(...)` work as in R. The other arguments are those of `from_frame`.
         """
         from rrjax.matched.formula import parse_formula
 
@@ -166,7 +143,7 @@ class MatchedData:
         )
         columns.require_columns(frame, roles.names)
         values = read_values(frame, parsed.variables, parsed.categorical)
-        return _assemble(frame, roles, values, parsed.learn_terms, themes, scale)
+        return cls(**assemble(frame, roles, values, parsed.learn_terms, themes, scale))
 
     @classmethod
     def from_arrays(
@@ -201,7 +178,7 @@ class MatchedData:
         if twice := columns.repeated([*names, *roles]):
             raise DataError(f"The name {listed(twice)} is used more than once.")
         table = dict(zip(names, predictors.values(), strict=True)) | {
-            role: _plain(given[role]) for role in roles
+            role: as_array(given[role]) for role in roles
         }
         if wrong := [name for name, values in table.items() if values.shape != table[names[0]].shape]:
             raise DataError(
@@ -219,8 +196,9 @@ class MatchedData:
 
     def with_themes(self, themes: Any) -> MatchedData:
         """The same data with other themes, or with none."""
-        built = _themes(themes, self.recipe, self.scale)
-        return replace(self, themes=built, arrays=self.arrays._replace(themes=built.matrix))
+        built = working_themes(themes, self.recipe, self.scale)
+        matrix: Any = built.matrix
+        return replace(self, themes=built, arrays=self.arrays._replace(themes=matrix))
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -242,106 +220,5 @@ class MatchedData:
 
     def __repr__(self) -> str:
         sizes = {"exposure": self.exposures, "theme": self.themes.names, "confounder": self.confounders}
-        return f"MatchedData: {', '.join(counted(len(names), noun) for noun, names in sizes.items())}. {self.usage}"
-
-
-def array_columns(values: Any, prefix: str) -> dict[str, np.ndarray]:
-    matrix = _plain(values)
-    if matrix.ndim not in (1, 2) or matrix.size == 0:
-        raise DataError(f"Expected an array with a row for each person, not one of shape {matrix.shape}.")
-    return {f"{prefix}{index}": column for index, column in enumerate(matrix.reshape(len(matrix), -1).T, 1)}
-
-
-def _plain(values: Any) -> np.ndarray:
-    if np.ma.isMaskedArray(values):
-        return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
-    return np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)
-
-
-def _themes(themes: Any, recipe: Recipe, unit: np.ndarray) -> Themes:
-    exposures = recipe.terms.exposures
-    return build_themes(
-        themes, exposures, recipe.terms.members, None if recipe.scale == "none" else unit[: len(exposures)]
-    )
-
-
-def _assemble(
-    frame: pd.DataFrame,
-    roles: Roles,
-    values: Values,
-    learn_terms: Callable[[Values], Terms],
-    themes: Any,
-    scale: Scale,
-) -> MatchedData:
-    if not isinstance(scale, str) or scale not in ("auto", "none", "median"):
-        raise SettingsError(f"scale must be 'auto', 'none' or 'median', not {scale!r}.")
-    if not roles.strata:
-        raise DataError("Name the column that identifies the matched sets, as strata.")
-    used = select_rows(frame, roles, values)
-    if used.usage.left_out:
-        values = {name: column[used.positions] for name, column in values.items()}
-    terms = learn_terms(values)
-    names = _term_names(terms)
-    x, offset = terms.evaluate(values)
-
-    cutoffs, described = None, names
-    if scale == "median":
-        count = len(terms.exposures)
-        row_weight = None if used.weight is None else used.weight[used.set_index]
-        cutoffs = control_medians(x[:, :count], used.case, row_weight)
-        x[:, :count] = x[:, :count] > cutoffs
-        described = [f"{name} > {cutoff:g}" for name, cutoff in zip(names, cutoffs, strict=False)] + names[
-            count:
-        ]
-    layout = SetLayout(used.set_index)
-    x, unit = centre_and_scale(x, layout, described, used.weight)
-    x /= unit
-    offset = np.zeros(len(x)) if offset is None else layout.centre(offset)
-    used = _in_content_order(used, x, offset)
-    if scale == "none":
-        x *= unit
-        unit = np.ones(len(names))
-
-    recipe = Recipe(terms, roles, scale, cutoffs)
-    built = _themes(themes, recipe, unit)
-    groups, slots = pack_sets(x, used.case, used.set_index, offset, used.weight)
-    cluster = used.cluster
-    if cluster is None and used.weight is not None and (used.weight % 1).any():
-        cluster = np.arange(used.usage.sets)
-    if used.usage.left_out:
-        warnings.warn(str(used.usage), RrjaxWarning, stacklevel=3)
-    return MatchedData(
-        exposures=tuple(terms.exposures),
-        confounders=tuple(terms.confounders),
-        scale=unit,
-        themes=built,
-        usage=used.usage,
-        set_labels=used.labels,
-        arrays=MatchedArrays(groups, built.matrix, None if cluster is None else cluster[slots]),
-        slots=slots,
-        rows=Rows(x, offset, used.case, used.set_index, frame.index[used.positions]),
-        recipe=recipe,
-    )
-
-
-def _term_names(terms: Terms) -> list[str]:
-    names = [*terms.exposures, *terms.confounders]
-    if not terms.exposures:
-        raise DataError("Name at least one exposure.")
-    if len(names) > MAX_TERMS:
-        raise DataError(f"The model has {len(names):,} terms; the limit is {MAX_TERMS:,}.")
-    if twice := columns.repeated(names):
-        raise DataError(f"More than one term is named {listed(twice)}. Rename a column.")
-    return names
-
-
-def _in_content_order(used: Selection, x: np.ndarray, offset: np.ndarray) -> Selection:
-    """Number the sets by what they hold, so that a seed draws the same resamples under any labels or row order."""
-    blend = np.cos(np.arange(1, x.shape[1] + 1))  # no two different rows get the same sum in practice
-    order = np.argsort(np.bincount(used.set_index, np.arctan(x @ blend + offset + 0.3) * (1 + used.case)))
-    return used._replace(
-        set_index=np.argsort(order)[used.set_index],
-        labels=used.labels[order],
-        weight=None if used.weight is None else used.weight[order],
-        cluster=None if used.cluster is None else used.cluster[order],
-    )
+        model = ", ".join(counted(len(names), noun) for noun, names in sizes.items())
+        return f"MatchedData: {model}. {self.usage}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import shutil
 import textwrap
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-WIDTH = 100
+WIDTH, WIDTH_WITHOUT_TERMINAL = 100, 160
 
 
 class Report(NamedTuple):
@@ -33,7 +34,9 @@ class Report(NamedTuple):
 
 
 def _wrapped(lines: Sequence[str]) -> str:
-    return "\n".join(textwrap.fill(line, WIDTH) for line in lines)
+    return "\n".join(
+        textwrap.fill(line, min(WIDTH, shutil.get_terminal_size((WIDTH, 0)).columns)) for line in lines
+    )
 
 
 def _paragraphs(lines: Sequence[str]) -> str:
@@ -41,7 +44,7 @@ def _paragraphs(lines: Sequence[str]) -> str:
 
 
 def _aligned(table: pd.DataFrame) -> str:
-    """Terms indented under their theme, which keeps wide tables within a terminal."""
+    """Terms indented under their theme. Columns that do not fit the terminal continue below."""
     rows, theme = [["", *table.columns]], None
     for index, cells in zip(table.index, table.to_numpy(), strict=True):
         if isinstance(index, tuple) and index[0] != theme:
@@ -50,9 +53,17 @@ def _aligned(table: pd.DataFrame) -> str:
         rows.append([f"  {index[1]}" if isinstance(index, tuple) else index, *cells])
     rows = [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*(row for row in rows if len(row) > 1), strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
-    )
+    room, blocks = shutil.get_terminal_size((WIDTH_WITHOUT_TERMINAL, 0)).columns, [[1]]
+    for column in range(2, len(widths)):
+        if sum(widths[other] + 2 for other in [0, *blocks[-1]]) + widths[column] > room:
+            blocks.append([])
+        blocks[-1].append(column)
+
+    def line(row: list[str], block: list[int]) -> str:
+        cells = [row[column].rjust(widths[column]) for column in block if column < len(row)]
+        return "  ".join([row[0].ljust(widths[0]), *cells]).rstrip()
+
+    return "\n\n".join("\n".join(line(row, block) for row in rows) for block in blocks)
 
 
 def by_theme(table: pd.DataFrame, themes: Sequence[str], exposures: int) -> pd.DataFrame:

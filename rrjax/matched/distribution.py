@@ -50,12 +50,12 @@ class ConditionalLogistic(Distribution):
         self.coefficients = jnp.asarray(coefficients)
         if self.coefficients.shape[-1:] != (len(data.terms),):
             raise DataError(
-                f"The data have {len(data.terms)} terms (exposures, then confounders), but the coefficients have "
-                f"shape {self.coefficients.shape}."
+                f"The data have {len(data.terms)} terms (exposures, then confounders), but the coefficients "
+                f"have shape {self.coefficients.shape}."
             )
         rows = data.rows
-        study = _Study(data.arrays.groups, data.scale, rows.x, rows.offset, rows.case, rows.set_index)
-        self._study, self._sets = jax.tree.map(jnp.asarray, study), data.usage.sets
+        parts = (data.arrays.groups, data.scale, rows.x, rows.offset, rows.case, rows.set_index)
+        self._study, self._sets = _Study(*jax.tree.map(jnp.asarray, parts)), data.usage.sets
         super().__init__(self.coefficients.shape[:-1], rows.case.shape, validate_args=validate_args)
 
     def _by_set(self, values: Array) -> Array:

@@ -30,8 +30,8 @@ def explain(data: MatchedData, method: str, status: Status, direction: np.ndarra
     if status == Status.SEPARATED:
         culprits = _separating(data, x, names, direction)
         return SeparationError(
-            f"{opening} in the {model} model, {culprits} separates cases from controls, so the likelihood has no "
-            "finite maximum. The methods 'firth', 'ridge' and 'lasso' give finite estimates."
+            f"{opening} in the {model} model, {culprits} separates cases from controls, so the likelihood "
+            "has no finite maximum. The methods 'firth', 'ridge' and 'lasso' give finite estimates."
         )
     if status == Status.NOT_IDENTIFIED:
         comparisons = data.usage.rows - data.usage.sets

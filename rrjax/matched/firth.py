@@ -15,8 +15,10 @@ from rrjax.matched.mle import LikelihoodMethod
 from rrjax.matched.newton import Maximum, orthonormal_basis
 from rrjax.status import Status
 
-MAX_EVALUATIONS = 2000
+MAX_EVALUATIONS = 1000
 CONVERGED_DECREMENT = 1e-17
+START_SCALES = (1.0, 0.0, 0.5, 2.0, 4.0)
+SETTLED_VARIANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -42,18 +44,50 @@ class Firth(LikelihoodMethod):
         return log_likelihood(groups, coefficients) + jnp.log(jnp.diag(factor)).sum()
 
     def maximise_along(self, groups: Groups, origin: Array, directions: Array) -> tuple[Array, Array]:
-        found, step = _climb(lambda at: self.objective(groups, origin + directions @ at), directions.shape[1])
-        return found, origin + directions @ step
+        """With sparse data the penalised likelihood can have several peaks, so other starts are tried too."""
+        metric = directions.T @ information(groups, jnp.zeros_like(origin))
+        free_part = directions @ jnp.linalg.solve(metric @ directions, metric @ origin)
+
+        def try_start(search: _Starts) -> _Starts:
+            start = origin + (jnp.array(START_SCALES)[search.tried] - 1) * free_part
+            end = _climb(lambda at: self.objective(groups, start + directions @ at), directions.shape[1])
+            better = end.converged & (end.value > search.value + 1e-9)
+            point = jnp.where(better, start + directions @ end.point, search.point)
+            value = jnp.where(better, end.value, search.value)
+            return _Starts(
+                search.tried + 1, point, value, jnp.isfinite(value) & _well_determined(groups, point)
+            )
+
+        first = _Starts(jnp.zeros((), "int32"), origin, jnp.array(-jnp.inf, origin.dtype), jnp.array(False))
+        end = jax.lax.while_loop(lambda s: ~s.settled & (s.tried < len(START_SCALES)), try_start, first)
+        return jnp.isfinite(end.value), end.point
 
     def maximise(self, groups: Groups) -> Maximum:
         basis, identified = orthonormal_basis(groups)
-        zero = jnp.zeros(len(basis))
-        found, point = self.maximise_along(groups, zero, jnp.where(identified, basis, jnp.nan))
+        basis, zero = jnp.where(identified, basis, jnp.nan), jnp.zeros(len(basis))
+        # The first round starts from zero, and the second from multiples of what the first found.
+        found, point = jax.lax.fori_loop(
+            0, 2, lambda _, last: self.maximise_along(groups, last[1], basis), (jnp.array(False), zero)
+        )
         status = jnp.where(
             identified, jnp.where(found, Status.OK, Status.NOT_CONVERGED), Status.NOT_IDENTIFIED
         )
         covariance = basis @ jnp.linalg.solve(basis.T @ information(groups, point) @ basis, basis.T)
         return Maximum(status.astype("int32"), point, covariance, log_likelihood(groups, point), zero)
+
+
+class _Starts(NamedTuple):
+    tried: Array
+    point: Array
+    value: Array
+    settled: Array
+
+
+def _well_determined(groups: Groups, point: Array) -> Array:
+    """Whether the likelihood bends far more than the penalty can: no linear predictor has much variance."""
+    covariance = jnp.linalg.inv(information(groups, point))
+    variances = [jnp.sum(group.x @ covariance * group.x, axis=-1).max() for group in groups]
+    return jnp.stack(variances).max() < SETTLED_VARIANCE
 
 
 class _Climb(NamedTuple):
@@ -73,11 +107,11 @@ class _Climb(NamedTuple):
         return jnp.isfinite(self.value) & (self.step @ self.gradient < CONVERGED_DECREMENT)
 
 
-def _climb(objective: Callable[[Array], Array], size: int) -> tuple[Array, Array]:
+def _climb(objective: Callable[[Array], Array], size: int) -> _Climb:
     """BFGS from zero, in coordinates whose curvature is roughly one.
 
-    The penalty's own Hessian costs a factor of `size` more than its gradient. Leaving it out, as Fisher scoring
-    does, can cycle under separation, where the penalty bends as much as the likelihood.
+    The penalty's own Hessian costs a factor of `size` more than its gradient. Leaving it out, as Fisher
+    scoring does, can cycle under separation, where the penalty bends as much as the likelihood.
     """
 
     def advance(state: _Climb) -> _Climb:
@@ -107,5 +141,4 @@ def _climb(objective: Callable[[Array], Array], size: int) -> tuple[Array, Array
     first = _Climb(
         zero, jnp.array(-jnp.inf, zero.dtype), zero, jnp.eye(size), jnp.ones(()), jnp.zeros((), "int32")
     )
-    end = jax.lax.while_loop(running, advance, first)
-    return end.converged, end.point
+    return jax.lax.while_loop(running, advance, first)

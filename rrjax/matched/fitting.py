@@ -39,8 +39,8 @@ def fit_many(
 ) -> list[Fit]:
     """Fit many data sets in one batched run for each shape, and return their fits in order.
 
-    A fit that fails does not stop the others: it has a `status` other than OK, and raises its error when it is
-    asked for estimates. The arguments are those of `fit`.
+    A fit that fails does not stop the others: it has a `status` other than OK, and raises its error when it
+    is asked for estimates. The arguments are those of `fit`.
     """
     settings = resolve(method, **options)
     if isinstance(datasets, MatchedData):
@@ -63,7 +63,7 @@ def fit_many(
 
 
 def seeded_keys(seed: int, count: int) -> np.ndarray:
-    """Raw JAX keys, made in NumPy so that nothing but the fit is compiled. Key i does not depend on `count`."""
+    """Raw JAX keys, made in NumPy so that only the fit is compiled. No key depends on `count`."""
     if not isinstance(seed, Integral) or seed < 0:
         raise SettingsError(f"seed must be a whole number from 0 up, not {seed!r}.")
     return np.random.SeedSequence(int(seed)).generate_state(2 * count).reshape(count, 2)
@@ -95,6 +95,6 @@ def check_compatible(data: MatchedData, method: Any) -> None:
         )
     if data.usage.sets < (least := getattr(method, "least_sets", lambda exposures: 1)(len(data.exposures))):
         raise SettingsError(
-            f"Method {name!r} estimates variances from the spread between sets, and needs at least {least} of "
-            f"them here; there are {data.usage.sets}. Use 'ridge' or 'lasso'."
+            f"Method {name!r} estimates variances from the spread between sets, and needs at least {least} "
+            f"of them here; there are {data.usage.sets}. Use 'ridge' or 'lasso'."
         )

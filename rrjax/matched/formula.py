@@ -85,8 +85,8 @@ def _model_matrix(spec: Any, values: Values, coded: Sequence[str]) -> Any:
     for name, column in matrix.items():
         if wrong := np.count_nonzero(~np.isfinite(column.to_numpy(float))):
             raise DataError(
-                f"Term {name!r} is infinite or undefined in {wrong:,} of the rows, as the log of zero or of a "
-                "negative number would be. Change the transform or correct the values."
+                f"Term {name!r} is infinite or undefined in {wrong:,} of the rows, as the log of zero or of "
+                "a negative number would be. Change the transform or correct the values."
             )
     return matrix
 

@@ -49,7 +49,8 @@ def resolve(method: str | Method, **options: Any) -> Method:
         )
     if unknown := [name for name in options if name not in settings_of(found)]:
         raise SettingsError(
-            f"Method {found.name!r} has no option {unknown[0]!r}. Its options are: {', '.join(settings_of(found))}."
+            f"Method {found.name!r} has no option {unknown[0]!r}. Its options are: "
+            f"{', '.join(settings_of(found))}."
         )
     return dataclasses.replace(found, **options) if options else found
 

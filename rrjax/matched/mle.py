@@ -48,7 +48,10 @@ class LikelihoodMethod:
     def maximise_along(self, groups: Groups, origin: Array, directions: Array) -> tuple[Array, Array]:
         """Whether the best point among `origin + directions @ anything` was found, and that point."""
         best = maximise(reparametrise(groups, directions, origin))
-        return best.status == Status.OK, origin + directions @ best.coefficients
+        # Far out along a profile the likelihood can be flat to rounding error. Its height is then known.
+        flat = best.status == Status.SEPARATED
+        point = origin + directions @ (best.coefficients - flat * best.direction)
+        return flat | (best.status == Status.OK), point
 
     def estimate(self, groups: Groups, cluster: Array | None, contrasts: Array | None = None) -> Estimates:
         """Estimates and limits for the coefficients, or for `contrasts @ coefficients`."""

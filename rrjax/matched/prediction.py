@@ -10,7 +10,7 @@ import pandas as pd
 
 from rrjax.errors import DataError, RrjaxWarning
 from rrjax.matched import columns
-from rrjax.matched.data import MatchedData, array_columns
+from rrjax.matched.data import MatchedData
 from rrjax.matched.scaling import SetLayout
 from rrjax.matched.selection import counted
 from rrjax.matched.terms import read_values
@@ -53,7 +53,7 @@ def within_set_probabilities(data: MatchedData, draws: np.ndarray, frame: Any, s
 
 
 def _from_array(x: np.ndarray, names: list[Any], strata: Any) -> tuple[dict[Any, Any], str]:
-    values = array_columns(x, "x")
+    values = columns.array_columns(x, "x")
     if len(values) != len(names) or np.shape(strata) != (len(x),):
         raise DataError(
             f"An array needs the columns {columns.listed(names)}, in that order, and a set id for each row "

@@ -12,7 +12,7 @@ from rrjax.matched.likelihood import Groups
 from rrjax.matched.newton import Maximum
 from rrjax.status import Status
 
-MAX_STEPS = 60
+MAX_STEPS = 100
 TOLERANCE = 1e-8  # on the square root of the likelihood-ratio statistic
 
 
@@ -62,9 +62,12 @@ def profile(
             found &= jnp.isfinite(root)
             short = found & ((root < critical) | (side == 0))
             inside = jnp.where(short, state.distance, state.inside)
-            outside = jnp.where(short, state.outside, state.distance)
+            outside = jnp.where(found & ~short, state.distance, state.outside)
             newton = state.distance + (root - critical) * root / slope
-            furthest = jnp.minimum(outside, 4 * state.distance)
+            # A bracket that closes on a jump was set by a lower peak of a penalised likelihood.
+            jump = short & (outside - inside < 0.01 * inside) & (newton - outside > outside - inside)
+            outside = jnp.where(jump, jnp.inf, outside)
+            furthest = jnp.where(found, jnp.minimum(outside, 4 * state.distance), state.distance)
             trusted = found & (newton > inside) & (newton < furthest)
             following = jnp.where(trusted, newton, (inside + furthest) / 2)
             following = jnp.where((side == 0) & found, goal, following)

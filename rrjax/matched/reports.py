@@ -82,6 +82,8 @@ def fit_notes(fit: Fit) -> list[str]:
     if fit.withheld:
         return [fit.withheld]
     if "resamples_left_out" in values:
+        if values["resamples_left_out"] + values["jackknife_left_out"] == 0:
+            return [f"{name}: all {fit.method.resamples:,} resamples and the jackknife had finite estimates."]
         return [
             f"{name}: {values['resamples_left_out']:,} of {fit.method.resamples:,} resamples and "
             f"{values['jackknife_left_out']:,} jackknife fits had no finite estimate and were left out."
@@ -113,7 +115,8 @@ def fit_report(fit: Fit) -> Report:
                 limits,
             ]
         )
-    table = pd.DataFrame(rows, list(data.terms), ["log odds", "se", "odds ratio", f"{level} interval"])
+    spread = "sd" if fit.is_bayesian else "se"
+    table = pd.DataFrame(rows, list(data.terms), ["log odds", spread, "odds ratio", f"{level} interval"])
     if "p_value" in summary:
         table["p"] = ["<0.001" if p < 0.001 else number(p) for p in summary["p_value"]]
     if "association" in summary:

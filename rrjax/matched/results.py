@@ -28,9 +28,9 @@ UNIT_FREE = ("p_value", "p_positive", "association", "ess", "rhat")
 class Fit:
     """The result of one method on one data set.
 
-    `data`, `method` and `status` are always there, and `usage` counts the rows and sets that were used. Whatever
-    gives estimates raises the fit's error if its status is not OK. Effects are log odds ratios for one unit of
-    the user's column.
+    `data`, `method` and `status` are always there, and `usage` counts the rows and sets that were used.
+    Whatever gives estimates raises the fit's error if its status is not OK. Effects are log odds ratios for
+    one unit of the user's column.
     """
 
     def __init__(self, data: MatchedData, method: Any, batch: Batch, row: int) -> None:
@@ -77,9 +77,9 @@ class Fit:
             return ""
         return (
             f"The intervals of {self.method.name!r} are withheld: {self.values['resamples_left_out']:,} of "
-            f"{self.method.resamples:,} resamples and {self.values['jackknife_left_out']:,} jackknife fits had no "
-            "finite estimate, and above 10% the rest are not a fair sample. A rare exposure, or few sets for each "
-            "exposure, is the usual cause. 'ridge' and 'lasso' give intervals here."
+            f"{self.method.resamples:,} resamples and {self.values['jackknife_left_out']:,} jackknife fits "
+            "had no finite estimate, and above 10% the rest are not a fair sample. A rare exposure, or few "
+            "sets for each exposure, is the usual cause. 'ridge' and 'lasso' give intervals here."
         )
 
     def summary(self, *, standardised: bool = False) -> pd.DataFrame:
@@ -100,8 +100,8 @@ class Fit:
     def theme_effects(self) -> pd.DataFrame:
         """The effect of each theme, gamma, from `reduced`, `ridge`, `lasso` or `partial_factor`.
 
-        It is the log odds ratio for one working unit of any member of a theme that was given as a list, and for
-        one unit of the weighted sum of a theme that was given with weights.
+        It is the log odds ratio for one working unit of any member of a theme that was given as a list, and
+        for one unit of the weighted sum of a theme that was given with weights.
         """
         index = pd.Index(self.data.themes.names, name="theme")
         if self.is_bayesian:
@@ -226,9 +226,9 @@ class Fit:
     def predict(self, frame: Any, *, strata: Any = None) -> pd.Series:
         """Each row's probability of being the case, given that its set has one case. No outcome is needed.
 
-        `strata` names the set column if it differs from the fitted data's. With a plain array, whose columns are
-        the exposures, the confounders and then any offset, it holds the set ids. Bayesian fits average over the
-        posterior. A set with a missing value gets NaN, with a warning.
+        `strata` names the set column if it differs from the fitted data's. With a plain array, whose columns
+        are the exposures, the confounders and then any offset, it holds the set ids. Bayesian fits average
+        over the posterior. A set with a missing value gets NaN, with a warning.
         """
         from rrjax.matched.prediction import within_set_probabilities
 

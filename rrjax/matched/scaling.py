@@ -46,8 +46,8 @@ def centre_and_scale(
     largest = spans.max(axis=0)
     if constant := [name for name, span in zip(names, largest, strict=True) if span == 0]:
         raise DataError(
-            f"Column {listed(constant)} does not vary within sets, so the matching has already removed its effect "
-            "and none can be estimated. Leave it out, or use its interaction with an exposure."
+            f"Column {listed(constant)} does not vary within sets, so the matching has already removed its "
+            "effect and none can be estimated. Leave it out, or use its interaction with an exposure."
         )
     rows = layout.set_index
     slack = noise + SAME_SIZE * largest

@@ -45,7 +45,8 @@ class Usage(NamedTuple):
     left_out: Mapping[str, LeftOut]
 
     def __str__(self) -> str:
-        used = f"{counted(self.rows, 'row')} in {counted(self.sets, 'set')} used ({counted(self.cases, 'case')})."
+        rows, sets, cases = map(counted, self[:3], ("row", "set", "case"))
+        used = f"{rows} in {sets} used ({cases})."
         return f"{used} Left out: {_reasons(self.left_out)}." if self.left_out else used
 
 
@@ -61,7 +62,7 @@ class Selection(NamedTuple):
     usage: Usage
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -143,7 +144,8 @@ def _check_sizes(case: np.ndarray, set_index: np.ndarray, labels: pd.Index) -> N
     sizes, cases = np.bincount(set_index), np.bincount(set_index, case)
     if (large := (sizes > MAX_MANY_CASES_SIZE) & (cases > 1) & (sizes - cases > 1)).any():
         raise DataError(
-            f"Set {listed(labels[large][:1])} has {sizes[large][0]:,} members. The limit for a set with several "
-            f"cases and several controls is {MAX_MANY_CASES_SIZE:,}. Split it into finer strata; with sets this "
-            "large, ordinary logistic regression with a term for each set gives nearly the same answer."
+            f"Set {listed(labels[large][:1])} has {sizes[large][0]:,} members. The limit for a set with "
+            f"several cases and several controls is {MAX_MANY_CASES_SIZE:,}. Split it into finer strata; "
+            "with sets this large, ordinary logistic regression with a term for each set gives nearly the "
+            "same answer."
         )

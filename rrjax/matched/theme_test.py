@@ -32,7 +32,7 @@ class LikelihoodRatioTest(NamedTuple):
 
 
 def likelihood_ratio_test(data: MatchedData) -> LikelihoodRatioTest:
-    """Test whether every exposure's effect is exactly what its themes imply. A small p-value says it is not."""
+    """Test whether every exposure's effect is what its themes imply. A small p-value says it is not."""
     from scipy.special import chdtrc
 
     if data.arrays.cluster is not None:

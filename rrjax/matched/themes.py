@@ -91,8 +91,9 @@ def _as_mapping(themes: Any, exposures: Sequence[str]) -> Mapping[Any, Any]:
     matrix = np.asarray(themes, object)
     if matrix.ndim != 2 or len(matrix) != len(exposures):
         raise DataError(
-            "Give themes as a dict such as {'metals': ['lead', 'cadmium']}, as a table, or as a matrix of weights "
-            f"with a row for each exposure; this is a {type(themes).__name__} of shape {matrix.shape}."
+            f"Give themes as a dict such as {'metals': ['lead', 'cadmium']}, as a table, or as a matrix of "
+            f"weights with a row for each exposure; this is a {type(themes).__name__} of shape "
+            f"{matrix.shape}."
         )
     return {
         f"theme{index}": dict(zip(exposures, weights, strict=True))
@@ -120,8 +121,8 @@ def _from_table(table: pd.DataFrame) -> Mapping[Any, Any]:
         return _from_long_table(table, heads)
     if any(columns.holds_categories(column) for _, column in table.items()):
         raise DataError(
-            "A themes table needs the columns 'exposure' and 'theme' (and 'weight', if any), or else 'exposure' "
-            f"and a column of weights for each theme. This one has {listed(heads.values())}."
+            "A themes table needs the columns 'exposure' and 'theme' (and 'weight', if any), or else "
+            f"'exposure' and a column of weights for each theme. This one has {listed(heads.values())}."
         )
     # An empty cell in a grid of weights means that the exposure is not in that theme.
     return {

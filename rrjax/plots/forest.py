@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,7 +36,8 @@ def term_rows(data: MatchedData, confounders: bool, suffixes: dict[str, str] | N
     if shown > MOST_ROWS:
         raise SettingsError(f"A figure of {shown:,} terms could not be read; the limit is {MOST_ROWS}.")
     index = by_theme(pd.DataFrame(index=data.terms[:shown]), data.theme_of[:shown], len(data.exposures)).index
-    terms, places, labels, headings = [], [], [], []
+    labels: list[Any] = []
+    terms, places, headings = [], [], []
     previous = None
     for entry in index:
         theme, term = entry if isinstance(entry, tuple) else (None, entry)
@@ -69,8 +70,8 @@ def plot_forest(result: Fit | Comparison, *, standardised: bool = True, confound
     """A forest plot of one fit, with its figures, or of a comparison, with a panel for each method.
 
     Args:
-        standardised: Show odds ratios for one working unit of each column, named beside it, so that columns in
-            different units share an axis. Otherwise they are for one of the column's own units.
+        standardised: Show odds ratios for one working unit of each column, named beside it, so that columns
+            in different units share an axis. Otherwise they are for one of the column's own units.
         confounders: Show the confounders too.
     """
     if not isinstance(result, Fit | Comparison):
@@ -96,14 +97,14 @@ def plot_forest(result: Fit | Comparison, *, standardised: bool = True, confound
         per = " per unit, or per the amount in brackets" if suffixes.keys() & rows.terms else ""
         add_note(
             figure,
-            f"Odds ratios{per or ' ' + reports.unit_text(data)}, with {levels} intervals. Filled: the interval "
-            f"excludes 1. {data.usage.rows:,} rows in {data.usage.sets:,} sets.",
+            f"Odds ratios{per or ' ' + reports.unit_text(data)}, from {data.usage.rows:,} rows in "
+            f"{data.usage.sets:,} sets. Filled: the {levels} interval excludes 1.",
         )
     return figure
 
 
 def _reach(tables: list[pd.DataFrame]) -> float:
-    """Half the axis's span in log odds: enough for every estimate, though not for a few very wide intervals."""
+    """Half the axis's span in log odds: enough for every estimate, but not for a few very wide intervals."""
     together = pd.concat(tables)
     limits = together[["lower", "upper"]].abs().max(axis=1).fillna(0)
     needed = max(together["estimate"].abs().max(), min(limits.max(), 1.5 * limits.quantile(0.9)))
@@ -113,7 +114,7 @@ def _reach(tables: list[pd.DataFrame]) -> float:
 def _draw(axes: Axes, table: pd.DataFrame, places: np.ndarray, reach: float, ticks: int) -> None:
     estimate, lower, upper = table[["estimate", "lower", "upper"]].to_numpy().T
     clear = (lower > 0) | (upper < 0)
-    colours = np.where(clear, STRONG, FAINT)
+    colours: Any = np.where(clear, STRONG, FAINT)
     edge = 0.97 * reach
     axes.axvline(0, color="#333333", linewidth=0.7)
     axes.hlines(places, np.clip(lower, -edge, edge), np.clip(upper, -edge, edge), colours, linewidth=1.2)

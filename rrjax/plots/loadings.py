@@ -12,7 +12,7 @@ from rrjax.plots.study_style import add_note, panels
 
 
 def plot_loadings(fit: Fit) -> Figure:
-    """Each factor's loadings on the working scale, with the exposures grouped by any themes that the data have."""
+    """Each factor's loadings on the working scale, with the exposures grouped by any themes."""
     loadings = fit.loadings()
     if loadings.empty:
         raise SettingsError("The exposures show no common factor, so there are no loadings to plot.")

@@ -19,8 +19,8 @@ def plot_trace(fit: Fit, names: str | Sequence[str] | None = None) -> Figure:
     """Draws against iteration, each beside the distribution of every chain.
 
     Args:
-        names: Terms, themes as "gamma[NAME]", or the prior's scales such as "sigma". By default the five terms
-            with the smallest effective sample size, and the scales.
+        names: Terms, themes as "gamma[NAME]", or the prior's scales such as "sigma". By default the five
+            terms with the smallest effective sample size, and the scales.
     """
     data = fit.data
     series = dict(zip(data.terms, np.moveaxis(fit.draws("coefficients"), 2, 0), strict=True))
@@ -45,7 +45,7 @@ def plot_trace(fit: Fit, names: str | Sequence[str] | None = None) -> Figure:
             draws = series[name]
             for chain, colour in zip(draws, COLOURS[1 : 1 + CHAINS_TRACED], strict=False):
                 trace.plot(chain, color=colour, linewidth=0.5, alpha=0.85)
-            edges = np.linspace(*np.quantile(draws, [0.001, 0.999]), 17)
+            edges = np.linspace(np.quantile(draws, 0.001), np.quantile(draws, 0.999), 17)
             for chain in draws:
                 counts = np.histogram(chain, edges)[0]
                 density.plot(counts, (edges[1:] + edges[:-1]) / 2, color="#555555", linewidth=0.5, alpha=0.5)
@@ -58,6 +58,7 @@ def plot_trace(fit: Fit, names: str | Sequence[str] | None = None) -> Figure:
         grid[-1, 0].set_xlabel("Draw")
         add_note(
             figure,
-            f"Left: {min(CHAINS_TRACED, len(draws))} chains. Right: the distribution in each of all {len(draws)}.",
+            f"Left: {min(CHAINS_TRACED, len(draws))} chains. Right: the distribution in each of all "
+            f"{len(draws)}.",
         )
     return figure

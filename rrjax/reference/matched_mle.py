@@ -41,9 +41,9 @@ def split_sets(
 def subset_moments(x: np.ndarray, predictor: np.ndarray, size: int) -> tuple[float, np.ndarray, np.ndarray]:
     """The log of the sum of exp(summed predictor) over all subsets of one size, and its two derivatives.
 
-    The derivatives are the mean and the covariance of a subset's summed x. Entry k of each array describes the
-    subsets of size k among the members seen so far. Such a subset either lacks the next member or has it, so
-    its distribution is a mixture of two that are already known.
+    The derivatives are the mean and the covariance of a subset's summed x. Entry k of each array describes
+    the subsets of size k among the members seen so far. Such a subset either lacks the next member or has it,
+    so its distribution is a mixture of two that are already known.
     """
     terms = x.shape[1]
     log_total = np.concatenate([[0.0], np.full(size, -np.inf)])
