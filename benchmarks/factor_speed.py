@@ -114,7 +114,8 @@ def memory() -> Table:
 
 
 def run() -> list[Table]:
-    return [speed(), memory()]
+    large = memory()  # first, because forking is unsafe once JAX has started its threads
+    return [speed(), large]
 
 
 if __name__ == "__main__":

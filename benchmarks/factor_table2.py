@@ -80,8 +80,8 @@ def run(splits: int = 30) -> list[Table]:
         rows.append({"Data": name, **dict(zip(METHODS, cells, strict=True))})
     method = (
         f"Mean sum of squared test errors over {splits} splits, with the paper's figure in brackets. PFR is "
-        "the paper's recipe: Gibbs sampling, the 90% rule, and the test rows as unlabelled rows. The peers are "
-        "scikit-learn's, on standardised columns."
+        "the paper's recipe: Gibbs sampling, the 90% rule, and the test rows as unlabelled rows. The peers "
+        "are scikit-learn's, on standardised columns."
     )
     return [Table("Partial factor regression: the paper's Table 2", method, rows)]
 

@@ -18,7 +18,8 @@ from rrjax.status import Status
 
 class _Comparator(RegressorMixin, BaseEstimator):
     def _fit(self, solve: Callable[..., comparators.Linear], X: Any, y: Any, unlabelled: Any = None) -> Self:
-        vars(self).pop("coef_", None)
+        if hasattr(self, "coef_"):
+            delattr(self, "coef_")
         data = check_training(self, X, y, unlabelled)
         with jax.enable_x64(True):
             coef, intercept = jax.tree.map(np.array, solve(data.X, data.y, data.unlabelled))
@@ -77,4 +78,6 @@ class BayesianFactorRegressor(_Comparator):
         """Set `coef_` and `intercept_`. Rows in `unlabelled` help to estimate the factor model."""
         key = key_from(self.random_state)
         count = self.n_factors.item() if isinstance(self.n_factors, np.generic) else self.n_factors
-        return self._fit(lambda *data: comparators.factor_regression(key, *data, count), X, y, unlabelled)
+        return self._fit(
+            lambda *data: comparators.factor_regression(key, *data, n_factors=count), X, y, unlabelled
+        )

@@ -82,6 +82,7 @@ def factor_regression(
     X: Float[Array, "rows columns"],
     y: Float[Array, " rows"],
     unlabelled: Float[Array, "more columns"],
+    *,
     n_factors: Any = "90%",
 ) -> Linear:
     """y depends on x only through the factors: it is one more column of the factor model.

@@ -68,7 +68,8 @@ def check_training(
     if scaling.nearly_constant.any():
         rare = [columns[index] for index in np.flatnonzero(scaling.nearly_constant)]
         warnings.warn(
-            f"{len(rare)} column(s) are nearly constant, too much so to estimate an effect, and get a coefficient of 0: "
+            f"{len(rare)} column(s) are too nearly constant to estimate an effect, and get a coefficient "
+            f"of 0: "
             f"{_listed(rare)}.",
             RrjaxWarning,
             stacklevel=3,
@@ -186,7 +187,7 @@ def _check_same_order(X: Any, y: Any) -> None:
         )
 
 
-def _not_finite(values: np.ndarray, names: Sequence[str], role: str, advice: str) -> DataError:
+def _not_finite(values: np.ndarray, names: list[str], role: str, advice: str) -> DataError:
     bad = ~np.isfinite(values)
     columns = [names[index] for index in np.flatnonzero(bad.any(axis=0))]
     return DataError(

@@ -11,7 +11,7 @@ def check_size(rows: int, columns: int) -> None:
     """Refuse a matrix that is too small to fit, or that would take hours or exhaust memory."""
     if rows < MIN_ROWS or columns < 1:
         raise DataError(
-            f"X has {rows} sample(s) and {columns} column(s). A fit needs at least {MIN_ROWS} rows and 1 column."
+            f"X has {rows} sample(s) and {columns} column(s). A fit needs {MIN_ROWS} rows and 1 column."
         )
     if min(rows, columns) > MAX_SHORT_SIDE or rows * columns > MAX_CELLS:
         raise DataError(

@@ -71,7 +71,8 @@ class PartialFactorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         `unlabelled` holds rows with no response, which help to estimate the factor model. Rows that share a
         label in `groups`, such as replicate spectra of one sample, stay in one fold.
         """
-        vars(self).pop("model_", None)  # if this fit fails, the last one must not answer to the new columns
+        if hasattr(self, "model_"):
+            delattr(self, "model_")  # if this fit fails, the last must not answer to the new columns
         data = check_training(self, X, y, unlabelled, several_responses=True)
         cv = self.cv
         if hasattr(cv, "get_n_splits"):

@@ -48,18 +48,26 @@ def find_scaling(X: Any) -> Scaling:
     constant = variance <= ROUNDING**2
     jitter = (variance <= JITTER**2) & (variance * FAR_MORE**2 < variance.max())
     variance = xp.where(constant, 1.0, variance)
-    rare, indicator = _rare_and_indicator(X)
 
-    # A column's variance rests on about rows / kurtosis of its rows. Where those are few, new rows often
-    # lie hundreds of standard deviations out. An indicator has no such tail.
+    departure = xp.abs(X - xp.median(X, axis=0))
+    largest = departure.max(axis=0)
+    departing = (departure > SAME_VALUE * largest).sum(axis=0)
+    rare = departing <= min(RARE_ROWS, RARE_SHARE * len(X))
+    two_values = (departure > (1 - SAME_VALUE) * largest).sum(axis=0) == departing
+    indicator = two_values & (departing >= INDICATOR_ROWS)
+
+    # A column's variance rests on about rows / kurtosis of its rows. Where those are few and the others
+    # share one value, new rows can lie hundreds of standard deviations out. Indicators have no such tail,
+    # and skewed columns without ties (counts, concentrations) would lose real effects, so both are spared.
     kurtosis = (squares**2).mean(axis=0) / variance**2
     allowed = max(USUAL_KURTOSIS, len(X) / ENOUGH_ROWS)
+    tied = xp.where(indicator, 0.0, 1 - departing.astype(float) / len(X))
     return Scaling(
         mean=mean,
         scale=xp.where(constant, 1.0, xp.sqrt(variance) * size),
         constant=constant,
         nearly_constant=(jitter | (rare & ~indicator)) & ~constant,
-        reliability=xp.where(indicator, 1.0, allowed / xp.maximum(kurtosis, allowed)),
+        reliability=(allowed / xp.maximum(kurtosis, allowed)) ** tied,
     )
 
 
@@ -70,15 +78,3 @@ def standardise_responses(Y: Any) -> tuple[Any, Any, Any]:
     size = xp.abs(Y - mean).max(axis=0)
     scale = size * ((Y - mean) / xp.where(size > 0, size, 1.0)).std(axis=0)
     return ((Y - mean) / xp.where(scale > 0, scale, 1.0)).T, mean, scale
-
-
-def _rare_and_indicator(X: Any) -> tuple[Any, Any]:
-    """Which columns leave their usual value in only a handful of rows, and which take just two values."""
-    xp = X.__array_namespace__()
-    # In a column of either kind, the median of any 2 * RARE_ROWS + 1 rows serves as the usual value.
-    departure = xp.abs(X - xp.median(X[: 2 * RARE_ROWS + 1], axis=0))
-    largest = departure.max(axis=0)
-    departing = (departure > SAME_VALUE * largest).sum(axis=0)
-    at_largest = (departure > (1 - SAME_VALUE) * largest).sum(axis=0)
-    rare = departing <= min(RARE_ROWS, RARE_SHARE * len(X))
-    return rare, (at_largest == departing) & (departing >= INDICATOR_ROWS)

@@ -75,20 +75,21 @@ class Problem(NamedTuple):
     spectrum: Spectrum
     table: Float[Array, "rows factors+1"]  # [F, y], centred
     scores: Float[Array, "rank factors+1"]
-    gram: Float[Array, "factors+1 factors+1"]
+    outside: Float[Array, "factors+1 factors+1"]  # the Gram matrix of what R does not span
 
     @classmethod
     def of(cls, spectrum: Spectrum, F: Float[Array, "rows factors"], y: Float[Array, " rows"]) -> Problem:
         table = spectrum.centre(jnp.column_stack([F, y]))
         fitted = table * spectrum.train[:, None]
-        return cls(spectrum, table, spectrum.vectors.T @ fitted, fitted.T @ fitted)
-
-    def shrinkage(self, tau_r: Array) -> Float[Array, " rank"]:
-        return self.spectrum.values / (self.spectrum.values + tau_r)
+        scores = spectrum.vectors.T @ fitted
+        outside = fitted - spectrum.vectors @ scores
+        return cls(spectrum, table, scores, outside.T @ outside)
 
     def after_residuals(self, tau_r: Array) -> Float[Array, "factors+1 factors+1"]:
         """[F, y]' P [F, y] for the ridge on R alone."""
-        return self.gram - self.scores.T @ (self.shrinkage(tau_r)[:, None] * self.scores)
+        # A sum of positive parts, which stays accurate when the fit leaves almost nothing.
+        kept = tau_r / (self.spectrum.values + tau_r)
+        return self.outside + self.scores.T @ (kept[:, None] * self.scores)
 
 
 class Solution(NamedTuple):
@@ -113,9 +114,9 @@ def solve(problem: Problem, tau_f: Float[Array, " tau_f"], tau_r: Float[Array, "
 
 def log_evidence(problem: Problem, tau_f: Float[Array, ""], tau_r: Float[Array, ""]) -> Float[Array, ""]:
     """The log marginal likelihood, up to a constant, with flat priors on the intercept and log sigma."""
-    factors = len(problem.gram) - 1
+    factors = len(problem.outside) - 1
     # The last entry keeps a response that is fitted exactly from breaking the factorisation.
-    added = jnp.append(jnp.full(factors, tau_f), RANK_TOLERANCE * problem.gram[-1, -1] + TINY)
+    added = jnp.append(jnp.full(factors, tau_f), RANK_TOLERANCE * jnp.sum(problem.table[:, -1] ** 2) + TINY)
     pivots = jnp.log(jnp.diag(jnp.linalg.cholesky(problem.after_residuals(tau_r) + jnp.diag(added))))
     log_determinant = (
         jnp.log1p(problem.spectrum.values / tau_r).sum() + 2 * pivots[:-1].sum() - factors * jnp.log(tau_f)
@@ -178,7 +179,7 @@ def errors_by_deletion(
 
     def one_penalty(tau_r: Array) -> Array:
         fit = solve(problem, tau_f, tau_r)
-        shrunk = vectors * problem.shrinkage(tau_r)
+        shrunk = vectors * (problem.spectrum.values / (problem.spectrum.values + tau_r))
         left_over = table - shrunk @ problem.scores
         update = left_over[..., :-1] @ fit.axes
         blocks = (centring - shrunk @ vectors.mT)[..., None] - (
@@ -186,7 +187,7 @@ def errors_by_deletion(
         ) @ fit.spread
         return _solve_each(blocks, left_over @ fit.weights)
 
-    values_each = folds.held.size * size * (len(tau_f) + len(problem.gram))
+    values_each = folds.held.size * size * (len(tau_f) + len(problem.outside))
     errors = jax.lax.map(one_penalty, tau_r, batch_size=batch_of_folds(len(tau_r), values_each))
     return errors.transpose(3, 0, 1, 2)
 

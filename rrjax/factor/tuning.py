@@ -47,7 +47,7 @@ def tune(
     """Fit at the best penalties. Unless those come from cross-validation, the surface is a single point."""
     problem = Problem.of(spectrum, F, y)
     if isinstance(penalties, str):
-        tau_f = spectral.penalty_grid(jnp.trace(problem.gram[:-1, :-1]), len(y), FACTOR_GRID_POINTS)
+        tau_f = spectral.penalty_grid(jnp.sum(problem.table[:, :-1] ** 2), len(y), FACTOR_GRID_POINTS)
         tau_r = spectral.penalty_grid(spectrum.values.sum(), len(y))
         if penalties == "evidence":
             tau_f, tau_r = maximise_evidence(problem, tau_f, tau_r)[:, None]

@@ -5,15 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib import pyplot as plt
 from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from rrjax.errors import DataError, SettingsError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
     from rrjax.factor.regressor import PartialFactorRegressor
 
@@ -33,7 +32,8 @@ def plot_cv_surface(
         raise SettingsError(f"A fit with penalties={model.penalties!r} has no surface. Use penalties='cv'.")
     relative = np.sqrt(np.maximum(error, 1e-16))
 
-    figure, axes = plt.subplots(figsize=(6, 4.2), layout="constrained")
+    figure = _figure(6, 4.2)
+    axes = figure.subplots()
     lowest = np.nanmin(relative)
     norm = LogNorm(lowest, np.clip(np.nanmax(relative), 1.05 * lowest, 5 * lowest))
     mesh = axes.pcolormesh(np.log10(tau_r), np.log10(tau_f), relative, norm=norm, cmap="viridis_r")
@@ -54,7 +54,8 @@ def plot_coefficients(model: PartialFactorRegressor, response: str | None = None
     """The change in the prediction for one standard deviation of each column, in the columns' order."""
     table, index = model.coefficients(), _response_index(model, response)
     effects = table.to_numpy()[:, index] * np.asarray(model.model_.x_scale)
-    figure, axes = plt.subplots(figsize=(7, 3.6), layout="constrained")
+    figure = _figure(7, 3.6)
+    axes = figure.subplots()
     positions = _column_axis(axes, list(table.index))
     axes.vlines(positions, 0, effects, color=BLUE, linewidth=float(np.clip(250 / len(effects), 0.6, 8)))
     axes.set_ylabel(f"Change in {table.columns[index]} per SD", parse_math=False)
@@ -64,10 +65,8 @@ def plot_coefficients(model: PartialFactorRegressor, response: str | None = None
 def plot_factor_loadings(model: PartialFactorRegressor, n_factors: int | None = None) -> Figure:
     """The first four factors' loadings, for one of the fits: by default that with most factors."""
     table = model.loadings(n_factors).iloc[:, :FACTORS_SHOWN]
-    size = (7, 1.2 + 1.2 * table.shape[1])
-    figure, panels = plt.subplots(
-        table.shape[1], sharex=True, squeeze=False, figsize=size, layout="constrained"
-    )
+    figure = _figure(7, 1.2 + 1.2 * table.shape[1])
+    panels = figure.subplots(table.shape[1], sharex=True, squeeze=False)
     for number, (axes, loadings) in enumerate(zip(panels[:, 0], table.to_numpy().T, strict=True), 1):
         positions = _column_axis(axes, list(table.index))
         axes.plot(positions, loadings, "o-" if len(table) <= NAMED_COLUMNS else "-", color=BLUE, linewidth=1)
@@ -97,7 +96,8 @@ def plot_predictions(
     lower, upper = (bound.reshape(rows, -1)[:, index] for bound in bounds)
     predicted = (lower + upper) / 2
 
-    figure, axes = plt.subplots(figsize=(4.8, 4.8), layout="constrained")
+    figure = _figure(4.8, 4.8)
+    axes = figure.subplots()
     axes.axline((observed[0], observed[0]), slope=1, color="0.6", linewidth=0.8)
     axes.vlines(observed, lower, upper, color=BLUE, alpha=0.4, label=f"{100 * level:g}% interval")
     axes.plot(observed, predicted, "o", color=BLUE, markersize=3)
@@ -109,6 +109,10 @@ def plot_predictions(
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="upper left")
     return figure
+
+
+def _figure(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), dpi=150, layout="constrained")
 
 
 def _response_index(model: PartialFactorRegressor, response: str | None) -> int:

@@ -1,7 +1,7 @@
 """Partial factor ridge regression with [f, r] written out, and every fold refitted.
 
-`X` is standardised and has no constant column. The guard against heavy-tailed columns and the reweighted
-ridges of the default fit are not here.
+`X` is standardised and has no constant column. The guard against nearly constant columns and the
+reweighted ridges of the default fit are not here.
 """
 
 from __future__ import annotations
@@ -47,6 +47,14 @@ def factor_mode(X: np.ndarray, k: int) -> FactorModel:
 
 def ridge(Z: np.ndarray, y: np.ndarray, penalties: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Predict the rows `new` by ridge regression with a penalty for each column and a free intercept."""
+    mean, root = Z.mean(axis=0), np.sqrt(penalties)
+    left, singular, right = np.linalg.svd((Z - mean) / root, full_matrices=False)
+    coefficients = (singular / (singular**2 + 1) * ((y - y.mean()) @ left)) @ right / root
+    return y.mean() + (new - mean) @ coefficients
+
+
+def quick_ridge(Z: np.ndarray, y: np.ndarray, penalties: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """`ridge` by the smaller set of normal equations. At tiny penalties it keeps only about 7 digits."""
     mean = Z.mean(axis=0)
     Z, target = Z - mean, y - y.mean()
     if len(Z) > Z.shape[1]:
@@ -63,7 +71,7 @@ def two_penalties(k: int, p: int, tau_f: float, tau_r: float) -> np.ndarray:
 
 def cv_error(Z: np.ndarray, y: np.ndarray, penalties: np.ndarray, folds: Folds) -> float:
     """The mean squared error of the held-out rows."""
-    errors = [y[test] - ridge(Z[train], y[train], penalties, Z[test]) for train, test in folds]
+    errors = [y[test] - quick_ridge(Z[train], y[train], penalties, Z[test]) for train, test in folds]
     return float(np.mean(np.concatenate(errors) ** 2))
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -58,22 +61,29 @@ class FactorRegressionDesign:
     def __call__(self, key: PRNGKeyArray) -> tuple[RegressionData, dict[str, Array]]:
         rows, columns = self.labelled + self.unlabelled, self.columns
         width = rows - 1
-        keys = iter(jax.random.split(key, 7))
-        count = jax.random.randint(next(keys), (), 1, rows)
+        shapes = [
+            (),
+            (2, width),
+            (columns, width),
+            (1 + T_DEGREES, columns + 2),
+            (width,),
+            (rows, width),
+            (rows, columns + 1),
+        ]
+        for_count, for_cauchy, loadings, for_t, effects, factors, noise = _normals(key, shapes)
+        count = jnp.clip(jnp.ceil(width * jax.scipy.special.ndtr(for_count)), 1, width).astype(int)
         position = jnp.arange(width)
         active = position < count
 
-        strengths = jnp.sort(jnp.abs(jax.random.cauchy(next(keys), (width,))) * active, descending=True)
-        loadings = jax.random.normal(next(keys), (columns, width)) * strengths
-        loadings /= jnp.linalg.norm(loadings)
-        folded = jnp.abs(jax.random.t(next(keys), T_DEGREES, (columns + 2,)))
-        effects = folded[-1] * jax.random.normal(next(keys), (width,)) * active
+        strengths = jnp.sort(jnp.abs(for_cauchy[0] / for_cauchy[1]) * active, descending=True)
+        loadings *= strengths / jnp.linalg.norm(loadings * strengths)
+        folded_t = jnp.abs(for_t[0]) / jnp.sqrt(jnp.mean(for_t[1:] ** 2, axis=0))
+        effects *= folded_t[-1] * active
         effects = effects[jnp.argsort(jnp.abs(effects), descending=True)]
         if self.case == 2:
             effects = effects[jnp.where(active, count - 1 - position, position)]
 
-        factors = jax.random.normal(next(keys), (rows, width))
-        noise = jnp.sqrt(NOISE_SCALE * folded[:-1]) * jax.random.normal(next(keys), (rows, columns + 1))
+        noise *= jnp.sqrt(NOISE_SCALE * folded_t[:-1])
         X, y = factors @ loadings.T + noise[:, :-1], factors @ effects + noise[:, -1]
         seen = self.labelled
         truth = {"X": X[seen:], "y": y[seen:], "strengths": strengths, "effects": effects}
@@ -94,6 +104,13 @@ class FactorRegressionDesign:
             }
             for label, score in scores.items()
         }
+
+
+def _normals(key: PRNGKeyArray, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """Standard normal arrays cut from one flat draw, which compiles far faster than a draw for each."""
+    ends = list(accumulate(map(math.prod, shapes)))
+    parts = jnp.split(jax.random.normal(key, (ends[-1],)), ends[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def table1() -> Plan:

@@ -80,7 +80,7 @@ class WeakFactorDesign:
 
     def __call__(self, key: PRNGKeyArray) -> tuple[Float[Array, "rows 10"], dict[str, Array]]:
         root = np.linalg.cholesky(TWO_FACTORS.covariance())
-        return jax.random.normal(key, (self.rows, len(root))) @ root.T, {}
+        return jax.random.normal(key, (self.rows * len(root),)).reshape(self.rows, -1) @ root.T, {}
 
     def method(self, method: Any) -> Any:
         return look_up(method, MODELS)

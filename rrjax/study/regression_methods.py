@@ -81,7 +81,7 @@ class FactorRegressionMethod:
     sequential: ClassVar[bool] = True
 
     def __call__(self, key: PRNGKeyArray, data: RegressionData) -> Estimates:
-        return _estimates(comparators.factor_regression(key, *data, self.n_factors))
+        return _estimates(comparators.factor_regression(key, *data, n_factors=self.n_factors))
 
 
 METHODS = {
