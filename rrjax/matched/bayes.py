@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -17,7 +15,7 @@ from rrjax.errors import SettingsError
 from rrjax.matched.likelihood import MatchedArrays, reparametrise
 from rrjax.matched.newton import maximise
 from rrjax.matched.posterior import priors
-from rrjax.matched.posterior.method import CHAINS, BayesianMethod, Model
+from rrjax.matched.posterior.method import CHAINS, BayesianMethod, Model, lazy_program
 from rrjax.matched.posterior.standard import StandardPosterior
 from rrjax.sampling import adaptive
 from rrjax.sampling.adaptive import Effort, Schedule
@@ -40,7 +38,7 @@ class BayesRidge(BayesianMethod):
 
     def model(self, data: MatchedArrays) -> Model:
         prior = priors.Ridge(_blocks(data), self.c1, self.c2, self.confounder_sd)
-        program = _program("ridge", data, self.c1, self.c2, self.confounder_sd)
+        program = lazy_program("ridge", data, self.c1, self.c2, self.confounder_sd)
         return Model(partial(_sample, data, prior, None), program, prior.blocks.themes, ("sigma",))
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
@@ -69,7 +67,7 @@ class BayesLasso(BayesianMethod):
     def _model(self, data: MatchedArrays, centre: Array | None) -> Model:
         prior = priors.Lasso(_blocks(data), self.c1, self.c2, self.confounder_sd, self.a, self.b)
         given = (data,) if centre is None else (data, centre)
-        program = _program(self.name, *given, self.c1, self.c2, self.a, self.b, self.confounder_sd)
+        program = lazy_program(self.name, *given, self.c1, self.c2, self.a, self.b, self.confounder_sd)
         return Model(partial(_sample, data, prior, centre), program, prior.blocks.themes, ("sigma", "theta"))
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
@@ -100,11 +98,6 @@ def _blocks(data: MatchedArrays) -> priors.Blocks:
 def _steps(data: MatchedArrays, at_twenty: int, growth: float) -> int:
     """A trajectory's error adds up over the coordinates, so more exposures need finer steps."""
     return max(at_twenty, round(at_twenty * math.pow(data.n_exposures / 20, growth)))
-
-
-def _program(name: str, *arguments: object) -> Callable[[], None]:
-    """NumPyro is imported only if NUTS runs."""
-    return lambda: getattr(import_module("rrjax.matched.programs"), name)(*arguments)
 
 
 def _sample(

@@ -1,4 +1,4 @@
-"""The paper's three Bayesian models as NumPyro programs, to read, to run with NUTS, or to copy and change.
+"""The Bayesian models as NumPyro programs, to read, to run with NUTS, or to copy and change.
 
 Each takes a data set's `MatchedArrays` and records `coefficients` on the working scale. They are written in
 non-centred form, with the local scales tau integrated out.
@@ -12,13 +12,14 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 
 from rrjax.matched.likelihood import MatchedArrays, log_likelihood
+from rrjax.matched.posterior.factor_prior import LEAST_KAPPA, SCALE_MEANS, FactorPrior, departure
 
 
 def ridge(data: MatchedArrays, c1: float = 2.0, c2: float = 2.0, confounder_sd: float = 2.5) -> None:
     """beta ~ N(W gamma, sigma^2 I)."""
     sigma = _sigma(c1, c2)
-    departure = sigma * numpyro.sample("departure", dist.Normal().expand([data.n_exposures]))
-    observe(data, data.themes @ theme_effects(data, sigma) + departure, confounder_sd)
+    residual = sigma * numpyro.sample("departure", dist.Normal().expand([data.n_exposures]))
+    observe(data, data.themes @ theme_effects(data, sigma) + residual, confounder_sd)
 
 
 def lasso(
@@ -45,6 +46,19 @@ def two_stage(
 ) -> None:
     """beta ~ Laplace(centre, sigma / theta), where the centre is the reduced model's estimate of beta."""
     observe(data, centre + _laplace(data, _sigma(c1, c2), a, b), confounder_sd)
+
+
+def partial_factor(data: MatchedArrays, directions: Array, prior: FactorPrior) -> None:
+    """beta = W gamma + directions phi + heavy-tailed residuals, where each part has a scale of its own."""
+    priors = {name: dist.Exponential(1 / mean) for name, mean in SCALE_MEANS.items()}
+    priors["kappa"] = dist.Uniform(LEAST_KAPPA, LEAST_KAPPA + prior.max_kappa, validate_args=False)
+    scales = {name: numpyro.sample(name, priors[name]) for name in prior.names}
+    beta = departure(
+        _normals("departure", prior.exposures), scales["sigma"], scales.get("kappa", LEAST_KAPPA)
+    )
+    beta += data.themes @ theme_effects(data, scales.get("omega", 0.0))
+    beta += directions @ (scales.get("tau", 0.0) * _normals("unit_phi", prior.factors))
+    observe(data, beta, prior.confounder_sd)
 
 
 def _sigma(c1: float, c2: float) -> Array:

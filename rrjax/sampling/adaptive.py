@@ -19,7 +19,7 @@ from rrjax.sampling.diagnostics import Precision, Sample, diagnose_rows
 from rrjax.sampling.split_hmc import Position, State, Target, draw_noise, jump, transition
 
 WARMUP = 12  # kept draws; the chains start from the normal that the target is close to
-ACCEPTANCE = 0.75
+ACCEPTANCE = 0.8
 MAX_STEPS = 64
 MAX_ROUNDS = 12
 # The most gradients that a round may spend on each kept draw, as a multiple of the first round's.

@@ -51,11 +51,13 @@ class Noise(NamedTuple):
 def draw_noise(key: PRNGKeyArray, count: int, like: Position, step_size: Array, jumps: bool) -> Noise:
     """Noise for `count` transitions."""
     dimension, chains = like.shape
-    shape = (count, dimension + (4 if jumps else 2), chains)
+    shape = (count, dimension + (5 if jumps else 2), chains)
     bits = jax.random.bits(key, (math.prod(shape),), "uint32").reshape(shape)  # flat compiles far sooner
     # Strictly inside (-1, 1), and symmetric about zero, as the momentum must be.
     uniform = ((bits >> 9).astype("int32").astype(like.dtype) + 0.5) * 2.0**-22 - 1
     step = step_size * (1 + JITTER * uniform[:, -1])
+    if jumps:  # one trajectory in eight is short, which frees a chain from a place too stiff for the others
+        step = jnp.where(uniform[:, -5] < -0.75, step / 3, step)
     scalars = [jnp.log((1 + uniform[:, -2]) / 2), step, jnp.cos(step / 2), jnp.sin(step / 2)]
     if jumps:
         scalars += [jnp.log((1 + uniform[:, -3]) / 2), 2 * JUMP_SCALE * jnp.arctanh(uniform[:, -4])]

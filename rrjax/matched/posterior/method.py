@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
+from importlib import import_module
 from numbers import Real
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -140,6 +141,11 @@ class BayesianMethod:
             "rhat": sample.diagnostics.rhat[:terms],
         }
         return {name: value.astype("float64") for name, value in values.items()}
+
+
+def lazy_program(name: str, *arguments: object) -> Callable[[], None]:
+    """NumPyro is imported only if NUTS runs."""
+    return lambda: getattr(import_module("rrjax.matched.programs"), name)(*arguments)
 
 
 def _named(sample: Sample, terms: int, model: Model) -> dict[str, Array]:
