@@ -1,37 +1,43 @@
 """Regression with many correlated predictors, on JAX."""
 
-from importlib import import_module
-from typing import Any
+from rrjax.lazy import lazy_names
 
 __version__ = "0.1.0"
 
-# Names load on first use, so that importing rrjax does not wait for JAX, pandas or scikit-learn.
-_HOMES = {
-    "errors": ["RrjaxError", "RrjaxWarning"],
-    "status": ["Status"],
-    "batching": ["Estimates", "Method"],
-    "matched.data": ["MatchedData"],
-    "matched.fitting": ["fit", "fit_many"],
-    "matched.comparison": ["compare"],
-    "matched.bayes": ["BayesLasso", "BayesRidge", "TwoStageLasso"],
-    "study.runner": ["simulate"],
-    "study.threshold": ["ThresholdDesign"],
-    "factor.ridge": ["PartialFactorRidge"],
-    "factor.regressor": ["PartialFactorRegressor"],
-    "factor.bayesian": ["BayesianPartialFactor"],
-}
-_MODULES = {name: module for module, names in _HOMES.items() for name in names}
-_PACKAGES = ["datasets", "errors", "plots", "reference"]
-__all__ = sorted([*_MODULES, *_PACKAGES])
-
-
-def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return import_module(f"rrjax.{name}")
-    if name in _MODULES:
-        return getattr(import_module(f"rrjax.{_MODULES[name]}"), name)
-    raise AttributeError(f"module 'rrjax' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_names(
+    __name__,
+    packages=["datasets", "errors", "plots", "reference", "study"],
+    modules={
+        "errors": ["RrjaxError", "RrjaxWarning"],
+        "status": ["Status"],
+        "batching": ["Estimates", "Method"],
+        "matched.data": ["MatchedData"],
+        "matched.fitting": ["fit", "fit_many"],
+        "matched.results": ["Fit"],
+        "matched.comparison": ["compare", "Comparison"],
+        "matched.cross_validation": ["cross_validate", "leave_one_set_out"],
+        "matched.theme_test": ["likelihood_ratio_test"],
+        "matched.distribution": ["ConditionalLogistic"],
+        "matched.mle": ["FullMLE", "ReducedMLE"],
+        "matched.firth": ["Firth"],
+        "matched.empirical_bayes": ["EB1", "EB2"],
+        "matched.bayes": ["BayesLasso", "BayesRidge", "TwoStageLasso"],
+        "matched.partial_factor": ["PartialFactorPrior"],
+        "factor.ridge": ["PartialFactorRidge"],
+        "factor.regressor": ["PartialFactorRegressor"],
+        "factor.comparator_estimators": ["ConjugateRidge", "GPriorRegressor", "BayesianFactorRegressor"],
+        "factor.bayesian": ["BayesianPartialFactor"],
+        "factor.joint.method": ["BayesianPartialFactorMethod"],
+        "study.runner": ["simulate"],
+        "study.result": ["StudyResult"],
+        "study.store": ["load_study"],
+        "study.design": ["Design", "Measure", "Truth", "grid"],
+        "study.threshold": ["ThresholdDesign"],
+        "study.linear": ["LinearDesign"],
+        "study.resampled": ["ResampledDesign", "simulate_power"],
+        "study.calibration": ["calibrate", "PriorDesign"],
+        "study.regression": ["FactorRegressionDesign"],
+        "study.regression_example": ["WeakFactorDesign"],
+        "study.regression_methods": ["PartialFactorMethod"],
+    },
+)
