@@ -236,7 +236,7 @@ def _run_pass(
     width *= len(devices)
     sharded_over = devices if len(devices) > 1 else ()
 
-    def fit_rows(rows: np.ndarray) -> Estimates:
+    def fit_rows(rows: np.ndarray) -> Any:
         padded = rows if len(rows) == width else np.resize(rows, width)
         if isinstance(first_leaf, np.ndarray):
             block = jax.tree.map(lambda leaf: leaf[padded], data)

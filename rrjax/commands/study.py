@@ -32,12 +32,15 @@ VARIANTS = "Variants of the matched study"
 
 def study(
     name: Annotated[
-        str, typer.Argument(metavar="[STUDY]", help=f"A TOML file, or one of: {', '.join(NAMED)}.")
+        str, typer.Argument(metavar="STUDY", help=f"A TOML file, or one of: {', '.join(NAMED)}.")
     ] = MATCHED,
     replicates: Annotated[
-        int | None, typer.Option(min=1, help="Data sets for each design. The matched study has 100.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Data sets for each design. The matched study has 100."),
     ] = None,
-    seed: Annotated[int | None, typer.Option(min=0, help="By default the study's own, or 0.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="By default the study's own, or 0.")
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -63,7 +66,6 @@ def study(
         bool,
         typer.Option(
             "--wrong-themes",
-            "--wrong-w",
             help="Analyse with one theme of all the exposures. As in the paper, they are then correlated.",
             rich_help_panel=VARIANTS,
         ),
@@ -72,6 +74,7 @@ def study(
         int | None,
         typer.Option(
             min=0,
+            metavar="N",
             help="Exposures with no effect. The paper has 10, and tries 40 and 50.",
             rich_help_panel=VARIANTS,
         ),

@@ -21,7 +21,7 @@ from rrjax.study.result import StudyResult
 from rrjax.study.threshold import ThresholdDesign
 
 PAPER_PSI = 2.0
-PRINTED_ROWS = 60
+PRINTED_ROWS, WIDEST_COLUMN = 60, 30
 HEADLINES = ("bias", "mse", "coverage", "power", "false_positive_rate")
 
 
@@ -73,7 +73,10 @@ def _summary(table: pd.DataFrame, varied: list[str], threshold: bool) -> pd.Data
         rows = rows[rows["group"] == "all"] if (rows["group"] == "all").any() else rows
         heads = rows["measure"].str.cat(rows["group"], sep=" ").str.removesuffix(" all")
     cell_format = "{:.3f} ({:.3f})" if threshold else "{:.3g} ({:.2g})"
-    cells = list(map(cell_format.format, rows["value"], rows["mcse"]))
+    cells = [
+        cell_format.format(value, error).removesuffix(" (nan)") if count else "no fits"
+        for value, error, count in zip(rows["value"], rows["mcse"], rows["n_ok"], strict=True)
+    ]
     keys = ["design", *varied, "method", *["cutoff"] * bool(rows["cutoff"].notna().any())]
     wide: dict[tuple[object, ...], dict[str, object]] = {}
     for key, head, cell in zip(rows[keys].itertuples(index=False), heads, cells, strict=True):
@@ -83,12 +86,18 @@ def _summary(table: pd.DataFrame, varied: list[str], threshold: bool) -> pd.Data
 
 def _print(console: Console, summary: pd.DataFrame) -> None:
     shown = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for name in summary.columns:
-        shown.add_column(Text(str(name).replace("_", " ")), overflow="fold", max_width=24)
-    for row in summary.head(PRINTED_ROWS).itertuples(index=False):
-        shown.add_row(
-            *(Text("" if pd.isna(v) else f"{v:.3g}" if isinstance(v, float) else str(v)) for v in row)
-        )
+    columns, total = [], 2
+    for name, values in summary.head(PRINTED_ROWS).items():
+        head = str(name).replace("_", " ")
+        cells = ["" if pd.isna(v) else f"{v:.3g}" if isinstance(v, float) else str(v) for v in values]
+        # Headings wrap between words, and a cell only if it is long.
+        width = min(max(map(len, [*head.split(), *cells])), WIDEST_COLUMN)
+        shown.add_column(Text(head), overflow="fold", width=width)
+        columns.append(map(Text, cells))
+        total += width + 2
+    for row in zip(*columns, strict=True):
+        shown.add_row(*row)
+    console.width = max(console.width, total)
     console.print(shown)
     if len(summary) > PRINTED_ROWS:
         console.print(f"summary.csv has the other {len(summary) - PRINTED_ROWS:,} rows.")

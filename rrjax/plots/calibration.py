@@ -48,7 +48,7 @@ def plot_calibration(calibration: Calibration, quantities: Sequence[str] | None 
             axes.remove()
         for axes in grid[:, 0]:
             axes.set_ylabel("Data sets")
-        figure.suptitle(f"Rank of the true value among the draws of {calibration.method}", fontsize=10)
+        figure.suptitle(f"Ranks of the true values: {calibration.method}", fontsize=10)
         add_note(
             figure,
             f"{fits:,} data sets were fitted and {calibration.n_failed:,} failed. The band holds 99% of "

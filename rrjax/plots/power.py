@@ -7,12 +7,20 @@ from typing import TYPE_CHECKING, Any
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.plots.study_style import add_legend, add_note, designs_along, draw_curves, failure_note, panels
+from rrjax.plots.study_style import (
+    MEASURE_TITLES,
+    add_legend,
+    add_note,
+    designs_along,
+    draw_curves,
+    failure_note,
+    panels,
+)
 
 if TYPE_CHECKING:
     from rrjax.study.result import StudyResult
 
-TITLES = {"power": "Power", "false_positive_rate": "False-positive rate"}
+MEASURES = ("power", "false_positive_rate")
 
 
 def plot_power(result: StudyResult, group: str = "all", target: float = 0.8, **where: Any) -> Figure:
@@ -28,18 +36,18 @@ def plot_power(result: StudyResult, group: str = "all", target: float = 0.8, **w
     """
     designs = designs_along(result.designs(), "sets", where)
     table, failures = result.table(failed="not_selected"), result.failures()
-    table = table[table["design"].isin(designs) & table["measure"].isin(TITLES)]
+    table = table[table["design"].isin(designs) & table["measure"].isin(MEASURES)]
     if not (table["group"] == group).any() and (group != "all" or table.empty):
         choices = ", ".join(table["group"].unique()) or "none, since no method has intervals for true effects"
         raise SettingsError(f"The study has no power for the group {group!r}. Its groups are {choices}.")
     widest = "all" if (table["group"] == "all").any() else table["group"].iloc[0]  # a lone term has no "all"
     groups = {"power": widest if group == "all" else group, "false_positive_rate": widest}
-    curves = {name: table[(table["measure"] == name) & (table["group"] == groups[name])] for name in TITLES}
+    curves = {name: table[(table["measure"] == name) & (table["group"] == groups[name])] for name in MEASURES}
     curves = {name: rows for name, rows in curves.items() if len(rows)}
     with panels(1, len(curves), (1.5 + 2.75 * len(curves), 3.5)) as (figure, grid):
         for axes, (name, rows) in zip(grid[0], curves.items(), strict=True):
             draw_curves(axes, rows, "sets", result.methods)
-            title = TITLES[name] + f" for {group}" * (name == "power" and group != "all")
+            title = MEASURE_TITLES[name] + f" for {group}" * (name == "power" and group != "all")
             top = 1.02 if name == "power" else max(axes.get_ylim()[1], 0.1)
             axes.set(xlabel="Matched sets", ylabel=title, ylim=(0, top))
             axes.axhline(target if name == "power" else 0.05, color="#777777", linewidth=0.8, linestyle=":")

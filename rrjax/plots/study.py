@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from rrjax.errors import SettingsError
 from rrjax.plots.study_style import (
     KNOWN_METHODS,
+    MEASURE_TITLES,
     add_legend,
     add_note,
     designs_along,
@@ -135,7 +136,7 @@ def plot_measure(
         for axes in grid.flat[len(cells) :]:
             axes.remove()
         for axes in grid[:, 0]:
-            axes.set_ylabel(measure)
+            axes.set_ylabel(MEASURE_TITLES.get(measure, measure))
         add_legend(figure, result.methods)
         add_note(figure, f"{BARS} {failure_note(failures, 'are left out')}")
     return figure

@@ -27,6 +27,19 @@ KNOWN_METHODS = {
     "lasso": "Bayesian lasso",
     "ridge": "Bayesian ridge",
 }
+MEASURE_TITLES = {
+    "bias": "Bias",
+    "empirical_se": "Empirical standard error",
+    "model_se": "Model standard error",
+    "mse": "Mean squared error",
+    "coverage": "Coverage",
+    "width": "Interval width",
+    "power": "Power",
+    "false_positive_rate": "False-positive rate",
+    "fdr": "False discovery rate",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+}
 SETTINGS: Any = {
     "text.parse_math": False,  # labels are the user's text
     "text.usetex": False,

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from rrjax.errors import SettingsError
+from rrjax.study import programs
 from rrjax.study.design import Design
 from rrjax.study.identity import describe
 from rrjax.study.planning import design_key
-from rrjax.study.programs import replicate_keys, split_design
 from rrjax.study.records import Outline
 from rrjax.study.runner import whole_number
 
@@ -28,13 +28,23 @@ class Dataset(NamedTuple):
 
 def make_dataset(design: Design, replicate: int = 0, seed: int = 0) -> Dataset:
     """The data set that any study with this seed draws as this replicate of this design."""
-    template, own, shared = split_design(design)
     replicate, seed = whole_number("replicate", replicate, 0), whole_number("seed", seed, 0)
-    filled = template.fill(shared, {name: value[()] for name, value in own.items()})
+
+    def generate(trace_numbers: bool) -> Any:
+        template, own, shared = programs.split_design(design, trace_numbers)
+        row = jax.tree.map(lambda leaf: leaf[None], (own, design_key(design, seed), np.uint32(replicate)))
+        return programs.generate(template, shared, *row)[:2]
+
     with jax.enable_x64(True), jax.default_matmul_precision("highest"):
-        key, _ = replicate_keys(jax.numpy.asarray(design_key(design, seed)), jax.numpy.uint32(replicate))
-        data, truth = jax.tree.map(np.asarray, jax.jit(lambda key: filled(key))(key))
-        return Dataset(data, truth, filled.frame(key) if hasattr(filled, "frame") else None)
+        try:
+            made = generate(trace_numbers=True)
+        except programs.NEEDS_CONSTANTS:
+            made = generate(trace_numbers=False)
+        data, truth = jax.tree.map(lambda leaf: np.asarray(leaf)[0], made)
+        if not hasattr(design, "frame"):
+            return Dataset(data, truth, None)
+        key, _ = programs.replicate_keys(design_key(design, seed), np.uint32(replicate))
+        return Dataset(data, truth, design.frame(key))
 
 
 def dataset_of_study(outline: Outline, designs: Sequence[Design], design: Any, replicate: int) -> Dataset:
@@ -46,7 +56,7 @@ def dataset_of_study(outline: Outline, designs: Sequence[Design], design: Any, r
             )
         if not 0 <= design < len(designs):
             raise SettingsError(f"The study's designs are numbered 0 to {len(designs) - 1}, not {design}.")
-        design = designs[design]
+        design = designs[int(design)]
     if describe(design) not in [{"type": e["type"], "settings": e["settings"]} for e in outline.designs]:
         raise SettingsError(
             "The study has no design with these settings. `designs()` lists those that it has."

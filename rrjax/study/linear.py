@@ -112,11 +112,8 @@ class LinearDesign:
         themes = _with_names(self.themes, exposures)
         built = build_themes(themes, exposures, {}, None)
         # Only a theme with weights has a scale that follows the columns' units.
-        follows = (
-            build_themes(themes, exposures, {}, np.full(len(exposures), 2.0)).scale
-            != build_themes(themes, exposures, {}, np.ones(len(exposures))).scale
-        )
-        assign(_weights=built.matrix, _in_own_units=follows, _theme_names=built.names)
+        once, twice = (build_themes(themes, exposures, {}, np.full(len(exposures), n)).scale for n in (1, 2))
+        assign(_weights=built.matrix, _in_own_units=once != twice, _theme_names=built.names)
         if not isinstance(self.groups, Mapping | None):
             raise SettingsError("groups must map each group's name to its terms, as in {'metals': [0, 1]}.")
         for name, members in (self.groups or {}).items():
@@ -155,7 +152,7 @@ class LinearDesign:
         )
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
-        return matched_frame(*self._draw(key), self.terms)
+        return matched_frame(*jax.jit(self._draw)(key), self.terms)
 
 
 def finite_numbers(name: str, values: Any, allow_nan: bool = False) -> Any:

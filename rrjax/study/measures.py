@@ -5,7 +5,7 @@ The definitions are those of Morris, White and Crowther (2019), Statistics in Me
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -62,10 +62,8 @@ def replicate_scores(
         for (name, kind), scores in _coefficient_scores(
             fits.values, truth, groups, mean_error, silent
         ).items():
-            kinds = [POOLED_SPREAD if kind == SPREAD and size > 1 else kind for size in groups.sizes]
-            standard = [
-                Measure(name, *rest) for rest in zip(groups.names, [None] * len(kinds), kinds, strict=True)
-            ]  # type: ignore[arg-type]
+            kinds: Any = [POOLED_SPREAD if kind == SPREAD and size > 1 else kind for size in groups.sizes]
+            standard = [Measure(name, group, None, kinds[place]) for place, group in enumerate(groups.names)]
             free = [measure[:3] not in own for measure in standard]
             measures += [measure for measure, kept in zip(standard, free, strict=True) if kept]
             columns.append(scores[:, free])

@@ -67,7 +67,7 @@ def split_design(design: Design, trace_numbers: bool = True) -> tuple[Template, 
     return Template(type(design), signature([type(design), constants]), constants), own, shared
 
 
-def replicate_keys(design_key: Array, replicate: Array) -> tuple[Array, Array]:
+def replicate_keys(design_key: Any, replicate: Any) -> tuple[Array, Array]:
     """The key of a replicate's data, and the raw key that its methods' keys come from."""
     key = jax.random.fold_in(jax.random.wrap_key_data(design_key, impl="threefry2x32"), replicate)
     return jax.random.fold_in(key, 0), jax.random.key_data(jax.random.fold_in(key, 1))

@@ -107,9 +107,9 @@ class ResampledDesign:
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
         """Columns are in the user's units, centred within sets."""
-        x, case, present, offset = self._draw(key)
+        x, case, present, offset = map(np.asarray, jax.jit(self._draw)(key))
         frame = matched_frame(x * self._unit, case, self.terms, present)
-        return frame.assign(offset=np.asarray(offset)[np.asarray(present)]) if self._offset.any() else frame
+        return frame.assign(offset=offset[present]) if self._offset.any() else frame
 
 
 def _stated_effects(effects: Any, terms: tuple[str, ...]) -> dict[str, float]:

@@ -77,7 +77,7 @@ class StudyResult:
         _check_choice("failed", failed, ("omit", "omit_replicate", "not_selected"))
         together = self.methods if failed == "omit_replicate" else []
         moments: dict[tuple[int, str], Moments] = defaultdict(Moments)
-        names, failures, fitted = {}, defaultdict[Any, int](int), defaultdict[Any, int](int)
+        names, failures, fitted = {}, defaultdict[Any, Any](int), defaultdict[Any, Any](int)
         for design, records, scores in self._scores(self.methods, by, together, failed == "not_selected"):
             usable = _all_fitted(records, together)[:, None]
             for label, each in scores.items():
@@ -105,7 +105,7 @@ class StudyResult:
         for name, label in zip(("method", "versus"), pair, strict=True):
             _check_choice(name, label, self.methods)
         moments: dict[int, list[Moments]] = defaultdict(lambda: [Moments() for _ in range(5)])
-        names, failures, totals = {}, defaultdict[int, int](int), defaultdict[int, int](int)
+        names, failures, totals = {}, defaultdict[int, Any](int), defaultdict[int, int](int)
         for design, records, scores in self._scores(pair, by, pair, False):
             names[design], first, second = _matched(scores[method], scores[versus])
             both = ~np.isnan(first) & ~np.isnan(second)
@@ -155,7 +155,7 @@ class StudyResult:
 
         A measure that is the root of an average, such as `model_se`, has the squared quantity as its score.
         """
-        parts, known = [], {}
+        parts, known = [], dict[str, None]()
         for design, records, scores in self._scores(self.methods, by, None, False):
             for label, each in scores.items():
                 known |= dict.fromkeys(name for name, *_ in each.measures)

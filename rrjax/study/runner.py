@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import queue
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -178,6 +179,8 @@ def _run(
     except BaseException as error:
         # Ctrl-C, or one chunk's error, loses no other chunk. Writing a chunk twice is harmless.
         started = [future for future in unkept if not future.cancel()]
+        if isinstance(error, KeyboardInterrupt) and finish_running:
+            print("Finishing the chunks in progress. Press Ctrl-C again to give them up.", file=sys.stderr)
         if not isinstance(error, StoreError):
             for future in sorted(started, key=lambda future: not future.done()):
                 with suppress(StoreError, CancelledError):
@@ -195,7 +198,7 @@ def _progress_bar(done: np.ndarray, methods: int, show: bool | None) -> Iterator
     if not (console.is_terminal or console.is_jupyter if show is None else show):
         yield lambda rows: None
         return
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), "fits", TimeElapsedColumn())
+    columns: Any = (*Progress.get_default_columns(), MofNCompleteColumn(), "fits", TimeElapsedColumn())
     with Progress(*columns, console=console, refresh_per_second=2, speed_estimate_period=300) as bar:
         task = bar.add_task("Simulating", total=done.size * methods, completed=int(done.sum()) * methods)
         yield lambda rows: bar.advance(task, rows * methods)

@@ -70,8 +70,10 @@ class ThresholdDesign:
     def __post_init__(self) -> None:
         for name, least in [("sets", 1), ("theme1", 1), ("theme2", 1), ("noise", 0)]:
             check_count(self, name, least)
-        for name, *bounds in [("rho2",), ("psi",), ("prevalence", 0, 1), ("frailty", 0)]:
-            check_number(self, name, *bounds)
+        check_number(self, "rho2")
+        check_number(self, "psi")
+        check_number(self, "prevalence", 0, 1)
+        check_number(self, "frailty", 0)
         if not 0 <= self.rho2 < 1:
             raise SettingsError(f"rho2 is a share of variation, from 0 to below 1, not {self.rho2!r}.")
         for name in ("correlated", "wrong_themes"):
@@ -139,7 +141,7 @@ class ThresholdDesign:
         return matched_arrays(*self._draw(key), np.stack(themes, axis=1)), truth
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
-        return matched_frame(*self._draw(key), self.terms)
+        return matched_frame(*jax.jit(self._draw)(key), self.terms)
 
     def score(self, values: dict[str, Array], truth: Any) -> dict[Measure, Array]:
         selections: dict[float | None, Array]

@@ -82,8 +82,7 @@ def test_ridge_is_caught_when_the_data_come_from_another_prior():
 
 
 @pytest.mark.slow
-def test_lasso_is_caught_with_the_papers_misprinted_rate():
-    # Doubling the exponential's rate is the same as halving b.
+def test_lasso_is_caught_when_the_data_come_from_another_prior():
     assert (
         calibrate(BayesLasso(), PriorDesign("lasso", b=0.5), 300).table().loc["theta", "p_adjusted"] < CAUGHT
     )

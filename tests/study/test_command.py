@@ -96,7 +96,7 @@ def test_the_matched_study_writes_its_tables_and_figures_and_runs_twice(tmp_path
         ([], "results", (False, False, 10, 100, 0)),
         (["--correlated", "--replicates", "7"], "results/correlated", (True, False, 10, 7, 0)),
         (["--wrong-themes"], "results/correlated-wrong_themes", (True, True, 10, 100, 0)),
-        (["--wrong-w", "--independent"], "results/wrong_themes", (False, True, 10, 100, 0)),
+        (["--wrong-themes", "--independent"], "results/wrong_themes", (False, True, 10, 100, 0)),
         (["--noise", "50", "--seed", "2"], "results/noise50-seed2", (False, False, 50, 100, 2)),
         (["--seed", "2", "--out", "mine"], "mine", (False, False, 10, 100, 2)),
     ],
