@@ -9,7 +9,7 @@ from benchmarks.harness import Table, main
 from benchmarks.matched_bootstrap import PAIRS, THEME_SIZES, correlated_pairs
 
 DATA_SETS = 200
-METHODS = ("full", "firth", "eb1", "eb2", "ridge", "lasso")
+METHODS = ("full", "eb1", "eb2", "ridge", "lasso")
 # One exposure stands out from the third theme and one from the fourth; the second theme acts together.
 EFFECTS = {0.25: range(6, 11), 0.5: [11], 1.0: [20]}
 

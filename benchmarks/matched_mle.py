@@ -25,11 +25,18 @@ for (d in split(rows <- read.csv(file("stdin")), rows$replicate)) {
   x <- as.matrix(d[startsWith(names(d), "x")])
   start <- Sys.time()
   fit <- clogit(d$case ~ x + strata(d$set))
-  cat(as.numeric(Sys.time() - start, units = "secs"), sprintf("%.12g", coef(fit)), "\\n")
+  writeLines(paste(c(as.numeric(Sys.time() - start, units = "secs"), coef(fit)), collapse = " "))
 }
 """
 
 Peer = tuple[np.ndarray, float]  # the estimates, and the median seconds for a fit
+
+
+def _as_rows(differences: np.ndarray, terms: list[str]) -> pd.DataFrame:
+    """A case and a control for each pair's differences in binary exposures."""
+    x = np.stack([differences > 0, differences < 0], axis=1).reshape(-1, len(terms))
+    rows = np.arange(len(x))
+    return pd.DataFrame(x.astype(int), columns=terms).assign(case=1 - rows % 2, set=rows // 2)
 
 
 def _one_by_one(fit: Callable[..., np.ndarray], frames: Sequence[pd.DataFrame], terms: list[str]) -> Peer:
@@ -54,7 +61,7 @@ def _reference(x: np.ndarray, case: np.ndarray, strata: np.ndarray) -> np.ndarra
 
 def _clogit(frames: Sequence[pd.DataFrame]) -> Peer:
     rows = pd.concat([frame.assign(replicate=index) for index, frame in enumerate(frames)]).astype(int)
-    command = ["Rscript", "-e", R_SCRIPT.replace("\\n", "\\\\n")]
+    command = ["Rscript", "-e", R_SCRIPT]
     output = subprocess.run(
         command, input=rows.to_csv(index=False), capture_output=True, text=True, check=True
     )
@@ -65,7 +72,8 @@ def _clogit(frames: Sequence[pd.DataFrame]) -> Peer:
 def run() -> list[Table]:
     design = rrjax.ThresholdDesign(rho2=0.1, psi=2)
     with jax.enable_x64(True):
-        frames = [design.frame(key) for key in jax.random.split(jax.random.key(0), DATA_SETS)]
+        arrays, _ = jax.jit(jax.vmap(design))(jax.random.split(jax.random.key(0), DATA_SETS))
+    frames = [_as_rows(differences, design.terms) for differences in np.asarray(arrays.groups[0].x)]
     datasets = [
         rrjax.MatchedData.from_frame(f, case="case", strata="set", exposures=design.terms) for f in frames
     ]

@@ -69,6 +69,7 @@ def fit(
     """Analyse a matched case-control study."""
     from rrjax.commands import writing
     from rrjax.commands.reading import Layout, read_table
+    from rrjax.matched.columns import label
     from rrjax.matched.comparison import compare
     from rrjax.matched.data import MatchedData
     from rrjax.matched.themes import named_exposures
@@ -90,7 +91,7 @@ def fit(
         names = _words(formula)
         ids = [*sets, *_words(" ".join(re.findall(r"(?:strata|cluster)\((.*?)\)", formula)))]
     else:
-        case, exposures = case or "case", _split(exposures) or list(map(str, named_exposures(table)))
+        case, exposures = case or "case", _split(exposures) or list(map(label, named_exposures(table)))
         names, ids = [case, *exposures, *_split(confounders), *filter(None, [offset])], sets
     ids = [*ids, *filter(None, [cluster])]
     frame = read_table(

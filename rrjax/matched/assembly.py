@@ -91,9 +91,6 @@ def assemble(
     built = working_themes(themes, recipe, unit)
     groups, slots = pack_sets(x[order], used.case[order], used.set_index[order], offset[order], used.weight)
     matrix: Any = built.matrix
-    cluster = used.cluster
-    if cluster is None and used.weight is not None and (used.weight % 1).any():
-        cluster = np.arange(used.usage.sets)
     if used.usage.left_out:
         warnings.warn(str(used.usage), RrjaxWarning, stacklevel=3)
     return {
@@ -103,7 +100,7 @@ def assemble(
         "themes": built,
         "usage": used.usage,
         "set_labels": used.labels,
-        "arrays": MatchedArrays(groups, matrix, None if cluster is None else cluster[slots]),
+        "arrays": MatchedArrays(groups, matrix, None if used.cluster is None else used.cluster[slots]),
         "slots": slots,
         "rows": Rows(x, offset, used.case, used.set_index, frame.index[used.positions]),
         "recipe": recipe,

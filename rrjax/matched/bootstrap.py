@@ -66,13 +66,10 @@ def replicate(
         remaining = present & (left_out_in != index - resamples)
         return statistic(jnp.where(index < resamples, resample_counts(key, index, present), remaining))
 
+    # On a CPU they run in turn: side by side, every fit would wait for the slowest.
     width = ACCELERATOR_BYTES // (32 * sum(group.x.size for group in groups)) + 1
-    results = jax.lax.platform_dependent(
-        jnp.arange(resamples + jackknife),
-        # Side by side, every fit would wait for the slowest, and a separated one takes five times the steps.
-        cpu=lambda indices: jax.lax.map(evaluate, indices),
-        default=lambda indices: jax.lax.map(evaluate, indices, batch_size=min(width, len(indices))),
-    )
+    batch = None if jax.default_backend() == "cpu" else min(width, resamples + jackknife)
+    results = jax.lax.map(evaluate, jnp.arange(resamples + jackknife), batch_size=batch)
     fits = jnp.minimum(present.sum(), jackknife)
     jackknifed = jnp.where(jnp.arange(jackknife)[:, None] < fits, results[resamples:], jnp.nan)
     return Replicates(results[:resamples], jackknifed, fits)

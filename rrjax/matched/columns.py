@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from pandas.api import types
 from rrjax.errors import DataError
 
 CASE_LABELS = [("case", "control"), ("yes", "no"), ("1", "0")]
-LOOKS_LIKE_A_NUMBER = r"[-+]?[\d.,' ]*\d[\d.,]*(?:[eE][-+]?\d+)?"
+LOOKS_LIKE_A_NUMBER = "[-+]?[\\d.,' \u00a0\u202f]*\\d[\\d.,]*(?:[eE][-+]?\\d+)?"
 
 
 def listed(values: Iterable[Any], most: int = 8) -> str:
@@ -79,11 +80,15 @@ def _is_numeric(column: pd.Series) -> bool:
     return types.is_numeric_dtype(column.dtype) and not types.is_complex_dtype(column.dtype)
 
 
+def _text(value: str) -> str:
+    return unicodedata.normalize("NFC", value.strip())  # an accent may be typed as one character or two
+
+
 def tidy(column: pd.Series) -> pd.Series:
     """Text without surrounding spaces, and blank text as missing."""
     if _is_numeric(column) or types.is_datetime64_any_dtype(column.dtype):
         return column
-    values = [(value.strip() or None) if isinstance(value, str) else value for value in column.to_list()]
+    values = [(_text(value) or None) if isinstance(value, str) else value for value in column.to_list()]
     return pd.Series(values, index=column.index, name=column.name, dtype=object)
 
 
@@ -96,10 +101,13 @@ def numbers(column: pd.Series, way_out: str = "") -> np.ndarray:
         parsed = pd.to_numeric(column.astype(object), errors="coerce")
         wrong = column.notna() if types.is_complex_dtype(parsed.dtype) else parsed.isna() & column.notna()
         if wrong.any():
+            texts = column[wrong].astype(str)
+            advice = f"Correct such values or leave them empty.{way_out}"
+            if texts.str.fullmatch(LOOKS_LIKE_A_NUMBER).all():
+                advice = "Write numbers with a decimal point and no thousands separators."
             raise DataError(
-                f"Column {column.name!r} must hold numbers, but has "
-                f"{listed(column[wrong].astype(str).unique(), 4)} (first in row "
-                f"{listed(column.index[wrong][:1])}). Correct such values or leave them empty.{way_out}"
+                f"Column {column.name!r} must hold numbers, but has {listed(texts.unique(), 4)} "
+                f"(first in row {listed(texts.index[:1])}). {advice}"
             )
         values = parsed.to_numpy(float, na_value=np.nan)
     if (infinite := np.isinf(values)).any():
@@ -126,7 +134,7 @@ def label(value: Any) -> str:
     """A category or a case label as text, so that 2, 2.0 and "2" are one value."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return str(value).strip()
+    return _text(str(value))
 
 
 def categories(column: pd.Series) -> pd.Categorical:

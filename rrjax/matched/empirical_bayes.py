@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -15,7 +14,6 @@ from rrjax.batching import Estimates
 from rrjax.errors import SettingsError
 from rrjax.matched.bootstrap import (
     ACCELERATOR_BYTES,
-    Replicates,
     bca_limits,
     occupied,
     replicate,
@@ -97,17 +95,11 @@ class EmpiricalBayes:
     def __call__(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
         whole = self.compromise(data, occupied(data.groups).astype(float), (None, None))
 
-        @jax.jit  # traced once, though it is batched in one way on a CPU and in another elsewhere
         def statistic(weights: Array) -> Array:
-            return self.compromise(data, weights, whole.maxima).estimate
+            # When the data themselves have no estimate, weights of zero end every refit at once.
+            return self.compromise(data, weights * (whole.status == Status.OK), whole.maxima).estimate
 
-        def resample() -> Replicates:
-            return replicate(statistic, key, data.groups, self.resamples)
-
-        def skip() -> Replicates:
-            return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(resample))
-
-        replicates = jax.lax.cond(whole.status == Status.OK, resample, skip)
+        replicates = replicate(statistic, key, data.groups, self.resamples)
         resamples_left_out = jnp.isnan(replicates.resampled[:, 0]).sum()
         jackknife_left_out = replicates.jackknife_fits - jnp.isfinite(replicates.jackknifed[:, 0]).sum()
         withheld = (resamples_left_out > MOST_LEFT_OUT * self.resamples) | (

@@ -48,9 +48,7 @@ def interval_kind(fit: Fit) -> str:
 
 def unit_text(data: MatchedData) -> str:
     return (
-        "above against at or below the controls' median"
-        if data.cutoffs is not None
-        else "per unit of each column"
+        "for exposures above the controls' median" if data.cutoffs is not None else "per unit of each column"
     )
 
 

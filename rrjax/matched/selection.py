@@ -88,6 +88,9 @@ def select_rows(frame: pd.DataFrame, roles: Roles, values: Values) -> Selection:
         cluster, _ = columns.identifiers(frame, columns.as_names(roles.cluster))
         missing[columns.as_names(roles.cluster)[0]] = cluster < 0
 
+    if len(frame) and (empty := [name for name, rows in missing.items() if rows.all()]):
+        raise DataError(f"Column {listed(empty)} has no values. Fill it in, or leave it out of the model.")
+
     kept = np.ones(len(frame), bool)
     left_out: dict[str, LeftOut] = {}
 
@@ -119,12 +122,15 @@ def select_rows(frame: pd.DataFrame, roles: Roles, values: Values) -> Selection:
     sets, set_index = np.unique(codes[kept], return_inverse=True)
     case = outcome[kept] == 1
     _check_sizes(case, set_index, labels[sets])
+    weight = None if weight is None else weight[sets]
     if cluster is not None:
         cluster = np.unique(cluster[sets], return_inverse=True)[1]
-        if cluster.max() == 0:
-            raise DataError(f"Column {roles.cluster!r} has one cluster; robust standard errors need many.")
+    elif weight is not None and (weight % 1).any():
+        cluster = np.arange(len(sets))  # sampling weights need robust standard errors
+    if cluster is not None and cluster.max() == 0:
+        source = listed(columns.as_names(roles.cluster) or roles.strata)
+        raise DataError(f"Column {source} has one cluster; robust standard errors need many.")
     usage = Usage(len(case), len(sets), int(case.sum()), left_out)
-    weight = None if weight is None else weight[sets]
     return Selection(np.flatnonzero(kept), case, set_index, labels[sets], weight, cluster, usage)
 
 

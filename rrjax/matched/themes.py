@@ -35,9 +35,12 @@ def build_themes(
     matrix, scale = np.zeros((len(exposures), len(names))), np.ones(len(names))
     rows = {name: [row] for row, name in enumerate(exposures)}
     rows |= {column: [rows[term][0] for term in terms] for column, terms in members.items()}
+    rows |= {columns.label(name): found for name, found in rows.items()}
     for index, (name, definition) in enumerate(zip(names, definitions.values(), strict=True)):
         weighted = isinstance(definition, Mapping)
-        given = [str(member) for member in (definition if weighted else columns.as_names(definition))]
+        given = [
+            columns.label(member) for member in (definition if weighted else columns.as_names(definition))
+        ]
         if unknown := [member for member in given if member not in rows]:
             raise DataError(
                 f"Theme {name!r} names {listed(unknown)}, which is not among the exposures. "
@@ -91,7 +94,7 @@ def _as_mapping(themes: Any, exposures: Sequence[str]) -> Mapping[Any, Any]:
     matrix = np.asarray(themes, object)
     if matrix.ndim != 2 or len(matrix) != len(exposures):
         raise DataError(
-            f"Give themes as a dict such as {'metals': ['lead', 'cadmium']}, as a table, or as a matrix of "
+            "Give themes as a dict such as {'metals': ['lead', 'cadmium']}, as a table, or as a matrix of "
             f"weights with a row for each exposure; this is a {type(themes).__name__} of shape "
             f"{matrix.shape}."
         )

@@ -127,3 +127,13 @@ def test_a_first_fit_imports_nothing_that_it_does_not_use():
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
         == "[]\n"
     )
+
+
+@pytest.mark.slow
+def test_a_single_exposure_with_no_themes():
+    comparison = rrjax.compare(study(exposures="est", confounders=(), themes=None))
+    assert list(comparison) == ["full", "lasso", "ridge", "partial_factor"]
+    table = comparison.summary().xs("est", level="term")
+    assert (table["lower"] > 0).all() and (table["estimate"] <= table.loc["full", "estimate"] + 0.05).all()
+    assert "no common factor" in repr(comparison["partial_factor"]) and "est" in repr(comparison)
+    assert len(plot_forest(comparison).axes) == 4

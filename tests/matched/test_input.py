@@ -105,6 +105,11 @@ def test_polars_categories_do_not_depend_on_row_order():
     assert quietly(study, frame, confounders=["dose"]).confounders == ("dose[low]", "dose[none]")
 
 
+def test_an_accent_typed_in_two_ways_is_one_category():
+    spellings = np.array(["plain", "\u00e9", "e\u0301"])[FRAME.index % 3]
+    assert study(FRAME.assign(age=spellings)).confounders == ("age[\u00e9]",)
+
+
 def test_formula_levels_and_missing_values():
     with pytest.warns(RrjaxWarning, match="missing value in 'cest'"):
         data = MatchedData.from_formula(
@@ -134,7 +139,8 @@ def with_value(column, value):
         (with_value("gall", np.inf), {}, "'gall' has an infinite value in row 3"),
         (with_value("gall", "<LOD"), {}, "'gall' must hold numbers, but has '<LOD'.*row 3"),
         (with_value("age", "unknown"), {}, "'age' must hold numbers, but has 'unknown'.*reference="),
-        (FRAME.assign(age=FRAME["age"].astype(str) + ",5"), {}, "'age' must hold numbers"),
+        (FRAME.assign(age=FRAME["age"].astype(str) + ",5"), {}, "'age' must hold numbers.*decimal point"),
+        (FRAME.assign(age=FRAME["age"].astype(str) + "\u00a0000"), {}, "no thousands separators"),
         (FRAME.assign(age=pd.to_datetime(FRAME["age"], unit="D")), {}, "'age' must hold numbers"),
         (FRAME.assign(age=FRAME["age"] * 1j), {}, "'age' must hold numbers"),
         (with_value("known", -np.inf), {"offset": "known"}, "'known' has an infinite"),
@@ -145,7 +151,7 @@ def with_value(column, value):
         (with_value("clinic", 99), {"cluster": "clinic"}, "one cluster, but column 'clinic' varies"),
         (FRAME.assign(clinic=1), {"cluster": "clinic"}, "'clinic' has one cluster"),
         (FRAME.assign(case=0), {}, "both a case and a control.*no case in the set"),
-        (FRAME.assign(age=np.nan), {}, "missing value in 'age'"),
+        (FRAME.assign(age=np.nan), {}, "'age' has no values"),
         (FRAME.head(0), {}, "no rows"),
         (pd.concat([FRAME, FRAME["hyp"]], axis=1), {}, "More than one column is named 'hyp'"),
         (FRAME.to_numpy(), {}, "from_arrays"),

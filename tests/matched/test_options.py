@@ -96,6 +96,26 @@ def small_sets(frame, names):
     return split_sets(frame[names].to_numpy(), frame["case"], frame["set"])
 
 
+@pytest.mark.slow
+def test_profile_limits_next_to_separation():
+    rng, datasets = np.random.default_rng(0), []
+    for _ in range(120):
+        x = rng.normal(size=(48, 6)) * rng.choice([1, 1, 5], size=(48, 6))
+        first = rng.logistic(size=24) < (x[0::2] - x[1::2]) @ rng.normal(0, 0.5, 6)
+        datasets.append(
+            MatchedData.from_arrays(x, np.column_stack([first, ~first]).ravel(), np.arange(48) // 2)
+        )
+    fits = rrjax.fit_many(datasets, "full", interval="profile")
+    assert {fit.status for fit in fits} == {Status.OK, Status.SEPARATED}
+    widest = max((fit for fit in fits if not fit.error), key=lambda fit: fit.values["se"][0])
+    differences, values = widest.data.arrays.groups[0].x, widest.values
+    for limit in (values["lower"][0], values["upper"][0]):
+        best = minimize(
+            lambda b, at=limit: np.logaddexp(0, -differences @ [at, *b]).sum(), values["estimate"][1:]
+        )
+        assert 2 * (best.fun + widest.log_likelihood) == pytest.approx(chi2.ppf(0.95, 1), abs=1e-3)
+
+
 def test_firth_adds_a_half_to_each_discordant_count():
     """For pairs and one binary exposure the estimate is log((n10 + 1/2) / (n01 + 1/2))."""
     for n10, n01 in [(7, 0), (5, 2)]:
