@@ -20,8 +20,8 @@ def simulate(
 ) -> Simulated:
     """y depends on the first `used` factors, and on the residuals of the columns in `DIRECT` by +-`direct`.
 
-    A loading is standard normal with probability `share`, and otherwise zero. Residuals have an SD of 0.7 in X
-    and of 0.5 in y. Effects are per standard deviation.
+    A loading is standard normal with probability `share`, and otherwise zero. Residuals have an SD of 0.7
+    in X and of 0.5 in y. Effects are per standard deviation.
     """
     rng = np.random.default_rng(seed)
     loadings = rng.normal(size=(k, p)) * (rng.random((k, p)) < share)

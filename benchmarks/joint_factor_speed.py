@@ -88,10 +88,10 @@ def run() -> list[Table]:
         return [
             Table(
                 "The full Bayesian model: sweeps against NumPy",
-                "One warm chain on one core, in float64, with 50 rows, 80 columns, 3 factors, two direct effects "
-                "and all three point-mass priors. Both samplers summarise every sweep. The reference makes the "
-                "same kinds of move, with three rotations of a pair of factors in a sweep; the last row leaves "
-                "those out, though rrjax still makes them.",
+                "One warm chain on one core, with 50 rows, 80 columns, 3 factors, two direct effects and "
+                "all three point-mass priors. Both samplers summarise every sweep. The reference makes the "
+                "same kinds of move, with three rotations of a pair of factors in a sweep. The last row "
+                "leaves those out, though rrjax still makes them.",
                 against_numpy(rows_of(80)),
             ),
             Table(

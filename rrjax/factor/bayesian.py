@@ -167,7 +167,7 @@ class BayesianPartialFactor(RegressorMixin, BaseEstimator):
         return centred, self._draws["coef"].reshape(len(noise), -1), noise
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """By column: the coefficient, its interval, the three inclusion probabilities and the worst diagnostics."""
+        """By column: the coefficient, its interval, three inclusion probabilities, and diagnostics."""
         check_is_fitted(self)
         draws, unit = self._draws["coef"], self._y_scale / self._scaling.scale
         lower, upper = np.quantile(draws, _tails(level), axis=(0, 1))

@@ -61,8 +61,21 @@ def start(X: np.ndarray, y: np.ndarray, k: int) -> Chain:
     _, values, vectors = np.linalg.svd(X, full_matrices=False)
     B = vectors[:k].T * values[:k] / np.sqrt(n)
     psi = (X**2).mean(0) - (B**2).sum(1) + PSI_SCALE
-    W, half, slabs = B / np.sqrt(psi)[:, None], np.full(k, 0.5), np.array([1, 1, 1 / p])
-    return Chain(X, y, np.zeros((n, k)), W, 2 * half, half, psi, np.zeros(k), np.zeros(p), np.zeros(p, bool), False, slabs, 1.0)  # fmt: skip
+    return Chain(
+        X,
+        y,
+        F=np.zeros((n, k)),
+        W=B / np.sqrt(psi)[:, None],
+        xi=np.ones(k),
+        rho=np.full(k, 0.5),
+        psi=psi,
+        theta=np.zeros(k),
+        direct=np.zeros(p),
+        own=np.zeros(p, bool),
+        dense=False,
+        slabs=np.array([1, 1, 1 / p]),
+        sigma2=1.0,
+    )
 
 
 def sweep(rng: np.random.Generator, chain: Chain, turns: int) -> None:
@@ -264,6 +277,7 @@ def sample(rng: np.random.Generator, chain: Chain, sweeps: int, turns: int) -> d
     for _ in range(sweeps):
         sweep(rng, chain, turns)
         pure = not chain.dense and not chain.own.any()
-        kept.append((chain.coef, pure, chain.own.copy(), chain.W.any(1), np.count_nonzero(chain.theta)))
+        loads = chain.W[:, np.count_nonzero(chain.W, axis=0) >= MIN_LOADINGS].any(1)
+        kept.append((chain.coef, pure, chain.own.copy(), loads, np.count_nonzero(chain.theta)))
     names = ("coef", "pure_factor", "direct", "loads", "n_factors_used")
     return {name: np.array(values) for name, values in zip(names, zip(*kept, strict=True), strict=True)}

@@ -11,12 +11,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rrjax.factor.joint.factors import draw_factors
+from rrjax.factor.joint.jumps import chart, position, propose_jump
+from rrjax.factor.joint.loadings import factor_products
 from rrjax.factor.joint.model import Prior, State, pack_rows
+from rrjax.factor.joint.noise import with_noise
+from rrjax.factor.joint.ridge import slide_loading
+from rrjax.factor.joint.rotation import propose_pair, try_turn
 from rrjax.factor.joint.sweep import sweep
 
 pytestmark = pytest.mark.usefixtures("float64")
 
-WIDE = {"n": 5, "unlabelled": 2, "p": 7, "k": 3}
+WIDE = {"n": 5, "unlabelled": 2, "p": 6, "k": 3}
 TALL = {"n": 10, "unlabelled": 9, "p": 4, "k": 2}  # both blocks are shortened
 ALL_ON = Prior(slab_variance=0.7, psi_shape=1.5, psi_scale=0.8, xi_rate=0.6, noise_shape=2.0, noise_scale=1.5)
 
@@ -74,9 +80,9 @@ def features(state, x, y):
         "loads": loads,
         "any loading": loads.any(2),
         "used": used,
-        "both used": used[:, 0] & used[:, 1],
-        "shared loading": loads[:, 0] & loads[:, 1],
-        "own and loads": state.own & loads[:, 0],
+        "both used": used.sum(1) >= 2,
+        "shared loading": loads.sum(1) >= 2,
+        "own and loads": state.own[:, None] & loads,
         "own": state.own,
         "dense": state.dense,
         "pure": ~state.dense & ~state.own.any(1),
@@ -97,7 +103,7 @@ def features(state, x, y):
         "direct by psi": np.log1p(state.direct**2) * np.log(state.psi),
         "net": np.log1p((state.theta - (state.loadings @ state.direct[..., None])[..., 0]) ** 2),
         "factors": gram.diagonal(0, 1, 2),
-        "factors' product": gram[:, 0, 1] ** 2,
+        "factors' product": np.triu(gram, 1) ** 2,
         "factors by xi": gram.diagonal(0, 1, 2) * np.log(state.xi),
         "residuals": (residuals**2).sum(2),
         "residuals by factors": (state.factors @ residuals.mT) ** 2,
@@ -156,3 +162,38 @@ def test_a_sweep_keeps_the_joint_distribution_closely(shape):
     scores = z_scores(shape, ALL_ON, chains=20_000, steps=30)
     print(f"largest |z| of {len(scores)}: {max(map(abs, scores.values())):.2f}")
     assert_agree(scores)
+
+
+@pytest.mark.parametrize("move", ["pair", "slide", pytest.param("jump", marks=pytest.mark.slow)])
+def test_a_move_that_is_often_refused_keeps_the_joint_distribution(move):
+    """Alone and repeated, so that the other moves do not dilute a fault in it."""
+    rng, shape = np.random.default_rng(1), {"n": 4, "unlabelled": 1, "p": 4, "k": 2}
+    state = draw_parameters(rng, 60_000, ALL_ON, **shape)
+    present = (state.rho > 0).all(1)  # none of these moves changes this
+    state, x, y = draw_data(rng, jax.tree.map(lambda leaf: leaf[present], state), **shape)
+    frame, atlas = np.eye(2, 5), None
+    if move == "jump":
+        points = jax.jit(jax.vmap(position, (0, None)))(state, frame)[:4000].clip(-6, 6).reshape(4, 1000, -1)
+        atlas = chart(frame, points, points)
+
+    def repeat(noise, state, rows):
+        def turn(noise, both):
+            proposal = (
+                propose_jump(noise, both[0], rows, atlas) if atlas else propose_pair(noise, *both, rows)
+            )
+            return try_turn(noise, proposal, *both, ALL_ON)
+
+        if move != "slide":
+            return noise.repeat(turn, (state, factor_products(state, rows)), 12)[0]
+        slid = noise.repeat(lambda noise, state: slide_loading(noise, state, rows, ALL_ON), state, 12)
+        return draw_factors(noise, slid, rows)
+
+    def run(key, state, x, y):
+        return with_noise(key, lambda noise: repeat(noise, state, pack_rows(x.T[:4], y, x.T[4:], 2)))
+
+    moved = jax.jit(jax.vmap(run))(jax.random.split(jax.random.key(0), len(y)), state, x, y)
+    moved = jax.tree.map(np.asarray, moved)
+    assert (moved.loadings != state.loadings).any((1, 2)).sum() > 2000
+    before, after = features(state, x, y), features(moved, x, y)
+    changes = {name: after[name].astype(float) - before[name] for name in before}
+    assert_agree({name: change.mean() / (stats.sem(change) + 1e-12) for name, change in changes.items()})

@@ -138,7 +138,7 @@ def sample(
     max_sweeps: int,
     report: Callable[[str, int, int], None],
 ) -> Posterior:
-    """Sample until the targets are met or `max_sweeps` is spent. `report` hears (task, sweeps done, planned)."""
+    """Sample until the targets are met or `max_sweeps` is spent. `report` hears (task, done, planned)."""
     runner = _Runner(key, rows, jax.tree.map(np.asarray, prior), np.eye(k, rows.x.shape[1]), report)
     states = runner.start(CHAINS)
     runner.run("Warming up", states, CHUNK, WARM_UP // CHUNK)
@@ -157,7 +157,10 @@ def sample(
             posterior = _judge(draws, target, sweeps)
 
         affordable = (max_sweeps - sweeps) // length
-        if posterior.shortfall <= 1 or affordable < thinning or not np.isfinite(draws["residual_sd"]).all():
+        hopeless = sweeps > max_sweeps / 4 and posterior.shortfall * thinning > 4 * affordable
+        if posterior.shortfall <= 1 or affordable < thinning or hopeless:
+            return posterior
+        if not np.isfinite(draws["residual_sd"]).all():
             return posterior
         # Otherwise all so far becomes warm-up, and teaches the jumps where to go.
         stuck = posterior.shortfall > STUCK and np.isfinite(positions).all()

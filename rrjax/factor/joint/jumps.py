@@ -79,7 +79,7 @@ def propose_jump(noise: Noise, state: State, rows: Rows, atlas: Atlas) -> Turn:
 def chart(
     frame: Array, scouts: Float[Array, "scout draw dim"], chains: Float[Array, "chain later dim"]
 ) -> Atlas:
-    """A mixture with a part for each scout, so that no mode is forgotten, and more parts where the chains went."""
+    """A mixture with a part for each scout, so that no mode is lost, and more where the chains went."""
 
     def fit(points: Array, shares: Float[Array, "part point"]) -> Atlas:
         finite = jnp.isfinite(points).all(1)

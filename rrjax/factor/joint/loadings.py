@@ -1,7 +1,8 @@
 """Moves on one factor's loadings at a time, with its effect on y.
 
 y depends on a factor's loadings only through one number, their product with the direct effects. So the zeros
-are proposed all at once from X alone and corrected for y by one Metropolis step, with no loop over predictors.
+are proposed all at once from X alone and corrected for y by one Metropolis step, with no loop over
+predictors.
 """
 
 from __future__ import annotations
@@ -130,7 +131,7 @@ def _draw_column(
 
 
 def _propose_rho(draw: _Draws, rho: Array, prior: Prior) -> tuple[Array, Array]:
-    """A step in logit rho, or the birth or death of a factor with few loadings; and the log proposal ratio."""
+    """A step in logit rho, or the birth or death of a small factor; and the log proposal ratio."""
     p = len(draw.values)
     odds = jnp.exp(4 * p ** (-draw.uniform[1] / 2) * draw.normal[0])
     stepped = rho * odds / (1 - rho + rho * odds)

@@ -39,8 +39,8 @@ class BayesianPartialFactorMethod(JointSettings):
 
     The data are (X, y, unlabelled). The values are `estimate`, `se` and `intercept` in the data's units;
     `p_pure_factor`, `p_dense`, `direct_inclusion`, `loading_inclusion`, `via_factor_inclusion`,
-    `factor_inclusion` and `n_factors_used`; and the worst `ess` and `rhat`. A fit that falls short is run again,
-    with jumps between orientations, for as long as `max_sweeps` allows.
+    `factor_inclusion` and `n_factors_used`; and the worst `ess` and `rhat`. A fit that falls short is run
+    again, with jumps between orientations, for as long as `max_sweeps` allows.
     """
 
     jumps: bool = field(default=False, repr=False)

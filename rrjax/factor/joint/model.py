@@ -53,10 +53,13 @@ class Prior(NamedTuple):
         sparse = jnp.where(size > 0, some, jnp.where(dense, -math.log(6), -math.log(2)))
         return jnp.where(self.sparse_direct_effects, sparse, jnp.where(dense & (size == 0), 0.0, -jnp.inf))
 
+    def is_factor(self, n_loadings: Array) -> Array:
+        """Whether a factor with this many non-zero loadings counts as one."""
+        return (n_loadings >= MIN_LOADINGS) | jnp.logical_not(self.sparse_loadings)
+
     def chance_used(self, n_loadings: Array) -> Array:
         """The probability that y uses a factor with this many non-zero loadings."""
-        identified = (n_loadings >= MIN_LOADINGS) | jnp.logical_not(self.sparse_loadings)
-        return jnp.where(identified, jnp.where(self.sparse_factor_effects, 0.5, 1.0), 0.0)
+        return jnp.where(self.is_factor(n_loadings), jnp.where(self.sparse_factor_effects, 0.5, 1.0), 0.0)
 
 
 class State(NamedTuple):

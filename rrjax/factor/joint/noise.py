@@ -57,7 +57,7 @@ class Noise:
         return -quick_log(-jnp.log1p(-self.uniform(*shape).astype("float32").clip(max=BELOW_ONE)))
 
     def gamma_attempt(self, shape: Array) -> tuple[Array, Array]:
-        """One round of Marsaglia and Tsang's method for shapes of 1 or more: a value, and whether it is a draw."""
+        """One try of Marsaglia and Tsang's method (shapes from 1): a value, and whether it is a draw."""
         normal, centre = self.normal(*shape.shape), shape - 1 / 3
         root = 1 + normal / jnp.sqrt(9 * centre)
         cube = jnp.where(root > 0, root, 1.0) ** 3

@@ -61,17 +61,18 @@ def convergence_error(
     index, axis = int(short[name].argmax()), axis_of(name, columns, k)
     found, draws = posterior.diagnostics[name], posterior.draws[name]
     by_chain = np.mean(draws[..., index] if axis else draws, axis=1)
-    ways = [
-        f"raise max_sweeps (about {int(min(posterior.shortfall, 1e3) * 2 + 1) * posterior.sweeps:,} may do)"
-    ]
+    enough = int(min(posterior.shortfall, 1e3) * 2 + 1) * posterior.sweeps
+    ways = [f"raise max_sweeps (about {max(enough, 2 * settings.max_sweeps):,} may do)"]
     if settings.sparse_loadings and k > 1:
         ways.append("set sparse_loadings=False, as zeros among the loadings often make separate modes")
     if k > 1:
         ways.append(f"use fewer than {k} factors")
+    label = f"{name}[{axis[1][index]!r}]" if axis else name
     return ConvergenceError(
-        f"After {posterior.sweeps:,} sweeps of each chain, {name}{f'[{axis[1][index]!r}]' if axis else ''} has an "
-        f"effective sample size of {found.ess[index]:.0f} and an R-hat of {found.rhat[index]:.3f}, against targets "
-        f"of {settings.ess:g} and {settings.rhat:g}. The chains put it at {', '.join(f'{v:.3g}' for v in by_chain)}. "
+        f"After {posterior.sweeps:,} sweeps of each chain, {label} has an effective sample size of "
+        f"{found.ess[index]:.0f} and an R-hat of {found.rhat[index]:.3f}, against targets of "
+        f"{settings.ess:g} and {settings.rhat:g}. "
+        f"The chains put it at {', '.join(f'{mean:.3g}' for mean in by_chain)}. "
         f"Short of the targets: {', '.join(name for name in short if short[name].max() > 1)}. "
         f"You can {'; '.join(ways)}; or, for prediction alone, use PartialFactorRegressor."
     )

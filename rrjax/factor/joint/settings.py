@@ -59,20 +59,20 @@ class JointSettings:
         short = min(labelled, columns)
         if columns > MAX_COLUMNS or short**2 * columns > MAX_WORK:
             raise DataError(
-                f"X has {labelled:,} rows and {columns:,} columns. The full model takes up to {MAX_COLUMNS:,} "
-                f"columns, with min(rows, columns)^2 x columns up to {MAX_WORK:,.0f}. Use fewer columns, or "
-                "PartialFactorRegressor."
+                f"X has {labelled:,} rows and {columns:,} columns. The full model takes up to "
+                f"{MAX_COLUMNS:,} columns, with min(rows, columns)^2 x columns up to {MAX_WORK:,.0f}. Use "
+                "fewer columns, or PartialFactorRegressor."
             )
         if 8 * kept_draws(self.ess) * columns > MAX_KEPT_VALUES:
             raise SettingsError(
-                f"ess={self.ess!r} with {columns:,} columns would keep more than {MAX_KEPT_VALUES:,} draws of "
-                f"coefficients. Use ess={MAX_KEPT_VALUES // 8 // columns // 50 * 50} or less."
+                f"ess={self.ess!r} with {columns:,} columns would keep more than {MAX_KEPT_VALUES:,} "
+                f"draws of coefficients. Use ess={MAX_KEPT_VALUES // 8 // columns // 50 * 50} or less."
             )
         rank = min(labelled + unlabelled - 1, columns)
         if self.n_factors is not None and self.n_factors > rank:
             raise SettingsError(
-                f"n_factors={self.n_factors} is above the rank of X, which with {labelled + unlabelled} rows and "
-                f"{columns} varying feature(s) is at most {rank}. Use fewer factors."
+                f"n_factors={self.n_factors} is above the rank of X, which with {labelled + unlabelled} "
+                f"rows and {columns} varying feature(s) is at most {rank}. Use fewer factors."
             )
         return min(DEFAULT_FACTORS, rank) if self.n_factors is None else int(self.n_factors)
 

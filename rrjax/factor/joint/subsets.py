@@ -13,7 +13,7 @@ from rrjax.factor.joint.noise import Noise, quick_log
 
 
 class Subsets(NamedTuple):
-    """The posterior of each regression under each pattern, as rows of a Cholesky factor and whitened scores."""
+    """Each regression's posterior under each pattern, as rows of a Cholesky factor and whitened scores."""
 
     log_evidence: Float[Array, ""]
     weights: Float[Array, "pattern regression"]

@@ -13,9 +13,10 @@ def identified(state: State, prior: Prior) -> dict[str, Array]:
     loadings, k = state.loadings, len(state.theta)
     net = state.theta - loadings @ state.direct
     through_factors = jnp.linalg.solve(jnp.eye(k) + loadings @ loadings.T, net)
-    used, loads = state.theta != 0, loadings != 0
+    used, counted = state.theta != 0, prior.is_factor((loadings != 0).sum(1))
+    loads = (loadings != 0) & counted[:, None]
     pure = ~state.dense & ~state.own.any()
-    strongest_first = jnp.argsort(-(loadings**2 @ state.psi))
+    strongest_first = jnp.argsort(-(loadings**2 @ state.psi) * counted)
     return {
         "coef": ((state.direct + through_factors @ loadings) / jnp.sqrt(state.psi)).astype("float32"),
         "residual_sd": jnp.sqrt(state.sigma2 + net @ through_factors).astype("float32"),

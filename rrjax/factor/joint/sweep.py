@@ -11,7 +11,10 @@ from rrjax.factor.joint.loadings import Products, draw_loading_priors, draw_load
 from rrjax.factor.joint.model import Prior, Rows, State
 from rrjax.factor.joint.noise import Noise, with_noise
 from rrjax.factor.joint.response import draw_response
+from rrjax.factor.joint.ridge import slide_loading
 from rrjax.factor.joint.rotation import propose_pair, try_turn
+
+MANY_ROWS = 100  # with fewer, and no more rows than columns, the other moves cross the ridge soon enough
 
 
 def pair_turns(k: int) -> int:
@@ -26,7 +29,9 @@ def sweep(key: PRNGKeyArray, state: State, rows: Rows, prior: Prior, atlas: Atla
         return try_turn(noise, propose_pair(noise, *carry, rows), *carry, prior)
 
     def moves(noise: Noise) -> State:
-        new = draw_factors(noise, state, rows)
+        tall = rows.count > min(MANY_ROWS, len(rows.x))
+        new = slide_loading(noise, state, rows, prior) if tall else state
+        new = draw_factors(noise, new, rows)
         new = rescale_factors(noise, new, rows, prior)
         products = factor_products(new, rows)
         if turns := pair_turns(len(new.theta)):
