@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.factor_data import PAPER_SETS, load, split, ten_folds
 from benchmarks.harness import Table, main
-from rrjax import PartialFactorRegressor
+from rrjax import PartialFactorRegressor, RrjaxWarning
 
 PAPER = {
     "nutrimouse": (435.0, 418.7, 448.3, 502.3, 454.2),
@@ -61,8 +61,10 @@ def squared_errors(X: np.ndarray, y: np.ndarray, seed: int) -> list[float]:
     paper = PartialFactorRegressor("90%", estimate="gibbs", cv=folds, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         lars = LassoLarsCV(cv=folds, precompute=False).fit(seen, target)
+    with warnings.catch_warnings(action="ignore", category=RrjaxWarning):
+        paper.fit(seen, target, unlabelled=new)
     predictions = [
-        paper.fit(seen, target, unlabelled=new).predict(new),
+        paper.predict(new),
         RidgeCV(X.shape[1] * np.logspace(-9, 3, 49)).fit(seen, target).predict(new),
         tuned_components(pls_steps, seen, target, new, 20),
         lars.predict(new),

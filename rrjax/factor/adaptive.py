@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rrjax.factor.folds import Folds
-from rrjax.factor.spectral import TINY, batch_of_folds, decompose, ridge_path
+from rrjax.factor.spectral import TINY, batch_size, decompose, ridge_path
 
 STAGES = 3
 BLEND_STEPS = 8
@@ -35,7 +35,7 @@ def reweighted_ridges(
         return path.dual @ spectrum.vectors.T, path.target[held] - path.dual @ spectrum.held.T
 
     def stage(weights: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
-        batch = batch_of_folds(len(train), X.size)
+        batch = batch_size(len(train), X.size)
         row_weights, errors = jax.lax.map(fit_fold, (weights, train, held), batch_size=batch)
         errors = errors[:-1].swapaxes(0, 1) * folds.real
         shares = _plausibility(jnp.sum(errors**2, axis=(1, 2)), folds)

@@ -18,7 +18,7 @@ RANK_TOLERANCE = 1e-14
 TINY = 1e-100
 GRID_POINTS = 23
 SMALL_SYSTEM = 16
-BATCH_VALUES = 2**18  # folds are fitted together while their copies of the data stay this small
+BATCH_VALUES = 2**19  # folds or penalties run together while their arrays stay this small
 
 
 class Spectrum(NamedTuple):
@@ -146,9 +146,9 @@ def ridge_path(spectrum: Spectrum, y: Float[Array, " rows"], points: int = GRID_
     return RidgePath(penalties, dual, evidence, target)
 
 
-def batch_of_folds(folds: int, values_each: int) -> int | None:
+def batch_size(items: int, values_each: int) -> int | None:
     """The `batch_size` for `lax.map`: all at once or one at a time, since a remainder compiles twice."""
-    return folds if folds * values_each <= BATCH_VALUES else None
+    return items if items * values_each <= BATCH_VALUES else None
 
 
 def errors_by_refitting(
@@ -161,7 +161,7 @@ def errors_by_refitting(
         fits = jax.vmap(solve, (None, None, 0))(problem, tau_f, tau_r)
         return problem.table[fold.held] @ fits.weights - problem.spectrum.held @ fits.dual
 
-    errors = jax.lax.map(one_fold, folds, batch_size=batch_of_folds(len(folds.held), R.size))
+    errors = jax.lax.map(one_fold, folds, batch_size=batch_size(len(folds.held), R.size))
     return errors.transpose(3, 1, 0, 2) * folds.real
 
 
@@ -182,13 +182,12 @@ def errors_by_deletion(
         shrunk = vectors * (problem.spectrum.values / (problem.spectrum.values + tau_r))
         left_over = table - shrunk @ problem.scores
         update = left_over[..., :-1] @ fit.axes
-        blocks = (centring - shrunk @ vectors.mT)[..., None] - (
-            update[:, :, None] * update[:, None]
-        ) @ fit.spread
+        by_factors = jnp.einsum("fakt,fbk->fabt", update[..., None] * fit.spread, update)
+        blocks = (centring - shrunk @ vectors.mT)[..., None] - by_factors
         return _solve_each(blocks, left_over @ fit.weights)
 
-    values_each = folds.held.size * size * (len(tau_f) + len(problem.outside))
-    errors = jax.lax.map(one_penalty, tau_r, batch_size=batch_of_folds(len(tau_r), values_each))
+    values_each = folds.held.size * len(tau_f) * (size + len(problem.outside))
+    errors = jax.lax.map(one_penalty, tau_r, batch_size=batch_size(len(tau_r), values_each))
     return errors.transpose(3, 0, 1, 2)
 
 

@@ -106,5 +106,14 @@ def example2() -> Plan:
 
 
 def example2_layout(result: StudyResult) -> pd.DataFrame:
-    """A row for each sample size and model."""
-    return result.table().pivot_table(index=["rows", "method"], columns="measure", values="value", sort=False)
+    """The two models side by side, and how often each criterion favours the true one."""
+    if not set(MODELS) <= set(result.methods):
+        return result.table().pivot_table(index=["rows", "method"], columns="measure", values="value")
+    table = result.table().pivot_table(index="rows", columns=["method", "measure"], values="value")
+    true, simple = table[TWO_FACTORS.name], table[ONE_FACTOR.name]
+    layout = true[[MSE.name]].set_axis(["MSE, true"], axis=1)
+    layout["MSE, one factor"] = simple[MSE.name]
+    layout["nats apart"] = true[LIKELIHOOD.name] - simple[LIKELIHOOD.name]
+    for label, win in zip(["% by MSE", "% by likelihood", "% without determinant"], WINS, strict=True):
+        layout[label] = 100 * true[win.name]
+    return layout

@@ -46,15 +46,12 @@ def test_a_study_scores_what_the_estimator_predicts():
 def test_example_2_matches_its_closed_forms():
     result = simulate([WeakFactorDesign(10)], ["two_factor", "one_factor"], replicates=2000, seed=0)
     table, error = example2_layout(result).loc[10], 4 * np.sqrt(2 / 20_000)
-    np.testing.assert_allclose(
-        table.loc[["two_factor", "one_factor"], "prediction_mse"], [0.248, 1.2], rtol=error
-    )
+    np.testing.assert_allclose(table[["MSE, true", "MSE, one factor"]], [0.248, 1.2], rtol=error)
     ratio = np.linalg.solve(ONE_FACTOR.covariance(), TWO_FACTORS.covariance())
     divergence = (np.trace(ratio) - 10 - np.linalg.slogdet(ratio)[1]) / 2
-    likelihood = table["log_likelihood_per_row"]
-    assert likelihood["two_factor"] - likelihood["one_factor"] == pytest.approx(divergence, abs=0.1)
-    assert table.loc["two_factor", "best_likelihood"] > 0.995
-    assert 0.42 < table.loc["two_factor", "best_without_determinant"] < 0.54
+    assert table["nats apart"] == pytest.approx(divergence, abs=0.1)
+    assert table["% by likelihood"] > 99.5
+    assert 42 < table["% without determinant"] < 54
 
 
 def test_bad_designs_and_methods_are_named():
