@@ -10,19 +10,27 @@ from numpyro.infer import MCMC, NUTS
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import initialize_model
 
+WARMUP = 500
+DRAWS = 3000  # about 1,000 effective draws on the paper's design
 
-def model(method, differences, themes, centre):
-    """`differences` is case less control, (sets, terms) for pairs or (sets, controls, terms). Non-centred."""
-    exposures, confounders = len(themes), differences.shape[-1] - len(themes)
+
+def normal_or_laplace(name, family, centre, scale, centred):
+    if centred:
+        return numpyro.sample(name, family(centre, scale))
+    return centre + scale * numpyro.sample(name, family().expand(centre.shape))
+
+
+def model(method, centred, differences, themes, centre):
+    """`differences` is case less control: (sets, terms) for pairs, or (sets, controls, terms)."""
+    confounders = differences.shape[-1] - len(themes)
     sigma = numpyro.sample("precision", dist.Gamma(2.0, 2.0)) ** -0.5
-    if method != "two_stage" and themes.shape[1]:
-        centre = sigma * themes @ numpyro.sample("gamma", dist.Normal().expand([themes.shape[1]]))
+    if method != "two_stage":
+        centre = themes @ normal_or_laplace("gamma", dist.Normal, jnp.zeros(themes.shape[1]), sigma, centred)
     if method == "ridge":
-        departure = numpyro.sample("departure", dist.Normal().expand([exposures]))
+        beta = normal_or_laplace("effects", dist.Normal, centre, sigma, centred)
     else:
         theta = numpyro.sample("theta2", dist.Gamma(5.0, 1.0)) ** 0.5
-        departure = numpyro.sample("departure", dist.Laplace().expand([exposures])) / theta
-    beta = centre + sigma * departure
+        beta = normal_or_laplace("effects", dist.Laplace, centre, sigma / theta, centred)
     if confounders:
         beta = jnp.concatenate([beta, numpyro.sample("alpha", dist.Normal(0, 2.5).expand([confounders]))])
     margin = differences @ numpyro.deterministic("beta", beta)
@@ -32,37 +40,29 @@ def model(method, differences, themes, centre):
         numpyro.factor("sets", -jax.nn.logsumexp(jnp.pad(-margin, [(0, 0), (1, 0)]), axis=1).sum())
 
 
-def one_chain(method, warmup, draws, key, data):
+def one_chain(program, draws, key, data):
     start_key, chain_key = jax.random.split(key)
-    start, potential, constrain, _ = initialize_model(start_key, partial(model, method), model_args=data)
+    start, potential, constrain, _ = initialize_model(start_key, program, model_args=data)
     initialise, advance = hmc(potential, algo="NUTS")
 
     def step(state, _):
         state = advance(state)
         return state, state.z
 
-    state = initialise(start.z, warmup, rng_key=chain_key)
-    _, positions = jax.lax.scan(step, state, length=warmup + draws)
-    return jax.vmap(constrain)(jax.tree.map(lambda z: z[warmup:], positions))["beta"]
+    _, positions = jax.lax.scan(step, initialise(start.z, WARMUP, rng_key=chain_key), length=WARMUP + draws)
+    return jax.vmap(constrain)(jax.tree.map(lambda z: z[WARMUP:], positions))["beta"]
 
 
-@partial(jax.jit, static_argnames=("method", "warmup", "draws", "vectorised"))
-def many_fits(method, keys, data, warmup=500, draws=3000, vectorised=False):
-    """One chain for each data set, in one program: (data set, draw, term). One chain pays for one warm-up."""
-    chain = partial(one_chain, method, warmup, draws)
+@partial(jax.jit, static_argnames=("method", "centred", "vectorised"))
+def many_fits(keys, data, *, method, centred, vectorised):
+    """One chain for each data set, so one warm-up, in one program: (data set, draw, term)."""
+    chain = partial(one_chain, partial(model, method, centred), DRAWS)
     with jax.default_matmul_precision("highest"):
         return jax.vmap(chain)(keys, data) if vectorised else jax.lax.map(lambda a: chain(*a), (keys, data))
 
 
-def single_fit(method, data, warmup=500, draws=1000):
-    """The usual script. Two chains are the fewest that R-hat can compare."""
-    mcmc = MCMC(
-        NUTS(partial(model, method)),
-        num_warmup=warmup,
-        num_samples=draws,
-        num_chains=2,
-        chain_method="sequential",
-        progress_bar=False,
-    )
+def single_fit(data):
+    """The usual script for `ridge`: one chain, just long enough for 1,000 effective draws."""
+    mcmc = MCMC(NUTS(partial(model, "ridge", True)), num_warmup=WARMUP, num_samples=1500, progress_bar=False)
     mcmc.run(jax.random.key(0), *data)
     return mcmc

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
@@ -73,9 +73,7 @@ class PartialFactorPrior(BayesianMethod):
         return Model(sample, program, themes, prior.names, constants={"loadings": found.loadings})
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
-        return Schedule(CHAINS, 2 * draws, 5, 2, 1.8, Effort.THOROUGH)
+        return Schedule(CHAINS, 2 * draws, 5, 2, 1.8, effort)
 
-    def retry(self) -> Self | None:
-        # The first attempt is already the thorough one.
-        following = super().retry()
-        return following.retry() if following and following.sampler == "auto" else following
+    def efforts(self) -> tuple[Effort, ...]:
+        return (Effort.THOROUGH,)

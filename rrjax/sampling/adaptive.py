@@ -23,16 +23,16 @@ ACCEPTANCE = 0.8
 MAX_STEPS = 64
 MAX_ROUNDS = 12
 # The most gradients that a round may spend on each kept draw, as a multiple of the first round's.
-BUDGET = {"CONTINUED": 5, "THOROUGH": 2000}
+CONTINUED_BUDGET, THOROUGH_BUDGET = 5, 2000
 
 
 class Effort(Enum):
-    """`ONCE` suits a batch in lockstep, where one slow fit would hold up the rest. `THOROUGH` also learns the
-    target's location and scale and makes its jumps, which take longer to compile."""
+    """How far one call goes to reach the precision."""
 
-    ONCE = 0
-    CONTINUED = 1
-    THOROUGH = 2
+    ONCE = "one round of fixed work"
+    DOUBLED = "one round of fixed work, twice as long and with finer steps"
+    CONTINUED = "a few rounds"
+    THOROUGH = "many rounds, which also learn the target's location and scale, and jump; slower to compile"
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ def sample(
 
     if schedule.effort is Effort.ONCE:
         return run(first)[0]
+    if schedule.effort is Effort.DOUBLED:
+        return run(first._replace(steps=first.steps + 1, thinning=2 * first.thinning))[0]
 
     def run_and_plan(carry: tuple[_Round, Sample, Array]) -> tuple[_Round, Sample, Array]:
         current = carry[0]
@@ -92,7 +94,7 @@ def sample(
         following = following._replace(state=state)
         if thorough:
             following = _restandardise(following, positions)
-        budget = BUDGET[schedule.effort.name] * schedule.steps * schedule.thinning
+        budget = (THOROUGH_BUDGET if thorough else CONTINUED_BUDGET) * schedule.steps * schedule.thinning
         go_on = (following.steps * following.thinning <= budget) & (following.number < MAX_ROUNDS)
         return following, result, go_on & ~precision.is_met(result.diagnostics)
 

@@ -82,10 +82,18 @@ class BayesianMethod:
         """The first round of split HMC, given the draws that each chain needs if they are nearly independent."""
         raise NotImplementedError
 
+    def efforts(self) -> tuple[Effort, ...]:
+        """What each attempt with split HMC spends. An accelerator runs a batch in lockstep, so there the fits
+        that fall short are gathered first."""
+        if jax.default_backend() == "cpu":
+            return (Effort.CONTINUED, Effort.THOROUGH)
+        return (Effort.ONCE, Effort.DOUBLED, Effort.THOROUGH)
+
     def retry(self) -> Self | None:
         if self.sampler == "nuts":
             return None
-        return replace(self, attempt=1) if self.attempt == 0 else replace(self, sampler="nuts")
+        last = self.attempt + 1 == len(self.efforts())
+        return replace(self, sampler="nuts") if last else replace(self, attempt=self.attempt + 1)
 
     def workspace(self, data: MatchedArrays) -> int:
         size = data.n_terms + data.themes.shape[1] + 6
@@ -118,8 +126,7 @@ class BayesianMethod:
 
             sample = sample_nuts(key, model.program, observe, 5 * self._draws, precision)
         else:
-            first = Effort.CONTINUED if jax.default_backend() == "cpu" else Effort.ONCE
-            schedule = self.schedule(data, self._draws, Effort.THOROUGH if self.attempt else first)
+            schedule = self.schedule(data, self._draws, self.efforts()[self.attempt])
             sample = model.sample(key, schedule, precision)
         status = jnp.where(precision.is_met(sample.diagnostics), Status.OK, Status.NOT_CONVERGED)
         status = jnp.where(model.status == Status.OK, status, model.status)

@@ -1,0 +1,66 @@
+"""Runs the benchmarks one at a time, each in a process of its own, and writes docs/benchmarks.md.
+
+python -m benchmarks.run [NAME ...]
+
+With names, only those sections of the page are rewritten. `gpu` runs when JAX finds one.
+"""
+
+import os
+import platform
+import re
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.harness import run_python
+
+PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+MODULES = [
+    "sampler_speed",
+    "cold_start",
+    "sampler_scaling",
+    "matched_mle",
+    "matched_bootstrap",
+    "matched_scale",
+    "study_speed",
+    "study_memory",
+    "factor_speed",
+    "joint_factor_speed",
+    "gpu",
+]
+
+
+def machine():
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return f"{processor[1] if processor else platform.machine()}, Python {platform.python_version()}, JAX {version('jax')}"
+
+
+def section(name):
+    all_cores = name == "gpu" or getattr(import_module(f"benchmarks.{name}"), "ALL_CORES", False)
+    cores = len(os.sched_getaffinity(0)) if all_cores else 1
+    tables = run_python("-m", f"benchmarks.{name}", cores=cores).output.strip()
+    where = f"{cores} core{'s' * (cores > 1)} of {machine()}"
+    return f"{tables}\n\n*`make bench ARGS={name}`, on {where}.*"
+
+
+def rewrite(name, text):
+    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+    page = PAGE.read_text()
+    before, after = page[: page.index(start)], page[page.index(end) :]
+    PAGE.write_text(f"{before}{start}\n{text}\n{after}")
+
+
+def main(names):
+    if unknown := set(names) - set(MODULES):
+        raise SystemExit(f"There is no benchmark {unknown.pop()!r}. Choose from: {', '.join(MODULES)}.")
+    has_gpu = run_python("-c", "import jax; print(jax.default_backend())").output.strip() == "gpu"
+    for name in names or [name for name in MODULES if name != "gpu" or has_gpu]:
+        print(f"Running {name}", file=sys.stderr, flush=True)
+        text = section(name)
+        print(text, end="\n\n", flush=True)
+        rewrite(name, text)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
