@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -54,13 +55,22 @@ SETTINGS: Any = {
 }
 
 
+class NotebookFigure(Figure):
+    """Shows in a notebook without pyplot, which would also keep every figure alive."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=110)
+        return image.getvalue()
+
+
 @contextmanager
 def panels(
     rows: int, columns: int, size: tuple[float, float], **sharing: Any
 ) -> Iterator[tuple[Figure, Any]]:
     """A figure and its grid of axes, in the studies' style while they are drawn."""
     with mpl.rc_context(SETTINGS):
-        figure = Figure(figsize=size, dpi=150, layout="constrained")
+        figure = NotebookFigure(figsize=size, dpi=150, layout="constrained")
         yield figure, figure.subplots(rows, columns, squeeze=False, **sharing)
 
 

@@ -27,6 +27,7 @@ from rrjax.study.matched_sets import (
     working_unit,
 )
 from rrjax.study.planning import term_indices
+from rrjax.study.programs import call_compiled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -152,7 +153,7 @@ class LinearDesign:
         )
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
-        return matched_frame(*jax.jit(self._draw)(key), self.terms)
+        return matched_frame(*call_compiled(self, "_draw", key), self.terms)
 
 
 def finite_numbers(name: str, values: Any, allow_nan: bool = False) -> Any:

@@ -89,6 +89,16 @@ def generate(
     return over_rows(one, (own, keys, replicates), devices)
 
 
+def call_compiled(design: Design, method: str, key: Array) -> Any:
+    """One of a design's own functions of a key, compiled once for all designs like it."""
+    return _call(method, *split_design(design), key)
+
+
+@partial(jax.jit, static_argnames=("method", "template"))
+def _call(method: str, template: Template, own: Numbers, shared: Numbers, key: Array) -> Any:
+    return getattr(template.fill(shared, own), method)(key)
+
+
 def _as_truth(truth: Any) -> Any:
     numbers = isinstance(truth, list | tuple) and all(isinstance(value, int | float) for value in truth)
     if numbers and not hasattr(truth, "_fields"):

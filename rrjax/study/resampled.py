@@ -27,6 +27,7 @@ from rrjax.study.matched_sets import (
     split_key,
 )
 from rrjax.study.methods import Methods
+from rrjax.study.programs import call_compiled
 from rrjax.study.result import StudyResult
 from rrjax.study.runner import simulate
 
@@ -107,7 +108,7 @@ class ResampledDesign:
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
         """Columns are in the user's units, centred within sets."""
-        x, case, present, offset = map(np.asarray, jax.jit(self._draw)(key))
+        x, case, present, offset = map(np.asarray, call_compiled(self, "_draw", key))
         frame = matched_frame(x * self._unit, case, self.terms, present)
         return frame.assign(offset=offset[present]) if self._offset.any() else frame
 

@@ -24,6 +24,7 @@ from rrjax.study.matched_sets import (
     matched_frame,
     split_key,
 )
+from rrjax.study.programs import call_compiled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -141,7 +142,7 @@ class ThresholdDesign:
         return matched_arrays(*self._draw(key), np.stack(themes, axis=1)), truth
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
-        return matched_frame(*jax.jit(self._draw)(key), self.terms)
+        return matched_frame(*call_compiled(self, "_draw", key), self.terms)
 
     def score(self, values: dict[str, Array], truth: Any) -> dict[Measure, Array]:
         selections: dict[float | None, Array]

@@ -1,4 +1,3 @@
-import io
 import sys
 
 import numpy as np
@@ -60,7 +59,7 @@ def rrjax_study(*arguments, code=0):
 
 
 def texts(figure):
-    figure.savefig(io.BytesIO(), dpi=30)
+    assert figure._repr_png_().startswith(b"\x89PNG")
     return " | ".join(text.get_text() for text in figure.findobj(Text))
 
 
