@@ -28,6 +28,7 @@ from rrjax.status import Status
 
 RELIABLE_K = 0.7
 BYTES_AT_ONCE = 2**26
+CELLS_KEPT, LEAST_DRAWS = 2**24, 1000
 
 
 def cross_validate(
@@ -87,8 +88,8 @@ def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.D
         )
     if not isinstance(max_refits, int | np.integer) or max_refits < 0:
         raise SettingsError(f"max_refits must be a whole number from 0 up, not {max_refits!r}.")
-    data, coefficients = fit.data, fit.working("coefficients")
-    log_likelihood = pointwise_log_likelihood(data, coefficients).reshape(-1, data.usage.sets).T
+    data = fit.data
+    log_likelihood = pointwise_log_likelihood(data, _pooled(fit, "coefficients")).T
     log_ratios = -log_likelihood
     if fit.method.name == "two_stage":
         log_ratios += _moved_centre(fit)
@@ -115,6 +116,12 @@ def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.D
     guess = pointwise_log_likelihood(data, np.zeros(len(data.terms)))
     table = {"elpd": elpd, "guess": guess, "pareto_k": pareto_k, "refitted": refitted, "reliable": reliable}
     return pd.DataFrame(table, data.set_labels).iloc[pd.unique(data.rows.set_index)]
+
+
+def _pooled(fit: Fit, name: str) -> np.ndarray:
+    """All chains' draws. With very many sets, each of which then matters little, they are thinned."""
+    draws = np.concatenate(fit.working(name))
+    return draws[:: max(len(draws) // max(CELLS_KEPT // fit.usage.sets, LEAST_DRAWS), 1)]
 
 
 @jax.jit(static_argnames="efficiency")
@@ -147,8 +154,8 @@ def _moved_centre(fit: Fit) -> np.ndarray:
     centres = (
         np.concatenate([batch.values["estimate"][:, : themes.shape[1]] for _, batch in batches]) @ themes.T
     )
-    beta = fit.working("coefficients")[..., :count].reshape(-1, count)
-    rate = (fit.working("theta") / fit.working("sigma")).ravel()
+    beta = _pooled(fit, "coefficients")[:, :count]
+    rate = _pooled(fit, "theta") / _pooled(fit, "sigma")
     distances = np.array([np.abs(beta - centre).sum(axis=1) for centre in centres])
     return rate * (distances[0] - distances[1:])
 

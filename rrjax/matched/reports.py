@@ -123,15 +123,16 @@ def fit_report(fit: Fit) -> Report:
     tables = [(caption, by_theme(table, data.theme_of, len(data.exposures)))]
     notes = [*data_notes(data), *fit_notes(fit)]
     if fit.method.name == "partial_factor":
-        notes += _factor_notes(fit.loadings())
+        notes += _factor_notes(fit)
     return Report(heading, tables, notes)
 
 
-def _factor_notes(loadings: pd.DataFrame) -> list[str]:
+def _factor_notes(fit: Fit) -> list[str]:
+    loadings, members = fit.loadings(), fit.suggested_themes() != 0
     if loadings.empty:
         return ["The exposures show no common factor, so no theme is suggested."]
-    notes = ["Suggested themes, by their largest loadings; suggested_themes() has the weights:"]
+    notes = ["Suggested themes, with their loadings. To use them, pass suggested_themes() as themes=."]
     for factor, column in loadings.items():
-        leading = column[column.abs() >= column.abs().max() / 2].sort_values(key=abs, ascending=False)
+        leading = column[members[factor]].sort_values(key=abs, ascending=False)
         notes.append(f"  {factor}: {', '.join(f'{name} ({value:+.2f})' for name, value in leading.items())}")
     return notes

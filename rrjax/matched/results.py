@@ -16,6 +16,7 @@ from rrjax.matched.data import MatchedData
 from rrjax.matched.display import Report
 from rrjax.matched.failures import explain
 from rrjax.matched.reports import fit_report
+from rrjax.matched.rotation import varimax
 from rrjax.status import Status
 
 if TYPE_CHECKING:
@@ -212,16 +213,21 @@ class Fit:
         return float(self._need("log_likelihood", "maximised likelihood"))
 
     def loadings(self) -> pd.DataFrame:
-        """The factors that `partial_factor` found, exposure by factor, on the working scale."""
+        """The factors that `partial_factor` found, exposure by factor: varimax, on the working scale."""
         matrix = self._need("loadings", "factor loadings; 'partial_factor' finds them").astype(float)
-        matrix = matrix[:, matrix.any(axis=0)]
-        matrix = matrix * np.sign(matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])])
+        matrix = varimax(matrix[:, matrix.any(axis=0)])
         factors = [f"factor{index}" for index in range(1, matrix.shape[1] + 1)]
         return pd.DataFrame(matrix, pd.Index(self.data.exposures, name="exposure"), factors)
 
     def suggested_themes(self) -> pd.DataFrame:
-        """The loadings as weights on the user's own columns, ready to be passed back as `themes=`."""
-        return self.loadings().div(self.data.scale[: len(self.data.exposures)], axis=0)
+        """A theme for each factor, ready to be passed back as `themes=`.
+
+        Its members are the exposures with at least half the factor's largest loading, and its weights are
+        their loadings, converted to the units of the user's columns.
+        """
+        loadings = self.loadings()
+        leading = loadings.where(loadings.abs() >= loadings.abs().max() / 2, 0.0)
+        return leading.div(self.data.scale[: len(self.data.exposures)], axis=0)
 
     def predict(self, frame: Any, *, strata: Any = None) -> pd.Series:
         """Each row's probability of being the case, given that its set has one case. No outcome is needed.

@@ -24,11 +24,11 @@ def plot_loadings(fit: Fit) -> Figure:
     ):
         label_rows(list(grid[0]), rows)
         for axes, (factor, column) in zip(grid[0], loadings.loc[rows.terms].items(), strict=True):
-            leading = column.abs() >= column.abs().max() / 2
+            leading = fit.suggested_themes().loc[rows.terms, factor] != 0
             axes.barh(rows.places, column, height=0.7, color=np.where(leading, STRONG, FAINT))
             axes.axvline(0, color="#333333", linewidth=0.7)
             axes.set_title(str(factor))
             axes.locator_params(axis="x", nbins=3)
             axes.tick_params(axis="x", labelsize=8)
-        add_note(figure, "Loadings on the within-set variation. Dark: at least half the factor's largest.")
+        add_note(figure, "Loadings on the within-set variation. Dark: the suggested theme.")
     return figure

@@ -16,6 +16,7 @@ from rrjax.errors import DataError, SettingsError
 from rrjax.matched import cross_validation
 from rrjax.matched.cross_validation import cross_validate, leave_one_set_out
 from rrjax.matched.distribution import ConditionalLogistic
+from rrjax.matched.rotation import varimax
 from tests.matched.support import EXPOSURES, THEMES, bdendo, study
 
 TERMS = [*EXPOSURES, "age"]
@@ -185,6 +186,14 @@ def test_a_numpyro_model_has_the_mle_as_its_flat_prior_mode():
     np.testing.assert_allclose(gradient, 0, atol=1e-3)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_varimax_recovers_groups_from_any_rotation(seed):
+    groups = np.repeat(np.diag([0.9, 0.7, 0.5]), [4, 3, 3], axis=0)
+    np.testing.assert_allclose(
+        varimax(groups @ stats.ortho_group.rvs(3, random_state=seed)), groups, atol=1e-7
+    )
+
+
 @pytest.mark.slow
 def test_suggested_themes_find_the_factors_and_can_be_passed_back():
     from rrjax.plots.loadings import plot_loadings
@@ -199,7 +208,10 @@ def test_suggested_themes_find_the_factors_and_can_be_passed_back():
     assert "factor2: " in repr(fit) and len(plot_loadings(fit).axes) == 2
 
     themed = data.with_themes(fit.suggested_themes())
-    np.testing.assert_allclose(themed.themes.matrix, fit.loadings() / fit.loadings().abs().max())
+    np.testing.assert_allclose(
+        themed.themes.matrix, np.eye(2)[factor_of] * fit.loadings() / fit.loadings().max()
+    )
+    assert themed.theme_of == ["factor1"] * 5 + ["factor2"] * 3
     assert rrjax.fit(themed, "reduced").theme_effects().loc["factor1", "lower"] > 0
     assert cross_validate(fit).loc["partial_factor", "gain"] > 10
     assert "beta" in fit.to_datatree()["posterior"]
