@@ -33,7 +33,12 @@ def scenario(name: str, replicates: int) -> dict[str, Any]:
     used, direct = min(design["used"], 3), np.isin(np.arange(80), DIRECT) & ("direct" in design)
     for seed in range(replicates):
         X, y, _ = simulate(seed, n=ROWS + NEW_ROWS, **design)
-        model = BayesianPartialFactor(3, ess=400, rhat=1.02).fit(X[:ROWS], y[:ROWS])
+        model = BayesianPartialFactor(3, ess=400, rhat=1.02)
+        try:
+            model.fit(X[:ROWS], y[:ROWS])
+        except ConvergenceError as error:
+            print(f"{name}, replicate {seed}: {error}", file=sys.stderr)
+            continue
         lower, upper = model.predict_interval(X[ROWS:])
         selected = model.direct_inclusion_ > 0.5
         found.append(
@@ -46,13 +51,15 @@ def scenario(name: str, replicates: int) -> dict[str, Any]:
                 np.mean((lower < y[ROWS:]) & (y[ROWS:] < upper)),
             ]
         )
+    row = {"y depends on": name, "Converged": f"{len(found)} of {replicates}"}
+    if not found:
+        return row
     pure, hits, others, right, mode, covered = np.transpose(found)
-    return {
-        "y depends on": name,
+    return row | {
         "Pr(Λ = 0): median (range)": f"{np.median(pure):.2f} ({pure.min():.2f} to {pure.max():.2f})",
-        "Direct effects found": f"{hits.sum():.0f} of {direct.sum() * replicates}",
+        "Direct effects found": f"{hits.sum():.0f} of {direct.sum() * len(found)}",
         "Others selected": int(others.sum()),
-        "Mode of factors used is right": f"{mode.sum():.0f} of {replicates}",
+        "Mode of factors used is right": f"{mode.sum():.0f} of {len(found)}",
         "Its mean probability": f"{right.mean():.2f}",
         "90% intervals cover": f"{covered.mean():.2f}",
     }
@@ -105,7 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["simulation", "real"])
     parser.add_argument("names", nargs="*", default=factor_data.PAPER_SETS)
-    parser.add_argument("--replicates", type=int, default=10)
+    parser.add_argument("--replicates", type=int, default=8)
     parser.add_argument("--splits", type=int, default=3)
     options = parser.parse_args()
     if options.study == "simulation":

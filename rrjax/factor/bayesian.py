@@ -94,7 +94,9 @@ class BayesianPartialFactor(RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, *, unlabelled: Any = None) -> BayesianPartialFactor:
         """Sample the posterior. `unlabelled` holds rows with no response, which help to learn the factors."""
-        vars(self).pop("_draws", None)  # if this fit fails, the last one must not answer to the new columns
+        self.__dict__.pop(
+            "_draws", None
+        )  # if this fit fails, the last one must not answer to the new columns
         self._settings = JointSettings(**{name: getattr(self, name) for name in JointSettings.__match_args__})
         data = check_training(self, X, y, unlabelled)
         response = find_scaling(data.y[:, None])

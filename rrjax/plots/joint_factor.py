@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib import pyplot as plt
+
+from rrjax.plots.study_style import NotebookFigure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,8 @@ def plot_inclusion(model: BayesianPartialFactor) -> Figure:
     """Each column's three inclusion probabilities, in the columns' order. Likely direct effects are named."""
     table = model.summary()
     names, positions = list(table.index), np.arange(len(table))
-    figure, panels = plt.subplots(3, sharex=True, figsize=(7, 5.6), layout="constrained")
+    figure = _figure(7, 5.6)
+    panels = figure.subplots(3, sharex=True)
     for axes, (column, title) in zip(panels, PANELS.items(), strict=True):
         colour = ORANGE if column == "p_direct" else BLUE
         axes.vlines(
@@ -63,7 +65,8 @@ def plot_inclusion(model: BayesianPartialFactor) -> Figure:
 def plot_factors_used(model: BayesianPartialFactor) -> Figure:
     """The posterior of the number of factors that the response uses, with and without direct effects."""
     table = model.factors_used()
-    figure, axes = plt.subplots(figsize=(5, 3.4), layout="constrained")
+    figure = _figure(5, 3.4)
+    axes = figure.subplots()
     axes.bar(table.index, table["pure"], color=BLUE, label="Factors alone")
     axes.bar(
         table.index, table["with_direct"], bottom=table["pure"], color=ORANGE, label="With direct effects"
@@ -76,13 +79,18 @@ def plot_factors_used(model: BayesianPartialFactor) -> Figure:
 
 def plot_slab_sensitivity(table: pd.DataFrame) -> Figure:
     """Pr(Lambda = 0 | data) against the slab's variance, from `BayesianPartialFactor.slab_sensitivity`."""
-    figure, axes = plt.subplots(figsize=(5, 3.4), layout="constrained")
+    figure = _figure(5, 3.4)
+    axes = figure.subplots()
     axes.semilogx(table["p_pure_factor"].sort_index(), "o-", color=BLUE, clip_on=False, label="Posterior")
     axes.axhline(0.5, color="0.5", linestyle="--", linewidth=1, label="Prior")
     axes.set(xlabel="Slab variance of the direct effects", ylabel="Probability of no direct effect")
     _probability_axis(axes)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
     return figure
+
+
+def _figure(width: float, height: float) -> Figure:
+    return NotebookFigure(figsize=(width, height), dpi=150, layout="constrained")
 
 
 def _probability_axis(axes: Axes) -> None:

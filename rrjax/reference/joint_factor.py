@@ -259,7 +259,7 @@ def swap_own_effects(rng: np.random.Generator, c: Chain, R: np.ndarray, inverse:
     for _ in range(SWAPS):
         members = np.flatnonzero(c.own)
         if (place := rng.integers(len(members) + 1)) < len(members):
-            change(members[place], -slab)
+            change(int(members[place]), -slab)
         size, spread = int(c.own.sum()), 1 + slab * (R * solved).sum(0)
         explained = slab * (c.y @ solved) ** 2 / spread / (2 * NOISE_SCALE + c.y @ inverse @ c.y)
         gain = -np.log(spread) / 2 - (NOISE_SHAPE + n / 2) * np.log1p(-explained)

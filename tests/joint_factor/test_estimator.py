@@ -2,7 +2,6 @@
 
 import pickle
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from sklearn.base import clone
@@ -148,8 +147,7 @@ def test_plots_show_the_fit_and_keep_names_as_text(direct_fit):
     inclusion, counts = plot_inclusion(model), plot_factors_used(model)
     sensitivity = plot_slab_sensitivity(model.slab_sensitivity([1]))
     for figure in (inclusion, counts, sensitivity):
-        figure.canvas.draw()
-        plt.close(figure)
+        figure.draw_without_rendering()
     direct = inclusion.axes[2]
     assert [text.get_text() for text in direct.texts] == [r"$\cost$", "gene10"]
     np.testing.assert_allclose(

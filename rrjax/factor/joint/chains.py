@@ -82,7 +82,7 @@ class _Runner:
     key: PRNGKeyArray
     rows: Rows
     prior: Prior
-    frame: Array
+    frame: np.ndarray
     report: Callable[[str, int, int], None]
     calls: int = 0
 

@@ -60,7 +60,7 @@ def draw_psi(noise: Noise, state: State, rows: Rows, prior: Prior, cross: Array)
     penalised = state.factors @ state.factors.T + jnp.diag(state.xi)
     change = (loadings * (penalised @ loadings - 2 * cross)).sum(0)
     squares = (rows.x**2).sum(1) + state.psi * change
-    gamma, valid = noise.gamma_attempt(prior.psi_shape + (rows.count + (loadings != 0).sum(0)) / 2)
+    gamma, valid = noise.gamma_attempt(((loadings != 0).sum(0) + rows.count) / 2 + prior.psi_shape)
     ratio = (prior.psi_scale + squares / 2) / gamma / state.psi
 
     variances = state.sigma2 * state.direct_variances()

@@ -24,7 +24,7 @@ def draw_response(noise: Noise, state: State, rows: Rows, prior: Prior) -> State
     (k, p), labelled = state.loadings.shape, len(rows.y)
     factors = state.factors[:, :labelled]
     residuals = rows.x[:, :labelled] / jnp.sqrt(state.psi)[:, None] - state.loadings.T @ factors
-    shape = prior.noise_shape + rows.n_labelled / 2
+    shape = jnp.asarray(prior.noise_shape + rows.n_labelled / 2)
 
     state, root = _step_slabs(noise, state, residuals, rows.y, shape, prior)
     # The noise that the coefficients' draw needs is whitened along with the data.
@@ -73,7 +73,8 @@ def _step_slabs(
     def add_own(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         waiting, kernel = carry
         index = jnp.argmax(waiting)
-        return waiting.at[index].set(False), kernel + state.slabs[OWN] * jnp.outer(*[residuals[index]] * 2)
+        column = residuals[index]
+        return waiting.at[index].set(False), kernel + state.slabs[OWN] * jnp.outer(column, column)
 
     used = state.factors[:, :n] * (state.theta != 0)[:, None]
     _, apart = jax.lax.while_loop(

@@ -52,7 +52,9 @@ class JointSettings:
 
     @property
     def prior(self) -> Prior:
-        return Prior(*(bool(getattr(self, name)) for name in SWITCHES), float(self.slab_variance))
+        return Prior(
+            slab_variance=float(self.slab_variance), **{name: getattr(self, name) for name in SWITCHES}
+        )
 
     def factors_for(self, labelled: int, unlabelled: int, columns: int) -> int:
         """The number of factors for data of this size, which must be within the limits."""

@@ -64,7 +64,7 @@ def start(key: PRNGKeyArray, chain: Array, principal: Array, rows: Rows, prior: 
         left = (rows.x**2).sum(1) / rows.count - (principal**2).sum(0)
         psi = (left + prior.psi_scale / jnp.sqrt(rows.count)) * jnp.exp(noise.normal(p))
         loadings = (turn @ principal + 2 * noise.normal(k, p) / jnp.sqrt(rows.count)) / jnp.sqrt(psi)
-        own = prior.sparse_direct_effects & (chain % 4 >= 2) & (noise.uniform(p) < 3 / p)
+        own = (chain % 4 >= 2) & prior.sparse_direct_effects & (noise.uniform(p) < 3 / p)
         dense = jnp.logical_not(prior.sparse_direct_effects) | (chain % 2 == 1)
         return State(
             factors=jnp.zeros((k, rows.x.shape[1])),
