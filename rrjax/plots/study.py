@@ -72,7 +72,8 @@ def plot_posterior_summaries(result: StudyResult, group: str = "signal", **where
 
     Keywords choose among the designs, as in `psi=2`.
     """
-    scores, failures = _chosen(result, "rho2", where, result.replicates("p_positive"))
+    designs = designs_along(result.designs(), "rho2", where).tolist()
+    scores, failures = _chosen(result, "rho2", where, result.replicates("p_positive", designs=designs))
     _check_group(scores, group)
     scores = scores[scores["group"] == group]
     labels = list(scores["method"].unique())[::-1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -150,15 +150,20 @@ class StudyResult:
         rows = [[design, label, *found] for (design, label), found in counts.items()]
         return self._with_fields(pd.DataFrame(rows, columns=["design", *FAILURES]))
 
-    def replicates(self, measure: str | None = None, by: By = "group") -> pd.DataFrame:
+    def replicates(
+        self, measure: str | None = None, by: By = "group", designs: Collection[int] | None = None
+    ) -> pd.DataFrame:
         """Each replicate's `score`, for one measure or all. A failed fit has its status and a NaN score.
 
         A measure that is the root of an average, such as `model_se`, has the squared quantity as its score.
+        `designs` keeps the frame to those designs, by their places in the study.
         """
         parts, known = [], dict[str, None]()
         for design, records, scores in self._scores(self.methods, by, None, False):
             for label, each in scores.items():
                 known |= dict.fromkeys(name for name, *_ in each.measures)
+                if designs is not None and design not in list(designs):
+                    continue
                 status = records.fits[label].status[:, None]
                 columns = {**_fit_columns(design, records, label), **_measure_columns(each.measures)}
                 wanted = np.array([measure in (None, name) for name, *_ in each.measures], bool)

@@ -29,7 +29,7 @@ from rrjax.study.result import StudyResult
 FORMAT = 1
 SETTINGS = "_study.json"
 CHUNK_NAME = re.compile(r"chunk-\d+-\d+-([0-9a-f]{8})\.parquet")
-HELD_BYTES = 2**26  # results beyond this stay on disk until a table reads them
+HELD_BYTES = 2**23  # results beyond this stay on disk until a table reads them
 ANOTHER_FOLDER = "Use another folder, or delete this one to start again."
 
 
