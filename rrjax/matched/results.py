@@ -67,7 +67,7 @@ class Fit:
 
     def _need(self, name: str, what: str) -> np.ndarray:
         self.raise_for_status()
-        if name not in self._kept or self._kept[name].size == 0:
+        if name not in self._kept:
             raise SettingsError(f"This fit of {self.method.name!r} has no {what}.")
         return self._kept[name]
 

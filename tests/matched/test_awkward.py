@@ -110,9 +110,10 @@ def test_separation_by_two_columns_together_names_both():
 @pytest.mark.parametrize("method", ["ridge", "lasso", "two_stage", "partial_factor"])
 def test_bayesian_methods_fit_where_there_is_no_mle(method):
     for name in NO_MLE:
-        table = rrjax.fit(awkward(name, themes=ONE_THEME), method).summary()
-        assert (table["ess"] >= 1000).all() and (table["rhat"] <= 1.01).all()
-        assert table.loc["x" if "separation" in name else "spontaneous", "p_positive"] > 0.9
+        fit = rrjax.fit(awkward(name, themes=ONE_THEME), method)
+        assert (fit.summary()["ess"] >= 1000).all() and (fit.summary()["rhat"] <= 1.01).all()
+        determined = {"duplicate_column": ["induced", "again"], "sum_column": ["spontaneous", "total"]}
+        assert fit.contrast(dict.fromkeys(determined.get(name, ["x"]), 1))["p_positive"] > 0.9
 
 
 @pytest.mark.slow
