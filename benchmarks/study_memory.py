@@ -1,7 +1,7 @@
 """A study's peak memory as its replicates grow, and its rate over 100,000 Bayesian fits.
 
-By default the chains are short (an effective sample size of 100), which keeps as many results and chunks in about
-7 CPU-minutes. With `--full`, about 25, every setting is the default.
+By default the chains are short (an effective sample size of 100), which keeps as many results and chunks in
+about 7 CPU-minutes. With `--full`, about 25, every setting is the default.
 """
 
 from __future__ import annotations
