@@ -146,6 +146,7 @@ def check_firth(frame, names, terms):
         np.testing.assert_allclose(drops, [0, chi2.ppf(0.95, 1), chi2.ppf(0.95, 1)], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_firth_on_separated_data_matches_scipy():
     frame = read("infert").query("set <= 14").assign(x=lambda f: f["case"] * (f["set"] % 2))
     check_firth(frame, ["x", "induced"], [0, 1])
