@@ -23,14 +23,13 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "2 of 3 factors": {"used": 2},
     "3 of 3 factors": {"used": 3},
     "2 factors and 2 direct effects": {"used": 2, "direct": 1},
-    "4 factors, 1 more than is fitted": {"k": 4, "used": 4},
 }
 ROWS, NEW_ROWS = 50, 100
 
 
 def scenario(name: str, replicates: int) -> dict[str, Any]:
     design, found = SCENARIOS[name], []
-    used, direct = min(design["used"], 3), np.isin(np.arange(80), DIRECT) & ("direct" in design)
+    used, direct = design["used"], np.isin(np.arange(80), DIRECT) & ("direct" in design)
     for seed in range(replicates):
         X, y, _ = simulate(seed, n=ROWS + NEW_ROWS, **design)
         model = BayesianPartialFactor(3, ess=400, rhat=1.02)

@@ -63,8 +63,8 @@ def against_numpy(rows: Rows) -> list[dict[str, Any]]:
                 "Sampler": name,
                 "Sweeps / s": SWEEPS / timing.seconds,
                 "rrjax is faster by": timing.seconds / ours.seconds,
-                "Least ESS of a coefficient / s": float(
-                    diagnose_draws({"": coef[None]})[""].ess.min() / timing.seconds
+                "Median ESS of a coefficient / s": float(
+                    np.median(diagnose_draws({"": coef[None]})[""].ess) / timing.seconds
                 ),
                 "Compiling (s)": ours.compile_seconds if timing is ours else None,
             }

@@ -65,7 +65,7 @@ def convergence_error(
     ways = [f"raise max_sweeps (about {max(enough, 2 * settings.max_sweeps):,} may do)"]
     if settings.sparse_loadings and k > 1:
         ways.append("set sparse_loadings=False, as zeros among the loadings often make separate modes")
-    ways.append(f"change n_factors from {k}, as with too few each choice of those to leave out is a mode")
+    ways.append(f"change n_factors from {k}, as too few can make separate modes")
     label = f"{name}[{axis[1][index]!r}]" if axis else name
     return ConvergenceError(
         f"After {posterior.sweeps:,} sweeps of each chain, {label} has an effective sample size of "
