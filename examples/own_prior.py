@@ -17,12 +17,10 @@ data = rrjax.MatchedData.from_frame(frame, case="case", strata="set", confounder
 
 def model() -> None:
     # The priors are on the working scale, where one spread suits columns in any units.
-    exposures, n_themes = data.themes.matrix.shape
-    gamma = numpyro.sample("gamma", distributions.Normal(0, 1).expand([n_themes]))
-    spread = numpyro.sample("spread", distributions.HalfNormal(0.5))
-    deviation = numpyro.sample("deviation", distributions.StudentT(4).expand([exposures]))
+    gamma = numpyro.sample("gamma", distributions.Normal(0, 1).expand([len(themes)]))
+    beta = numpyro.sample("beta", distributions.StudentT(4, data.themes.matrix @ gamma, 0.3))
     adjustment = numpyro.sample("adjustment", distributions.Normal(0, 2.5).expand([len(data.confounders)]))
-    working = jnp.concatenate([data.themes.matrix @ gamma + spread * deviation, adjustment])
+    working = jnp.concatenate([beta, adjustment])
     coefficients = numpyro.deterministic("coefficients", working / data.scale)
     numpyro.sample("case", rrjax.ConditionalLogistic(data, coefficients), obs=data.rows.case)
 

@@ -113,7 +113,9 @@ def test_bayesian_methods_fit_where_there_is_no_mle(method):
         fit = rrjax.fit(awkward(name, themes=ONE_THEME), method)
         assert (fit.summary()["ess"] >= 1000).all() and (fit.summary()["rhat"] <= 1.01).all()
         determined = {"duplicate_column": ["induced", "again"], "sum_column": ["spontaneous", "total"]}
-        assert fit.contrast(dict.fromkeys(determined.get(name, ["x"]), 1))["p_positive"] > 0.9
+        chance = fit.contrast(dict.fromkeys(determined.get(name, ["x"]), 1))["p_positive"]
+        # Only a few cases have x in the quasi-separated file, so there the prior decides how sure a fit is.
+        assert chance > (0.6 if name == "quasi_separation" else 0.95)
 
 
 @pytest.mark.slow
