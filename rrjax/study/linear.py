@@ -153,7 +153,8 @@ class LinearDesign:
         )
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
-        return matched_frame(*call_compiled(self, "_draw", key), self.terms)
+        x, case = call_compiled(self, "_draw", key)
+        return matched_frame(x, case, self.terms)
 
 
 def finite_numbers(name: str, values: Any, allow_nan: bool = False) -> Any:

@@ -142,7 +142,8 @@ class ThresholdDesign:
         return matched_arrays(*self._draw(key), np.stack(themes, axis=1)), truth
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
-        return matched_frame(*call_compiled(self, "_draw", key), self.terms)
+        x, case = call_compiled(self, "_draw", key)
+        return matched_frame(x, case, self.terms)
 
     def score(self, values: dict[str, Array], truth: Any) -> dict[Measure, Array]:
         selections: dict[float | None, Array]
