@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.factor import comparators
-from rrjax.factor.inputs import check_new_rows, check_training, key_from
+from rrjax.factor.inputs import check_new_rows, check_training, key_from, without_wild_values
 from rrjax.status import Status
 
 
@@ -26,6 +26,7 @@ class _Comparator(RegressorMixin, BaseEstimator):
         if not np.isfinite(intercept):
             raise EstimationError(f"No fit: {Status.NUMERICAL_FAILURE.message}. Rescale extreme values.")
         self.coef_, self.intercept_ = coef, float(intercept)
+        self._usual = data.scaling.mean, data.scaling.scale, data.y.std()
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -33,7 +34,7 @@ class _Comparator(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The posterior mean of each row's response."""
-        return check_new_rows(self, X) @ self.coef_ + self.intercept_
+        return without_wild_values(self, check_new_rows(self, X), *self._usual) @ self.coef_ + self.intercept_
 
 
 class ConjugateRidge(_Comparator):

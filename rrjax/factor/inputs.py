@@ -21,6 +21,7 @@ from rrjax.factor.scaling import Scaling, find_scaling
 
 NAMES_SHOWN = 5
 WILD = 100
+HARMFUL_ERRORS = 3  # a wild value matters if it moves a prediction by this many typical errors
 
 
 class DataTypeError(DataError, TypeError):
@@ -77,23 +78,36 @@ def check_training(
     return Training(values, response, extra, scaling, columns, responses)
 
 
-def warn_of_wild_values(estimator: Any, standardised: np.ndarray, harmful: np.ndarray) -> None:
-    """Name lone values far outside the training data, among those that `harmful` marks."""
-    distance = np.abs(standardised)
-    wild = (distance > WILD) & harmful
-    if not wild.any():
-        return
-    # A row that is far out in most columns, such as a row of zeros, is plain extrapolation.
-    wild &= np.median(distance, axis=1, keepdims=True) < WILD / 10
+def without_wild_values(
+    estimator: Any, rows: np.ndarray, mean: np.ndarray, scale: np.ndarray, error: Any
+) -> np.ndarray:
+    """The rows to predict from. `error` is the typical prediction error of each response.
+
+    A column that was only noise in training gets a coefficient that is only noise, which a value far outside
+    that range would multiply. Such a value is read as the training mean. One in a column that plainly matters
+    is kept. Both get a warning.
+    """
+    distance = np.abs(rows - mean) / scale
+    error = np.reshape(error, (-1, 1)) + np.finfo(float).tiny ** 0.5
+    strength = (np.abs(np.atleast_2d(estimator.coef_)) * scale / error).max(axis=0)
+    wild = (distance > WILD) & (distance * strength > HARMFUL_ERRORS)
     if wild.any():
-        names = column_names(estimator)
-        warnings.warn(
-            f"{wild.any(axis=1).sum()} prediction(s) rest on values over {WILD} standard deviations from the "
-            f"training data, in {_listed([names[index] for index in np.flatnonzero(wild.any(axis=0))])}. "
-            "Check those values, or fit again without the columns.",
-            RrjaxWarning,
-            stacklevel=3,
-        )
+        # A row that is far out in most columns, such as a row of zeros, is plain extrapolation.
+        wild &= np.median(distance, axis=1, keepdims=True) < WILD / 10
+    names, weak = np.array(column_names(estimator)), strength < 1
+    for found, outcome in [
+        (wild & weak, "were made with the training mean in place of"),
+        (wild & ~weak, "rest on"),
+    ]:
+        if found.any():
+            warnings.warn(
+                f"{found.any(axis=1).sum()} prediction(s) {outcome} values over {WILD} standard deviations from "
+                f"the training data, in {_listed(names[found.any(axis=0)].tolist())}. Check those values, or fit "
+                "again without the columns.",
+                RrjaxWarning,
+                stacklevel=3,
+            )
+    return np.where(wild & weak, mean, rows)
 
 
 def key_from(random_state: Any) -> PRNGKeyArray:

@@ -15,10 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from rrjax.errors import SettingsError, StoreError
 from rrjax.factor import saving
-from rrjax.factor.inputs import check_new_rows, check_training, column_names, key_from, warn_of_wild_values
+from rrjax.factor.inputs import check_new_rows, check_training, column_names, key_from, without_wild_values
 from rrjax.factor.ridge import PartialFactorRidge
-
-HARMFUL_ERRORS = 3  # a value is worth a warning if it moves a prediction by this many held-out errors
 
 
 class PartialFactorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
@@ -109,13 +107,10 @@ class PartialFactorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """`X @ coef_.T + intercept_`; with `return_std`, also the standard error of each new response."""
         rows = check_new_rows(self, X)
-        centred = rows - self.model_.uncertainty.mean
-        effect = np.abs(np.atleast_2d(self.coef_))
-        tolerated = HARMFUL_ERRORS * np.atleast_1d(self.cv_rmse_)[:, None] + np.finfo(float).tiny
-        harmful = np.abs(centred) * (effect / tolerated).max(axis=0) > 1
-        warn_of_wild_values(self, centred / self.model_.x_scale, harmful)
-
-        prediction = rows @ self.coef_.T + self.intercept_
+        trusted = without_wild_values(
+            self, rows, self.model_.uncertainty.mean, self.model_.x_scale, self.cv_rmse_
+        )
+        prediction = trusted @ self.coef_.T + self.intercept_
         if not return_std:
             return prediction
         with jax.enable_x64(True):

@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.factor_data import load, recorded_peers, split
-from rrjax import PartialFactorRegressor, RrjaxWarning
+from rrjax import ConjugateRidge, PartialFactorRegressor, RrjaxWarning
 from rrjax.datasets import load_meats
 from rrjax.errors import DataError, SettingsError
 from tests.factor.examples import COLUMNS, ROWS, factor_data
@@ -209,6 +209,15 @@ def test_a_nearly_constant_column_does_not_wreck_predictions(kind):
     with pytest.warns(RrjaxWarning, match="nearly constant.*'band 5'"):
         model = fit(frame(X), y)
     assert model.score(frame(new), observed) > 0.8
+
+
+@pytest.mark.parametrize("estimator", [PartialFactorRegressor, ConjugateRidge])
+def test_a_column_of_tiny_noise_that_comes_alive_does_not_wreck_predictions(estimator):
+    X, y, new, observed = factor_data()
+    X[:, 5] = 1e-8 * np.random.default_rng(0).normal(size=ROWS)
+    model = estimator().fit(frame(X), y)
+    with pytest.warns(RrjaxWarning, match="training mean.*'band 5'"):
+        assert model.score(frame(new), observed) > 0.8
 
 
 def test_a_lone_wild_value_is_named_at_prediction():
