@@ -51,6 +51,7 @@ class Method(Protocol):
     - `workspace(data)`: roughly the bytes that one fit needs, given the shapes of one data set.
     - `sequential = True`: on a CPU, fit data sets one by one, because the work in each differs or is
       already a batch.
+    - `left_to_draws`: the names of `values` that are not worth computing for a caller who keeps the draws.
     """
 
     @property
@@ -161,6 +162,8 @@ def fit_block(
     def fit_one(key_data: Array, data: Any) -> Estimates:
         key = jax.random.fold_in(jax.random.wrap_key_data(key_data), attempt)
         status, values, draws = method(key, data)
+        if keep_draws:
+            values = {name: values[name] for name in values.keys() - getattr(method, "left_to_draws", ())}
         return Estimates(jax.numpy.asarray(status, "int32"), values, dict(draws) if keep_draws else {})
 
     return over_rows(fit_one, (key_data, data), devices)

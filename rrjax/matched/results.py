@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
@@ -55,11 +56,14 @@ class Fit:
     def is_bayesian(self) -> bool:
         return "coefficients" in self._kept
 
-    @property
+    @cached_property
     def values(self) -> dict[str, np.ndarray]:
         """The method's own summaries, on the working scale."""
         self.raise_for_status()
-        return {name: value[self._row] for name, value in self._values.items()}
+        values = {name: value[self._row] for name, value in self._values.items()}
+        if hasattr(self.method, "left_to_draws"):
+            values |= self._summarise(self.working("coefficients"))
+        return values
 
     def working(self, name: str) -> np.ndarray:
         """One of the method's larger outputs, such as its draws, on the working scale."""

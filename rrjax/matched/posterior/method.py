@@ -63,6 +63,7 @@ class BayesianMethod:
     needs_themes: ClassVar[bool] = False
     takes_weights: ClassVar[bool] = False
     sequential: ClassVar[bool] = True
+    left_to_draws: ClassVar[tuple[str, ...]] = ("lower", "median", "upper")
 
     def __post_init__(self) -> None:
         if self.sampler not in ("auto", "nuts"):
