@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rrjax import __version__
 from rrjax.errors import DataError, EstimationError, SettingsError
-from rrjax.factor.inputs import check_new_rows, check_training, column_names, key_from, warn_of_wild_values
+from rrjax.factor.inputs import check_new_rows, check_training, column_names, key_from, without_wild_values
 from rrjax.factor.joint.chains import Posterior, sample
 from rrjax.factor.joint.model import contrast_rows
 from rrjax.factor.joint.prediction import predictive_quantile, predictive_sd
@@ -31,8 +31,6 @@ from rrjax.factor.scaling import find_scaling
 
 if TYPE_CHECKING:
     from xarray import DataTree
-
-HARMFUL_ERRORS = 3  # a value is worth a warning if it moves a prediction by this many residual SDs
 
 
 class BayesianPartialFactor(RegressorMixin, BaseEstimator):
@@ -145,22 +143,18 @@ class BayesianPartialFactor(RegressorMixin, BaseEstimator):
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """`X @ coef_ + intercept_`; with `return_std`, also the predictive standard deviation."""
-        rows = self._checked(X)
-        prediction = rows @ self.coef_ + self.intercept_
+        rows, error = check_new_rows(self, X), self._y_scale * self._draws["residual_sd"].mean(dtype=float)
+        prediction = (
+            without_wild_values(self, rows, self._x_mean, self._scaling.scale, error) @ self.coef_
+            + self.intercept_
+        )
         return (prediction, self._y_scale * predictive_sd(*self._mixture(rows))) if return_std else prediction
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """The ends of the central interval that holds each new response with probability `level`."""
-        tails, mixture = _tails(level), self._mixture(self._checked(X))
+        tails, mixture = _tails(level), self._mixture(check_new_rows(self, X))
         lower, upper = (self._y_mean + self._y_scale * predictive_quantile(*mixture, tail) for tail in tails)
         return lower, upper
-
-    def _checked(self, X: Any) -> np.ndarray:
-        rows = check_new_rows(self, X)
-        centred = rows - self._x_mean
-        tolerated = HARMFUL_ERRORS * self._y_scale * self._draws["residual_sd"].mean(dtype=float)
-        warn_of_wild_values(self, centred / self._scaling.scale, np.abs(centred * self.coef_) > tolerated)
-        return rows
 
     def _mixture(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Standardised rows and draws. The noise includes the uncertainty of the mean of y."""
