@@ -22,7 +22,7 @@ bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 bench-gpu: $(VENV)/installed-cuda
-	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m benchmarks.run gpu
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
