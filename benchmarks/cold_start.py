@@ -77,10 +77,11 @@ def run():
     with tempfile.TemporaryDirectory() as name:
         rows = [one_fit(Path(name)), default_study(Path(name))]
     method = (
-        f"Imports and compiling included, with no compilation cache, on all cores. One fit: the median of {ROUNDS} "
-        "runs; NumPyro is handed ready-made arrays and runs one chain of 500 + 1,500. The study: `rrjax study`, "
-        "tables and figures included. JAGS is **not** run in full: one fit of each Bayesian model at the paper's "
-        "54,000 iterations is timed, multiplied by 1,200 data sets and divided by the number of cores."
+        "Imports and compiling included, with no compilation cache, on all cores. One fit: the median of "
+        f"{ROUNDS} runs; NumPyro is handed ready-made arrays and runs one chain of 500 + 1,500. The study: "
+        "`rrjax study`, tables and figures included. JAGS is **not** run in full: one fit of each Bayesian "
+        "model at the paper's 54,000 iterations is timed, multiplied by 1,200 data sets and divided by the "
+        "number of cores."
     )
     return [Table("From a cold start", method, rows)]
 

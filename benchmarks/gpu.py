@@ -30,7 +30,7 @@ def check_against_reference(datasets, fits):
         ours = [fit.working("coefficients") for fit in fits[method][:CHECKED]]
         gap = check_posteriors(method, ours, peers.reference(datasets[:CHECKED], method).draws)
         rows.append({"method": f"`{method}`", "gap": gap, "in": "Monte Carlo errors, root mean square"})
-    method = f"{CHECKED} data sets of the paper's design, against the NumPy MLE and the paper's sampler in float64."
+    method = f"{CHECKED} data sets of the paper's design, against the NumPy MLE and Gibbs sampler."
     return Table("Agreement with the CPU reference", method, rows)
 
 

@@ -33,7 +33,8 @@ MODULES = [
 
 def machine():
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    return f"{processor[1] if processor else platform.machine()}, Python {platform.python_version()}, JAX {version('jax')}"
+    name = processor[1] if processor else platform.machine()
+    return f"{name}, Python {platform.python_version()}, JAX {version('jax')}"
 
 
 def section(name):

@@ -74,10 +74,11 @@ def share_of_machine():
             }
         )
     method = (
-        f"One core multiplies 1,024 x 1,024 float32 matrices at {peak / 1e9:.0f} GFLOP/s. Operations are those of the "
-        "matrix products on the paper's design, warm-up included; bytes are their operands and results, each "
-        "written and read once, and all stay in cache. The time is the whole of `fit_many`, so the rest of it is "
-        "set-up, `tanh`, random numbers, diagnostics, and the launch of some forty small kernels a transition."
+        f"One core multiplies 1,024 x 1,024 float32 matrices at {peak / 1e9:.0f} GFLOP/s. Operations are "
+        "those of the matrix products on the paper's design, warm-up included; bytes are their operands "
+        "and results, each written and read once, and all stay in cache. The time is the whole of "
+        "`fit_many`, so the rest of it is set-up, `tanh`, random numbers, diagnostics, and the launch of "
+        "some forty small kernels a transition."
     )
     return Table("The share of the machine that a draw uses", method, rows)
 

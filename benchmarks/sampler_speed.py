@@ -49,13 +49,14 @@ def paper_design():
             row = describe(name, theirs, gap=check_posteriors(f"{method}, {name}", ours.draws, theirs.draws))
             rows.append(row | {"rrjax is faster by": our_rate / row["effective draws a second"]})
     method = (
-        f"`fit_many` under its defaults, diagnostics included, on {DATA_SETS} data sets (100 pairs, 20 exposures), "
-        f"warm, on {jax.devices()[0].device_kind}. Effective draws are those of the worst coefficient, counting "
-        "its squared deviations too, by NumPyro's estimator for every program. A peer's time for a fit does not "
-        f"depend on the number of fits, so NumPyro gets the first {PEER_DATA_SETS} data sets (half as many under "
-        "`vmap`, in its better form), nutpie 8, and JAGS and the reference 1. NumPyro runs NUTS in float32 inside "
-        f"one `jit`, one chain of {WARMUP} + {DRAWS:,} a fit, with no diagnostics. `gap` is the root mean square "
-        "difference from rrjax in three quantiles of every coefficient, in Monte Carlo errors: 1 is agreement."
+        f"`fit_many` under its defaults, diagnostics included, on {DATA_SETS} data sets (100 pairs, 20 "
+        f"exposures), warm, on {jax.devices()[0].device_kind}. Effective draws are those of the worst "
+        "coefficient, counting its squared deviations too, by NumPyro's estimator for every program. A "
+        "peer's time for a fit does not depend on the number of fits, so NumPyro gets the first "
+        f"{PEER_DATA_SETS} data sets (half as many under `vmap`, in its better form), nutpie 8, and JAGS "
+        f"and the reference 1. NumPyro runs NUTS in float32 inside one `jit`, one chain of {WARMUP} + "
+        f"{DRAWS:,} a fit, with no diagnostics. `gap` is the root mean square difference from rrjax in "
+        "three quantiles of every coefficient, in Monte Carlo errors: 1 is agreement."
     )
     return Table("Bayesian fits on the paper's design", method, rows)
 
@@ -88,8 +89,8 @@ def other_designs():
                 }
             )
     method = (
-        "The same measure, against NumPyro under `lax.map`: non-centred, or for `ridge` in the first two designs "
-        "the better of the two forms. rrjax's time includes every rerun of a fit that fell short."
+        "The same measure, against NumPyro under `lax.map`: non-centred, or for `ridge` in the first two "
+        "designs the better of the two forms. rrjax's time includes every rerun of a fit that fell short."
     )
     return Table("Bayesian fits on other designs", method, rows)
 

@@ -1,4 +1,4 @@
-"""Public names that load on first use, so that importing rrjax does not wait for JAX, pandas or Matplotlib."""
+"""Public names that load on first use, so that importing rrjax waits for no heavy library."""
 
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module

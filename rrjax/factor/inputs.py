@@ -78,9 +78,7 @@ def check_training(
     return Training(values, response, extra, scaling, columns, responses)
 
 
-def without_wild_values(
-    estimator: Any, rows: np.ndarray, mean: np.ndarray, scale: np.ndarray, error: Any
-) -> np.ndarray:
+def without_wild_values(estimator: Any, rows: np.ndarray, mean: Any, scale: Any, error: Any) -> np.ndarray:
     """The rows to predict from. `error` is the typical prediction error of each response.
 
     A column that was only noise in training gets a coefficient that is only noise, which a value far outside
@@ -101,8 +99,9 @@ def without_wild_values(
     ]:
         if found.any():
             warnings.warn(
-                f"{found.any(axis=1).sum()} prediction(s) {outcome} values over {WILD} standard deviations from "
-                f"the training data, in {_listed(names[found.any(axis=0)].tolist())}. Check those values, or fit "
+                f"{found.any(axis=1).sum()} prediction(s) {outcome} values over {WILD} standard deviations "
+                f"from the training data, in {_listed(names[found.any(axis=0)].tolist())}. Check those "
+                "values, or fit"
                 "again without the columns.",
                 RrjaxWarning,
                 stacklevel=3,

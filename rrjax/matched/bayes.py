@@ -47,7 +47,7 @@ class BayesRidge(BayesianMethod):
 
 @dataclass(frozen=True, kw_only=True)
 class BayesLasso(BayesianMethod):
-    """Bayesian lasso: each beta is Laplace about W gamma with scale sigma / theta, and gamma ~ N(0, sigma^2 I).
+    """Bayesian lasso: beta is Laplace about W gamma with scale sigma / theta, and gamma ~ N(0, sigma^2 I).
 
     Attributes:
         c1, c2: the shape and rate of the gamma prior on 1 / sigma^2.
@@ -76,7 +76,7 @@ class BayesLasso(BayesianMethod):
 
 @dataclass(frozen=True, kw_only=True)
 class TwoStageLasso(BayesLasso):
-    """The Bayesian lasso centred on the reduced model's maximum likelihood estimate, with the same settings."""
+    """The Bayesian lasso centred on the reduced model's MLE. It has the same settings."""
 
     name: ClassVar[str] = "two_stage"
     needs_themes: ClassVar[bool] = True
@@ -92,7 +92,7 @@ class TwoStageLasso(BayesLasso):
 
 
 def _blocks(data: MatchedArrays) -> priors.Blocks:
-    return priors.Blocks(*data.themes.shape, data.n_confounders)
+    return priors.Blocks(data.n_exposures, data.themes.shape[1], data.n_confounders)
 
 
 def _steps(data: MatchedArrays, at_twenty: int, growth: float) -> int:

@@ -47,7 +47,7 @@ class Pairs(NamedTuple):
 
 
 class OneCase(NamedTuple):
-    """1:M sets, as the case's values less each control's. M:1 sets have the same likelihood and go here too."""
+    """1:M sets, as the case's values less each control's. M:1 sets have the same likelihood."""
 
     x: Float[Array, "controls sets terms"]
     offset: Float[Array, "controls sets"]
@@ -152,7 +152,7 @@ def _tilt(predictor: Array, case: Array, present: Array) -> Array:
     def excess(shift: Array) -> Array:
         return jnp.sum(jax.nn.sigmoid(predictor + shift), where=present) - cases
 
-    def halve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def halve(state: tuple) -> tuple:
         low, high, gap, count = state
         middle = (low + high) / 2
         low, high = jnp.where(gap > 0, low, middle), jnp.where(gap > 0, middle, high)

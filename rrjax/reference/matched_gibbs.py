@@ -75,10 +75,11 @@ def gibbs(
         # A random walk of 2.4 conditional standard deviations is the best in one dimension.
         steps = 2.4 * rng.normal(size=terms) / np.sqrt(curvature + 1 / variance)
         log_prior_ratio = -steps * (2 * (beta - centre) + steps) / (2 * variance)
-        for s, log_uniform in enumerate(np.log(rng.random(terms))):
+        log_uniform = np.log(rng.uniform(size=len(beta)))
+        for s in range(terms):
             moved = predictor + steps[s] * x[:, s]
             proposed = log_likelihood(moved)
-            if log_uniform < proposed - current + log_prior_ratio[s]:
+            if log_uniform[s] < proposed - current + log_prior_ratio[s]:
                 beta[s], predictor, current = beta[s] + steps[s], moved, proposed
 
         if k:

@@ -25,9 +25,10 @@ JUMP_SCALE = 0.65  # of a logistic distribution, a little wider than the standar
 class Target(NamedTuple):
     """A density, and two ways to move on it.
 
-    `force(position, step_size)` stands in for the gradient. It may smooth over a step: only the density has to
-    be exact. `slide(position, distance)` adds the distance to the first coordinate and carries the others along
-    a curve on which the density may stay high; it returns the log Jacobian too, and sliding back undoes it.
+    `force(position, step_size)` stands in for the gradient. It may smooth over a step: only the density has
+    to be exact. `slide(position, distance)` adds the distance to the first coordinate and carries the
+    others along a curve on which the density may stay high; it returns the log Jacobian too, and sliding
+    back undoes it.
     """
 
     log_density: Callable[[Position], Float[Array, " chain"]]
@@ -44,7 +45,8 @@ class Noise(NamedTuple):
     """The random numbers of one transition. Drawn in bulk they cost a fraction of what they do in a loop."""
 
     momentum: Position
-    # The log uniform for the test; the step, and the cosine and sine of its half; then a jump's log uniform and target.
+    # The log uniform for the test; the step, and the cosine and sine of its half;
+    # then a jump's log uniform and target.
     scalars: Float[Array, "4-or-6 chain"]
 
 

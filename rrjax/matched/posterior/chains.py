@@ -29,7 +29,7 @@ def cast(tree: Any, dtype: Any) -> Any:
 
 
 def likelihood(groups: Groups) -> Callable[[Columns], tuple[Array, Columns]]:
-    """A function that gives each chain's log likelihood, up to a constant, and its score. A caller pays only for what it uses."""
+    """A function for each chain's log likelihood and score. Whichever goes unused is compiled away."""
     groups = cast(groups, sampling_dtype(groups))
     # The barrier keeps the transposes as arrays of their own, which multiply faster.
     transposes = jax.lax.optimization_barrier([g.x.reshape(-1, g.x.shape[-1]).T for g in groups])

@@ -44,7 +44,7 @@ def within_set_covariance(groups: Groups) -> tuple[Float[Array, "terms terms"], 
 
 
 def find_factors(data: MatchedArrays, count: int | None) -> ExposureFactors:
-    """Fit `count` factors, or as many as stand out from noise once each exposure's own variance is allowed for."""
+    """Fit `count` factors, or as many as stand out from each exposure's own noise."""
     size = data.n_exposures
     covariance, degrees = within_set_covariance(data.groups)
     variance = jnp.diag(covariance)[:size]
@@ -55,7 +55,7 @@ def find_factors(data: MatchedArrays, count: int | None) -> ExposureFactors:
     # The largest eigenvalue that independent exposures would give (Marchenko and Pastur).
     threshold = (1 + jnp.sqrt(size / degrees)) ** 2 if count is None else 1
 
-    def refine(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def refine(state: tuple) -> tuple:
         _, unique, _, iteration = state
         root = jnp.sqrt(unique)
         values, vectors = jnp.linalg.eigh(correlation / jnp.outer(root, root))

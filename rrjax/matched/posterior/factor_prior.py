@@ -43,7 +43,7 @@ def _arcsinh_of_sinh(value: Array, gain: Array) -> tuple[Array, Array]:
     return _hyperbolic_parts(value, gain)[:2]
 
 
-def _hyperbolic_parts(value: Array, gain: Array) -> tuple[Array, ...]:
+def _hyperbolic_parts(value: Array, gain: Array) -> tuple[Array, Array, Array, Array, Array]:
     rise = jnp.expm1(jnp.abs(value))
     sinh = (rise + rise / (1 + rise)) / 2
     cosh, stretched = 1 + rise - sinh, gain * sinh
@@ -104,7 +104,7 @@ class _Point(NamedTuple):
 
 
 class FactorPosterior:
-    """Built while tracing, for one data set. `directions` maps the factor effects to the exposures' effects."""
+    """Built while tracing, for one data set. `directions` maps factor effects to the exposures'."""
 
     def __init__(self, data: MatchedArrays, directions: Array, prior: FactorPrior) -> None:
         size, hypers = prior.exposures, len(prior.names)
@@ -112,7 +112,7 @@ class FactorPosterior:
         identity = np.eye(data.n_terms)
         mixing = jnp.hstack([identity[:, :size], shared, identity[:, size:]])
 
-        # A ridge fit, with the other scales fixed, says where each coordinate is and how well the data know it.
+        # A ridge fit, with the other scales fixed, says where each coordinate is and how well it is known.
         other_sd = np.repeat([PILOT_SD, prior.confounder_sd], [shared.shape[1], prior.confounders])
         unit = np.concatenate([np.ones(size), other_sd])
         pilot = Ridge(Blocks(size, 0, len(other_sd)), c1=0.5, c2=0.002, confounder_sd=1.0)

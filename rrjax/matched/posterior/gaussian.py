@@ -38,7 +38,7 @@ class _Iteration(NamedTuple):
     approximation: Approximation
     latent: Array
     change: Array
-    count: Array
+    number: Array
 
 
 def approximate(groups: Groups, mixing: Array, centre: Array, prior: Ridge) -> Approximation:
@@ -75,7 +75,7 @@ def approximate(groups: Groups, mixing: Array, centre: Array, prior: Ridge) -> A
         evidence -= excess + second_moment[:, None] * jnp.exp(-2 * excess) / 2
         weight = jax.nn.softmax(evidence.sum(axis=0) + prior.log_hyperprior(hyper))
         moved = grid @ weight
-        spread = (grid * weight) @ grid.T - jnp.outer(moved, moved) + 0.02 * np.eye(len(start))
+        spread = (grid * weight) @ grid.T - moved[:, None] * moved + 0.02 * np.eye(len(start))
         hyper_mean = old.hyper_mean + old.hyper_root @ moved
         hyper_root = old.hyper_root @ jnp.linalg.cholesky(spread, symmetrize_input=False)
 
@@ -83,15 +83,15 @@ def approximate(groups: Groups, mixing: Array, centre: Array, prior: Ridge) -> A
         # Late steps are damped by a rule that always climbs on a logistic likelihood.
         move = jnp.max(jnp.stack([jnp.abs(g.x @ (mixing @ step)).max() for g in groups])) + 1e-9
         fraction = jnp.where(
-            iteration.count < UNDAMPED_ITERATIONS, jnp.minimum(1, 8 / move), jnp.log1p(move) / move
+            iteration.number < UNDAMPED_ITERATIONS, jnp.minimum(1, 8 / move), jnp.log1p(move) / move
         )
         change = jnp.maximum(move, jnp.abs(moved).max()) + (jnp.diag(spread).min() < 0.3)
         new = Approximation(basis, mean, share, old.hyper_mean[0], hyper_mean, hyper_root)
-        return _Iteration(new, latent + fraction * step, change, iteration.count + 1)
+        return _Iteration(new, latent + fraction * step, change, iteration.number + 1)
 
-    zero = np.zeros(size)
-    blank = Approximation(np.eye(size), zero, zero, np.float64(0), start, 0.4 * np.eye(len(start)))
-    first = _Iteration(blank, zero, np.float64(np.inf), np.int32(0))
+    zero = jnp.zeros(size)
+    blank = Approximation(jnp.eye(size), zero, zero, zero[0], jnp.asarray(start), 0.4 * jnp.eye(len(start)))
+    first = _Iteration(blank, zero, jnp.array(np.inf, float), jnp.zeros((), "int32"))
     return jax.lax.while_loop(
-        lambda i: (i.change > 0.5) & (i.count < MAX_ITERATIONS), improve, first
+        lambda i: (i.change > 0.5) & (i.number < MAX_ITERATIONS), improve, first
     ).approximation

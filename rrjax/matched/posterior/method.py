@@ -80,7 +80,7 @@ class BayesianMethod:
         raise NotImplementedError
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
-        """The first round of split HMC, given the draws that each chain needs if they are nearly independent."""
+        """The first round of split HMC, given how many independent draws each chain would need."""
         raise NotImplementedError
 
     def efforts(self) -> tuple[Effort, ...]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -46,8 +46,6 @@ class Ridge:
     c2: float
     confounder_sd: float
 
-    gaussian: ClassVar[bool] = True
-
     def start(self) -> np.ndarray:
         return np.array([math.log(self.c2 / self.c1) / 2])
 
@@ -64,12 +62,10 @@ class Ridge:
 
 @dataclass(frozen=True)
 class Lasso(Ridge):
-    """Departures are Laplace with scale sigma / theta, and theta^2 is Gamma(a, rate b). `hyper[1]` is log theta."""
+    """Departures are Laplace(sigma / theta), and theta^2 is Gamma(a, rate b). `hyper[1]` is log theta."""
 
     a: float
     b: float
-
-    gaussian: ClassVar[bool] = False
 
     def start(self) -> np.ndarray:
         log_theta = math.log(self.a / self.b) / 2

@@ -1,8 +1,8 @@
 """The posterior in coordinates that make it nearly a standard normal, hyperparameters included.
 
 A position holds the standardised hyperparameters, then the latent vector standardised given them. The map
-follows the prior's scale where the prior dominates and stays put where the data do, so neither the centred nor
-the non-centred form's funnel appears.
+follows the prior's scale where the prior dominates and stays put where the data do, so neither the centred
+nor the non-centred form's funnel appears.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from jaxtyping import Array
 from rrjax.matched.likelihood import Groups, reparametrise
 from rrjax.matched.posterior import chains
 from rrjax.matched.posterior.gaussian import approximate
-from rrjax.matched.posterior.priors import Hyper, Latent, Ridge
+from rrjax.matched.posterior.priors import Hyper, Lasso, Latent, Ridge
 from rrjax.sampling.split_hmc import Position, Target
 
 BLUR = 0.9  # the half-width over which a kink is smoothed, as a share of a typical step
@@ -70,7 +70,10 @@ class StandardPosterior:
     def _log_prior(self, position: Position, step_size: Array | float) -> tuple[Array, Latent]:
         hyper, y, sd = self._locate(position)
         fit, prior = self.fit, self.prior
-        if prior.gaussian:
+        if isinstance(prior, Lasso):
+            each = prior.log_densities(self.mode + fit.basis @ y, hyper, self.blur * step_size)
+            density = jnp.sum(each + jnp.log(sd), axis=0)
+        else:
             # The approximation holds this prior exactly, which saves two matrix products.
             ratio = jnp.exp(-2 * (hyper[0] - fit.pivot))
             each = jnp.log(sd) - fit.share[:, None] * ratio * (fit.mean[:, None] + y) ** 2 / 2
@@ -78,9 +81,6 @@ class StandardPosterior:
             if prior.blocks.confounders:
                 alpha = prior.blocks.split(self.mode)[2] + prior.blocks.split(fit.basis)[2] @ y
                 density -= jnp.sum(alpha**2, axis=0) / (2 * prior.confounder_sd**2)
-        else:
-            each = prior.log_densities(self.mode + fit.basis @ y, hyper, self.blur * step_size)
-            density = jnp.sum(each + jnp.log(sd), axis=0)
         return density + prior.log_hyperprior(hyper), y
 
     def _log_density(self, position: Position) -> Array:
