@@ -3,8 +3,6 @@
 Every chain starts from an exact draw, so chains are independent and the standard errors need no mixing.
 """
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -115,10 +113,14 @@ def features(state, x, y):
 
 
 @jax.jit
-@partial(jax.vmap, in_axes=(0, 0, 0, 0, None))
-def pack_and_sweep(key, state, x, y, prior):
-    rows = pack_rows(x.T[: len(y)], y, x.T[len(y) :], len(state.theta))
-    return sweep(key, state, rows, prior), rows.x, rows.y
+def pack_and_sweep(keys, states, xs, ys, prior):
+    def one(chain):
+        key, state, x, y = chain
+        rows = pack_rows(x.T[: len(y)], y, x.T[len(y) :], len(state.theta))
+        return sweep(key, state, rows, prior), rows.x, rows.y
+
+    # Not vmap: with thousands of chains that can hang on a machine with two cores.
+    return jax.lax.map(one, (keys, states, xs, ys))
 
 
 def z_scores(shape, prior, chains, steps):
@@ -191,7 +193,7 @@ def test_a_move_that_is_often_refused_keeps_the_joint_distribution(move):
     def run(key, state, x, y):
         return with_noise(key, lambda noise: repeat(noise, state, pack_rows(x.T[:4], y, x.T[4:], 2)))
 
-    moved = jax.jit(jax.vmap(run))(jax.random.split(jax.random.key(0), len(y)), state, x, y)
+    moved = jax.lax.map(lambda chain: run(*chain), (jax.random.split(jax.random.key(0), len(y)), state, x, y))
     moved = jax.tree.map(np.asarray, moved)
     assert (moved.loadings != state.loadings).any((1, 2)).sum() > 2000
     before, after = features(state, x, y), features(moved, x, y)
