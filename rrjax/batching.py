@@ -93,7 +93,7 @@ def map_on_threads(task: Callable[[Item], Result], items: Sequence[Item], thread
 
 def local_devices() -> Devices:
     """Every device of the default backend, unless the user has chosen one with `jax.default_device`."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return (
         tuple(jax.local_devices(backend=chosen)) if chosen is None or isinstance(chosen, str) else (chosen,)
     )

@@ -19,7 +19,7 @@ MAX_STORED_LOADINGS = 250_000_000
 
 
 def require_float64() -> None:
-    if not jax.config.jax_enable_x64:
+    if not jax.enable_x64.value:
         raise SettingsError(
             "Partial factor regression needs 64-bit floats, and JAX has them off. Work inside "
             "`with jax.enable_x64(True):`, or use rrjax.PartialFactorRegressor, which does so for you."

@@ -123,7 +123,7 @@ def _check_executor(executor: Any) -> None:
 def _local_threads() -> Iterator[tuple[Executor, int]]:
     devices = batching.local_devices()
     threads = 1 if batching.accelerator_bytes(devices[0]) else max(batching.cpu_cores() // len(devices), 1)
-    chosen, entered = jax.config.jax_default_device, []
+    chosen, entered = jax.default_device.value, []
 
     def use_chosen_device() -> None:  # the choice is local to a thread, and lasts as long as these do
         entered.append(scope := jax.default_device(chosen))
