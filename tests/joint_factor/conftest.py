@@ -8,7 +8,7 @@ from rrjax import BayesianPartialFactor
 @pytest.fixture(scope="session")
 def direct_data():
     """y uses two of three factors, and columns 3 and 10 directly. Rows after the first 50 are new."""
-    X, y, loads = simulate(0, n=350, direct=1)
+    X, y, loads = simulate(0, n=1050, direct=1)
     return pd.DataFrame(X).add_prefix("gene"), y, loads
 
 
