@@ -29,8 +29,8 @@ def test_predictors_that_load_are_told_from_those_that_do_not(direct_fit, direct
 
 
 def test_a_pure_factor_response_is_recognised_and_a_wider_slab_favours_it():
-    X, y, _ = simulate(0)
-    model = BayesianPartialFactor(ess=400, rhat=1.02).fit(X, y)
+    X, y, _ = simulate(0, n=150)  # the first data set of the published simulation
+    model = BayesianPartialFactor(ess=400, rhat=1.02).fit(X[:50], y[:50])
     assert model.p_pure_factor_ > 0.6
     assert model.factors_used()["pure"].idxmax() == 2
 
