@@ -45,7 +45,8 @@ def explain(data: MatchedData, method: str, status: Status, direction: np.ndarra
         return NotIdentifiedError(f"{opening} {cause}. Remove some of them, or use 'ridge' or 'lasso'.")
     if status == Status.NOT_CONVERGED:
         return ConvergenceError(
-            f"{opening} {status.message}. Look for extreme values or separation in the data."
+            f"{opening} {status.message}. Look for extreme values or separation in the data. Columns in very "
+            "different units need scale='auto', and separated data need a prior that is not too vague."
         )
     return EstimationError(f"{opening} {status.message}. Look for extreme values, and keep scale='auto'.")
 

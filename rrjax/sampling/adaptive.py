@@ -22,6 +22,8 @@ WARMUP = 12  # kept draws; the chains start from the normal that the target is c
 ACCEPTANCE = 0.8
 MAX_STEPS = 64
 MAX_ROUNDS = 12
+FARTHEST = 10
+LOST_MARGIN = 50  # in log density, with one more for each dimension
 # The most gradients that a round may spend on each kept draw, as a multiple of the first round's.
 CONTINUED_BUDGET, THOROUGH_BUDGET = 5, 2000
 
@@ -148,9 +150,17 @@ def _retune(last: _Round, shortfall: Array, acceptance: Array, thorough: bool) -
 
 
 def _restandardise(last: _Round, positions: Position) -> _Round:
+    # Under heavy tails one far draw would set the shift, and the bulk would be lost to rounding beside it.
+    positions = jnp.clip(positions, -FARTHEST, FARTHEST)
     mean = jnp.nan_to_num(positions.mean(axis=1, keepdims=True))
     sd = jnp.clip(jnp.nan_to_num(positions.std(axis=1, keepdims=True), nan=1), 0.25, 4)
-    state = last.state._replace(position=(last.state.position - mean) / sd)
+    # A chain that was flung far out at the start may never return, and says nothing about the target.
+    position, log_density = last.state
+    best = jnp.argmax(log_density)
+    lost = ~(log_density > log_density[best] - LOST_MARGIN - len(position))
+    mean, sd = jnp.where(lost.any(), 0, mean), jnp.where(lost.any(), 1, sd)
+    position = jnp.where(lost, position[:, best, None], position)
+    state = State((position - mean) / sd, jnp.where(lost, log_density[best], log_density))
     return last._replace(state=state, shift=last.shift + last.scale * mean, scale=last.scale * sd)
 
 

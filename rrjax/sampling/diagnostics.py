@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 MAX_LAG = 256
 # In variances. Under heavy tails raw squares have no finite variance, and so no effective sample size.
 SQUARES_CAP = 25
-QUANTILE_HALVINGS = 14
+LEAST_HALVINGS, MAX_HALVINGS = 14, 150
 
 
 class Diagnostics(NamedTuple):
@@ -113,14 +113,23 @@ def quantiles(
     above = np.sqrt(rank / (draws.shape[1] - rank)) + 0.01
     rank, below, above, share = (v.astype(draws.dtype) for v in (rank, below, above, position % 1))
 
-    def halve(_: Array, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bracket
-        middle = (low + high) / 2
-        enough = jnp.sum(draws <= middle[..., None], axis=-1, dtype=draws.dtype) >= rank
-        return jnp.where(enough, low, middle), jnp.where(enough, middle, high)
+    def halve(state: tuple) -> tuple:
+        done, low, high = state  # each end is a value, stacked on the count of draws up to it
+        value = (low[0] + high[0]) / 2
+        middle = jnp.stack([value, jnp.sum(draws <= value[..., None], axis=-1, dtype=draws.dtype)])
+        enough = middle[1] >= rank
+        return done + 1, jnp.where(enough, low, middle), jnp.where(enough, middle, high)
 
-    halvings = QUANTILE_HALVINGS + int(np.log2(max((above + below).max() / 8, 1)))
-    _, lower = jax.lax.fori_loop(0, halvings, halve, (mean - below * sd, mean + above * sd))
+    def coarse(state: tuple) -> Array:
+        done, low, high = state
+        # Under heavy tails a small share of the standard deviation can still hold most of the draws.
+        crowded = (high[1] - low[1] > draws.shape[1] / 500) & (high[0] - low[0] > 1e-6 * jnp.abs(high[0]))
+        return (done < halvings) | (crowded.any() & (done < MAX_HALVINGS))
+
+    halvings = LEAST_HALVINGS + int(np.log2(max((above + below).max() / 8, 1)))
+    low, high = mean - below * sd, mean + above * sd
+    ends = jnp.stack([low, 0 * low]), jnp.stack([high, 0 * high + draws.shape[1]])
+    lower = jax.lax.while_loop(coarse, halve, (0, *ends))[2][0]
     beyond = draws > lower[..., None]
     tied = draws.shape[1] - jnp.sum(beyond, axis=-1, dtype=draws.dtype) > rank
     upper = jnp.where(tied, lower, jnp.min(jnp.where(beyond, draws, jnp.inf), axis=-1))

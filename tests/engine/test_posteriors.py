@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
-from scipy.special import logsumexp
+from scipy import stats
+from scipy.special import expit, logsumexp
 
 import rrjax
 from rrjax import BayesLasso, BayesRidge, MatchedData, PartialFactorPrior, Status, TwoStageLasso
@@ -129,6 +130,19 @@ def test_the_papers_sampler_matches_importance_sampling(method, shapes):
     ess = array_stats.ess(draws[None], chain_axis=0, draw_axis=1, method="mean")
     error = np.sqrt(draws.var(axis=0) / ess + weights**2 @ (values - mean) ** 2)
     assert np.abs((draws.mean(axis=0) - mean) / error).max() < 4
+
+
+@slow
+@pytest.mark.parametrize(("unit", "shape"), [(1, 0.1), (1, 2), (1000, 2)])
+def test_one_separated_exposure_matches_quadrature_under_any_prior_and_unit(unit, shape):
+    case = np.arange(48) % 2 == 0
+    data = MatchedData.from_arrays(unit * 1.0 * case[:, None], case, np.arange(48) // 2, scale="none")
+    fit = rrjax.fit(data, "ridge", c1=shape, c2=shape)
+    # The prior is Student's t, and the likelihood is flat far above zero and nil below it.
+    beta = np.exp(np.linspace(-15, 120, 200_000))
+    weight = beta * stats.t.pdf(beta, 2 * shape) * expit(unit * beta) ** 24
+    chances = np.interp(np.quantile(fit.draws(), CHANCES), beta, np.cumsum(weight) / weight.sum())
+    assert np.abs((chances - CHANCES) / np.sqrt(CHANCES * (1 - CHANCES) / 1000)).max() < 4
 
 
 def test_a_precision_that_is_not_reached_is_a_failure():

@@ -59,6 +59,15 @@ def test_quantiles_match_numpy(levels):
     np.testing.assert_allclose((found - np.quantile(draws, levels, axis=1)) / sd, 0, atol=1e-3)
 
 
+def test_quantiles_hold_when_one_draw_sets_the_standard_deviation():
+    draws = np.exp(10 * np.random.default_rng(0).exponential(size=(2, 3200)) ** 0.7).astype("float32")
+    draws = np.minimum(draws, 1e17)
+    levels = (0.025, 0.5, 0.9)
+    found = jax.jit(quantiles, static_argnums=3)(draws, draws.mean(axis=1), draws.std(axis=1), levels)
+    shares = (draws <= np.asarray(found)[..., None]).mean(axis=-1)
+    np.testing.assert_allclose(shares.T, [levels] * 2, atol=0.003)
+
+
 def funnel(depth):
     """A normal first coordinate, whose exponential scales five others. Its gradient is wrong on purpose."""
 

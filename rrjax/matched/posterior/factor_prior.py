@@ -16,6 +16,7 @@ from jaxtyping import Array, Float
 
 from rrjax.matched.likelihood import MatchedArrays
 from rrjax.matched.posterior import chains
+from rrjax.matched.posterior.exposure_factors import within_set_covariance
 from rrjax.matched.posterior.gaussian import approximate
 from rrjax.matched.posterior.priors import Blocks, Hyper, Latent, Ridge
 from rrjax.sampling.split_hmc import Position, Target
@@ -113,9 +114,12 @@ class FactorPosterior:
         mixing = jnp.hstack([identity[:, :size], shared, identity[:, size:]])
 
         # A ridge fit, with the other scales fixed, says where each coordinate is and how well it is known.
-        other_sd = np.repeat([PILOT_SD, prior.confounder_sd], [shared.shape[1], prior.confounders])
-        unit = np.concatenate([np.ones(size), other_sd])
-        pilot = Ridge(Blocks(size, 0, len(other_sd)), c1=0.5, c2=0.002, confounder_sd=1.0)
+        variances = jnp.diag(within_set_covariance(data.groups)[0])[:size]
+        # The size of a typical effect: about 1 on the working scale.
+        typical = jnp.exp(-jnp.log(variances).mean(where=variances > 0) / 2) / 2
+        sizes = jnp.array([typical, PILOT_SD * typical, PILOT_SD, prior.confounder_sd])
+        unit = sizes[np.repeat(range(4), [size, prior.themes, prior.factors, prior.confounders])]
+        pilot = Ridge(Blocks(size, 0, len(unit) - size), c1=0.5, c2=0.002, confounder_sd=1.0)
         fit = approximate(data.groups, mixing * unit, jnp.zeros(data.n_terms), pilot)
         sigma, root = jnp.exp(fit.pivot), unit[:, None] * fit.basis
         sd = jnp.linalg.norm(root, axis=1)
@@ -123,15 +127,16 @@ class FactorPosterior:
         # The symmetric root keeps each coordinate with its own effect, for the sampler to rescale.
         variances, axes = jnp.linalg.eigh((root / sd[:, None]) @ (root / sd[:, None]).T)
         mixer = (axes * jnp.sqrt(jnp.maximum(variances, 1e-12))) @ axes.T
-        sigma_start = jnp.log(jnp.expm1(jnp.sqrt(sigma / SCALE_MEANS["sigma"])))
+        starts = {"sigma": typical * sigma / SCALE_MEANS["sigma"], "omega": sizes[1] / SCALE_MEANS["omega"]}
+        free = {name: jnp.log(jnp.expm1(jnp.sqrt(jnp.minimum(start, 9)))) for name, start in starts.items()}
 
         dtype = chains.sampling_dtype(data.groups)
         self.prior, self.shape = prior, jax.ShapeDtypeStruct((hypers + len(unit),), dtype)
         self.likelihood = chains.likelihood(data.groups)
         self.mixing, self.mixer = mixing.astype(dtype), mixer.astype(dtype)
         self.centre = (root @ fit.mean / sd)[:, None].astype(dtype)
-        self.data_precision = jnp.maximum(sd**-2 - prior_sd**-2, 0.1)[:, None].astype(dtype)
-        self.hyper_centre = jnp.zeros((hypers, 1)).at[0].set(sigma_start).astype(dtype)
+        self.data_precision = jnp.maximum(sd**-2 - prior_sd**-2, 0.1 / unit**2)[:, None].astype(dtype)
+        self.hyper_centre = jnp.array([[free.get(name, 0.0)] for name in prior.names], dtype)
         self.hyper_sd = np.array(
             [[{"sigma": 0.5, "kappa": 1.5}.get(name, 0.7)] for name in prior.names], dtype
         )
