@@ -136,7 +136,8 @@ def _from_table(table: pd.DataFrame) -> Mapping[Any, Any]:
 
 def _from_long_table(table: pd.DataFrame, heads: Mapping[str, Any]) -> Mapping[Any, Any]:
     extra = [name for head, name in heads.items() if head not in ("exposure", "theme", "weight")]
-    if "weight" not in heads and (numeric := [name for name in extra if table[name].dtype.kind == "f"]):
+    numeric = [name for name in extra if pd.to_numeric(table[name], errors="coerce").notna().any()]
+    if "weight" not in heads and numeric:
         raise DataError(
             f"The themes table has numbers in {listed(numeric)}. Rename the column 'weight' to use them as "
             "weights, or remove it."

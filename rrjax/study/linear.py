@@ -89,6 +89,7 @@ class LinearDesign:
             raise SettingsError(
                 f"effects must list a number for each term, and from 1 to {MAX_TERMS:,} terms."
             )
+        named = len(self.terms) > 0
         assign(terms=tuple(map(str, self.terms)) or tuple(f"x{place + 1}" for place in range(count)))
         if not len(self.terms) == len(set(self.terms)) == count:
             raise SettingsError(f"There are {count} effects, so terms must be {count} different names.")
@@ -99,6 +100,8 @@ class LinearDesign:
                 f"confounders is {self.confounders}, which leaves no exposure among {count} terms."
             )
 
+        for name in ("correlation", "loadings", "prevalence") if named else ():
+            assign(**{name: _in_order(name, getattr(self, name), self.terms)})
         assign(correlation=finite_numbers("correlation", self.correlation))
         if self.loadings is not None:
             assign(loadings=finite_numbers("loadings", self.loadings))
@@ -155,6 +158,22 @@ class LinearDesign:
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
         x, case = call_compiled(self, "_draw", key)
         return matched_frame(x, case, self.terms)
+
+
+def _in_order(name: str, values: Any, terms: Sequence[str]) -> Any:
+    """A mapping, series or frame that is labelled with text, put in the order of the terms."""
+    labels = list(values) if isinstance(values, Mapping) else getattr(values, "axes", [[]])[0]
+    if not any(isinstance(label, str) for label in labels):
+        return values
+    if sorted(map(str, labels)) != sorted(terms):
+        raise SettingsError(
+            f"{name} is labelled {list(labels)!r:.80}, but the terms are {list(terms)!r:.80}. "
+            "Use the same names, or give an array in the terms' order."
+        )
+    if isinstance(values, Mapping):
+        return [values[term] for term in terms]
+    ordered = values.loc[list(terms)]
+    return ordered.reindex(columns=list(terms)) if name == "correlation" and ordered.ndim == 2 else ordered
 
 
 def finite_numbers(name: str, values: Any, allow_nan: bool = False) -> Any:

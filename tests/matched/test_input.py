@@ -170,6 +170,8 @@ def with_value(column, value):
         (FRAME, {"themes": {"drug": {"est": np.inf}}}, "'drug' has an infinite"),
         (FRAME, {"themes": LONG.assign(weight=[1, 1, np.nan, 1, 1])}, "no weight for 'ob'"),
         (FRAME, {"themes": LONG.assign(tef=0.5)}, "numbers in 'tef'"),
+        (FRAME, {"themes": LONG.assign(potency=100)}, "numbers in 'potency'"),
+        (FRAME, {"themes": LONG.assign(tef="0.1")}, "numbers in 'tef'"),
         (
             FRAME,
             {"themes": LONG.set_axis(["name", "group"], axis=1)},

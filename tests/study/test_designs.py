@@ -237,3 +237,13 @@ def test_bad_designs_are_named(make, message):
 def test_arrays_of_the_wrong_shape_are_named():
     with pytest.raises(SettingsError, match="sets, members, terms"):
         matched_arrays(np.zeros((10, 3)), np.zeros(10, int))
+
+
+def test_labelled_settings_are_matched_to_the_terms_by_name():
+    correlation = pd.DataFrame([[1, 0.9, 0], [0.9, 1, 0], [0, 0, 1]], list("abc"), list("abc"))
+    prevalence = pd.Series({"a": 0.05, "b": 0.3, "c": 0.5})
+    design = LinearDesign({"c": 0.5, "a": 0, "b": 0}, correlation=correlation, prevalence=prevalence)
+    assert design.correlation.tolist() == [[1, 0, 0], [0, 1, 0.9], [0, 0.9, 1]]
+    assert design.prevalence.tolist() == [0.5, 0.05, 0.3]
+    with pytest.raises(SettingsError, match="prevalence is labelled"):
+        LinearDesign({"c": 0.5, "a": 0, "d": 0}, prevalence=prevalence)
