@@ -82,8 +82,19 @@ def _claim(path: Path, outline: Outline) -> Folder:
     saved = _read_settings(path) if any(path.glob("chunk-*.parquet")) else wanted
     if difference := _difference(saved, wanted):
         raise StoreError(f"{path} holds a study with other settings: {difference}. {ANOTHER_FOLDER}")
-    if saved is wanted or outline.replicates > saved["replicates"]:
-        saved["replicates"] = outline.replicates
+    # Code can be compared only under one release of rrjax and JAX, so each release gets its own record.
+    unchecked = bool(outline.programs) and _recorded_programs(saved, wanted) is None
+    if unchecked:
+        saved.setdefault("later_programs", {})[_release(wanted)] = outline.programs
+        warnings.warn(
+            f"{path} was made with {_release(saved)}, so rrjax cannot tell whether the code of your own "
+            "designs"
+            "and methods is the same. If you have edited it, use another folder.",
+            RrjaxWarning,
+            stacklevel=2,
+        )
+    if saved is wanted or unchecked or outline.replicates > saved["replicates"]:
+        saved["replicates"] = max(outline.replicates, saved["replicates"])
         _write_atomically(path / SETTINGS, json.dumps(saved, indent=1).encode())
     stored_places = {_design_digest(design): place for place, design in enumerate(saved["designs"])}
     return Folder(path, saved, np.array([stored_places[_design_digest(each)] for each in outline.designs]))
@@ -126,11 +137,19 @@ def _difference(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
     for design in wanted["designs"]:
         if (match := stored.get(_design_digest(design), spare)) != design or spare is match:
             return _first_change(match, design, design["type"])
-    if all(saved["versions"][name] == wanted["versions"][name] for name in ("rrjax", "jax")):
-        for name in saved["programs"] | wanted["programs"]:
-            if saved["programs"].get(name) != wanted["programs"].get(name):
+    if (programs := _recorded_programs(saved, wanted)) is not None:
+        for name in programs | wanted["programs"]:
+            if programs.get(name) != wanted["programs"].get(name):
                 return f"the code of {name}, or a value that it uses, has changed"
     return None
+
+
+def _release(settings: dict[str, Any]) -> str:
+    return "rrjax {rrjax} and JAX {jax}".format(**settings["versions"])
+
+
+def _recorded_programs(saved: dict[str, Any], wanted: dict[str, Any]) -> dict[str, str] | None:
+    return ({_release(saved): saved["programs"]} | saved.get("later_programs", {})).get(_release(wanted))
 
 
 def _first_change(old: Any, new: Any, name: str) -> str:

@@ -105,7 +105,7 @@ def test_other_settings_are_refused(tmp_path, changes, message):
     assert contents(tmp_path) == before
 
 
-def test_edited_code_is_refused_and_the_same_code_defined_again_is_not(tmp_path):
+def test_edited_code_is_refused_and_the_same_code_defined_again_is_not(tmp_path, monkeypatch):
     def define(shift=1.0, weights=(1, 2), power=2):
         @dataclass(frozen=True)
         class Mine:
@@ -125,6 +125,12 @@ def test_edited_code_is_refused_and_the_same_code_defined_again_is_not(tmp_path)
     for edit, name in [({"shift": 1.5}, "design"), ({"power": 3}, "design"), ({"weights": (1, 3)}, "method")]:
         with pytest.raises(StoreError, match=f"code of {name}"):
             run(tmp_path, **define(**edit))
+
+    monkeypatch.setattr("rrjax.__version__", "99.0")
+    with pytest.warns(RrjaxWarning, match="cannot tell whether the code"):
+        run(tmp_path, **define())
+    with pytest.raises(StoreError, match="code of design"):
+        run(tmp_path, **define(shift=1.5))
 
 
 def test_a_run_that_finished_nothing_does_not_hold_the_folder(tmp_path, whole):
@@ -224,7 +230,8 @@ def test_an_interruption_keeps_every_finished_chunk(tmp_path, whole, monkeypatch
 def test_results_of_another_release_are_extended_with_a_warning(tmp_path, monkeypatch):
     run(tmp_path, replicates=16)
     monkeypatch.setattr("rrjax.__version__", "99.0")
-    run(tmp_path, replicates=16)
+    with pytest.warns(RrjaxWarning, match="cannot tell whether the code"):
+        run(tmp_path, replicates=16)
     with pytest.warns(RrjaxWarning, match="the rest will come from 99.0"):
         run(tmp_path)
 
