@@ -8,10 +8,10 @@ study: $(VENV)/installed
 	$(BIN)/rrjax study $(ARGS)
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-slow: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2 -m slow $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 -m slow $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

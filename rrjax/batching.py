@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import AbstractContextManager
+from functools import cache, partial
+from importlib import import_module
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -74,6 +76,19 @@ def cpu_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """While our threads fill the cores, BLAS's own only spin, which can make LAPACK 30 times slower."""
+    return _blas_controller().limit(limits=1, user_api="blas")
+
+
+@cache
+def _blas_controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    import_module("scipy.linalg")  # loads the BLAS that JAX calls
+    return ThreadpoolController()
+
+
 def map_on_threads(task: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
     """Run `task` on each item in float64. A new thread does not inherit that setting."""
 
@@ -86,7 +101,8 @@ def map_on_threads(task: Callable[[Item], Result], items: Sequence[Item], thread
     first = in_float64(items[0])  # compiles, which the threads would otherwise each do
     pool = ThreadPoolExecutor(threads)
     try:
-        return [first, *pool.map(in_float64, items[1:])]
+        with one_blas_thread():
+            return [first, *pool.map(in_float64, items[1:])]
     finally:
         pool.shutdown(cancel_futures=True)
 

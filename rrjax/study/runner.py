@@ -131,7 +131,8 @@ def _local_threads() -> Iterator[tuple[Executor, int]]:
 
     pool = ThreadPoolExecutor(threads, "rrjax-study", use_chosen_device)
     try:
-        yield pool, threads
+        with batching.one_blas_thread():
+            yield pool, threads
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

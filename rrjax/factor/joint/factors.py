@@ -39,7 +39,7 @@ def _draw_block(noise: Noise, precision: Array, linear: Array, count: int) -> Ar
 def rescale_factors(noise: Noise, state: State, rows: Rows, prior: Prior) -> State:
     """Stretch each factor and shrink its coefficients to match, which no likelihood notices."""
     used = state.theta != 0
-    gamma, valid = noise.gamma_attempt(rows.count / 2 + prior.xi_shape - used / 2)
+    gamma, valid = noise.gamma_attempt(rows.count / 2 + prior.xi_shape - jnp.where(used, 0.5, 0.0))
     squared = gamma / ((state.factors**2).sum(1) / 2 + prior.xi_rate * state.xi)
     log_ratio = state.theta**2 * (1 - 1 / squared) / (2 * state.sigma2 * state.slabs[FACTOR])
     stretch = jnp.where(valid & (noise.uniform(len(used)) < jnp.exp(log_ratio)), jnp.sqrt(squared), 1.0)
