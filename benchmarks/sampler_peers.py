@@ -22,11 +22,11 @@ data <- list(D = read("differences"), W = read("themes")); data$y <- rep(1, nrow
 if (method == "two_stage") { data$centre <- c(read("centre")); data$W <- NULL }
 text <- paste("model { precision ~ dgamma(2, 2)",
   "for (i in 1:length(y)) { logit(p[i]) <- inprod(D[i, ], b); y[i] ~ dbern(p[i]) }",
-  if (method != "two_stage")
+  if (method == "two_stage") "" else
     "centre <- W %*% gamma; for (k in 1:length(W[1, ])) { gamma[k] ~ dnorm(0, precision) }",
   "for (s in 1:length(D[1, ])) {",
   if (method == "ridge") "b[s] ~ dnorm(centre[s], precision) }" else
-    "b[s] ~ dnorm(centre[s], precision / tau2[s]); tau2[s] ~ dexp(theta2 / 2) }; theta2 ~ dgamma(5, 1)",
+    "b[s] ~ dnorm(centre[s], precision / tau2[s]); tau2[s] ~ dexp(theta2 / 2) } theta2 ~ dgamma(5, 1)",
   "}", sep = "\\n")
 start <- Sys.time()
 model <- jags.model(textConnection(text), data, list(.RNG.name = "base::Mersenne-Twister", .RNG.seed = 1),
