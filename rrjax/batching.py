@@ -144,6 +144,17 @@ def _default_workspace(data: Any) -> int:
     return WORKSPACE_PER_DATA_BYTE * 8 * max(sum(leaf.size for leaf in jax.tree.leaves(data)), 1)
 
 
+def map_rows(function: Callable[..., Any], *rows: Any) -> Any:
+    """`vmap` on an accelerator, and a compiled loop on a CPU.
+
+    There a batched LAPACK call holds one of XLA's threads while it waits for others, so as many such calls
+    as there are cores wait for ever.
+    """
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(lambda row: function(*row), rows)
+    return jax.vmap(function)(*rows)
+
+
 def over_rows(function: Callable[..., Any], rows: tuple[Any, ...], devices: Devices = ()) -> Any:
     """Inside `jit`, map `function` over the first axis of its arguments, with equal shards on `devices`.
 
@@ -152,8 +163,7 @@ def over_rows(function: Callable[..., Any], rows: tuple[Any, ...], devices: Devi
 
     def shard(rows: tuple[Any, ...]) -> Any:
         if len(jax.tree.leaves(rows)[0]) > 1:
-            return jax.vmap(function)(*rows)
-        # Under vmap even a block of one would run both sides of every branch.
+            return map_rows(function, *rows)
         alone = function(*jax.tree.map(lambda leaf: leaf[0], rows))
         return jax.tree.map(lambda leaf: jax.numpy.asarray(leaf)[None], alone)
 

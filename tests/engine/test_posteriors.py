@@ -1,6 +1,7 @@
 """The Bayesian methods against importance sampling from their priors, the paper's sampler, and each other."""
 
 import itertools
+import re
 
 import jax
 import numpy as np
@@ -229,6 +230,14 @@ def test_programs_lower_for_cuda_with_full_precision_and_no_host_calls(float64, 
     assert products
     assert all("HIGHEST" in line for line in products)
     assert "callback" not in text
+
+
+def test_no_lapack_call_is_batched_on_a_cpu_where_it_could_deadlock(float64):
+    block = stack([small_study(MIXED).arrays] * 3)
+    text = fit_block.lower(rrjax.FullMLE(), np.zeros((3, 2), "uint32"), np.uint32(0), block, False).as_text()
+    shapes = re.findall(r"@lapack_.*? : \(tensor<([\dx]+)f64>", text)
+    assert shapes
+    assert all(shape.count("x") == 2 for shape in shapes)
 
 
 def assert_agree(first, second):

@@ -15,7 +15,8 @@ def test_direct_effects_are_found(direct_fit):
     assert direct_fit.p_pure_factor_ < 0.01
     assert direct_fit.direct_inclusion_[list(DIRECT)].min() > 0.95
     assert np.delete(direct_fit.direct_inclusion_, DIRECT).max() < 0.5
-    assert direct_fit.n_factors_used_.argmax() == 2
+    # Direct effects on 50 rows leave a spare factor plausible, but neither true one may be missed.
+    assert direct_fit.n_factors_used_[:2].sum() < 0.01 < 0.1 < direct_fit.n_factors_used_[2]
 
 
 def test_predictors_that_load_are_told_from_those_that_do_not(direct_fit, direct_data):

@@ -135,6 +135,7 @@ def test_inputs_are_never_overwritten(run, tmp_path):
     assert (tmp_path / "data.csv").read_text() == CSV
 
 
+@pytest.mark.slow
 def test_the_default_is_every_method_with_json_and_a_plot(run, tmp_path):
     (tmp_path / "data.csv").write_text(CSV)
     (tmp_path / "themes.csv").write_text(

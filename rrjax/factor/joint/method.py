@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from rrjax.batching import Estimates
+from rrjax.batching import Estimates, map_rows
 from rrjax.factor.joint import chains
 from rrjax.factor.joint.jumps import chart, find_frame
 from rrjax.factor.joint.model import Prior, Rows, State, contrast_rows
@@ -35,7 +35,7 @@ class _Round(NamedTuple):
 
 @dataclass(frozen=True)
 class BayesianPartialFactorMethod(JointSettings):
-    """`BayesianPartialFactor` in pure JAX, with its chains vectorised, for many data sets of one shape.
+    """`BayesianPartialFactor` in pure JAX, for many data sets of one shape.
 
     The data are (X, y, unlabelled). The values are `estimate`, `se` and `intercept` in the data's units;
     `p_pure_factor`, `p_dense`, `direct_inclusion`, `loading_inclusion`, `via_factor_inclusion`,
@@ -98,8 +98,11 @@ class BayesianPartialFactorMethod(JointSettings):
         frame, scouts = jnp.eye(k, rows.x.shape[1]), None
 
         def run(key: PRNGKeyArray, states: State, gaps: Array, atlas: Any = None) -> Any:
-            each = jax.vmap(lambda key, state: chains.advance(key, state, gaps, rows, prior, frame, atlas))
-            return each(jax.random.split(key, len(states.sigma2)), states)
+            return map_rows(
+                lambda key, state: chains.advance(key, state, gaps, rows, prior, frame, atlas),
+                jax.random.split(key, len(states.sigma2)),
+                states,
+            )
 
         states = chains.start_chains(
             start_key, rows, prior, k, chains.SCOUTS if self.jumps else chains.CHAINS

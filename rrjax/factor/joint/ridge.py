@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array
 
+from rrjax.batching import map_rows
 from rrjax.factor.joint.model import FACTOR, Prior, Rows, State
 from rrjax.factor.joint.noise import Noise, choose
 
@@ -43,7 +44,7 @@ def slide_loading(noise: Noise, state: State, rows: Rows, prior: Prior) -> State
     log_jacobian -= coefficients @ jnp.log(ratio) / 2
 
     both = jax.tree.map(lambda *leaves: jnp.stack(leaves), state, proposed)
-    old, new = jax.vmap(lambda state: _log_density(state, rows, prior))(both)
+    old, new = map_rows(lambda state: _log_density(state, rows, prior), both)
     # A variance below zero makes the ratio not a number, and the move is refused.
     return choose(jnp.log(noise.uniform()) < new - old + log_jacobian, proposed, state)
 
