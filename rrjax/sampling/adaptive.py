@@ -22,6 +22,7 @@ WARMUP = 12  # kept draws; the chains start from the normal that the target is c
 ACCEPTANCE = 0.8
 MAX_STEPS = 64
 MAX_ROUNDS = 12
+STRICT_ROUNDS, STRICT_SHARE = 5, 0.65
 FARTHEST = 10
 LOST_MARGIN = 50  # in log density, with one more for each dimension
 # The most gradients that a round may spend on each kept draw, as a multiple of the first round's.
@@ -92,13 +93,17 @@ def sample(
     def run_and_plan(carry: tuple[_Round, Sample, Array]) -> tuple[_Round, Sample, Array]:
         current = carry[0]
         result, state, positions, acceptance = run(current)
-        following = _retune(current, precision.shortfall(result.diagnostics), acceptance, thorough)
+        # A posterior that needs more than the first try is skewed. Its rank-normalised R-hat, which ArviZ
+        # reports, is then higher than ours, so a few rounds aim lower.
+        hard = ((current.number > 0) | thorough) & (current.number < STRICT_ROUNDS)
+        aim = precision._replace(rhat=1 + (precision.rhat - 1) * jnp.where(hard, STRICT_SHARE, 1))
+        following = _retune(current, aim.shortfall(result.diagnostics), acceptance, thorough)
         following = following._replace(state=state)
         if thorough:
             following = _restandardise(following, positions)
         budget = (THOROUGH_BUDGET if thorough else CONTINUED_BUDGET) * schedule.steps * schedule.thinning
         go_on = (following.steps * following.thinning <= budget) & (following.number < MAX_ROUNDS)
-        return following, result, go_on & ~precision.is_met(result.diagnostics)
+        return following, result, go_on & ~aim.is_met(result.diagnostics)
 
     nothing = Sample.blank(jax.eval_shape(observe, origin), schedule.draws, schedule.chains)
     first = first._replace(

@@ -41,7 +41,7 @@ class Precision(NamedTuple):
     """What every quantity must reach."""
 
     ess: float
-    rhat: float
+    rhat: float | Array
 
     def is_met(self, diagnostics: Diagnostics) -> Array:
         return jnp.all((diagnostics.ess >= self.ess) & (diagnostics.rhat <= self.rhat))
