@@ -66,14 +66,11 @@ class Process(NamedTuple):
 
 def run_python(*arguments: str, cores: int | None = None) -> Process:
     """Run Python as a whole process, as in `run_python("-c", code)`, on the first `cores` cores."""
-    allowed = sorted(os.sched_getaffinity(0))[:cores]
+    allowed = sorted(os.sched_getaffinity(0))
     start = time.perf_counter()
-    with subprocess.Popen(
-        [sys.executable, *arguments],
-        stdout=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: os.sched_setaffinity(0, allowed),
-    ) as child:
+    os.sched_setaffinity(0, allowed[:cores])  # the child inherits it
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, text=True) as child:
+        os.sched_setaffinity(0, allowed)
         assert child.stdout is not None
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)

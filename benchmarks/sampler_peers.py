@@ -61,8 +61,9 @@ def numpyro(datasets, method, centred, vectorised=False):
 
 def reference(datasets, method):
     rng, start = np.random.default_rng(0), time.perf_counter()
+    length = 32_000 // len(datasets)  # with fewer draws in all, their Monte Carlo error is underestimated
     chains = [
-        gibbs(reference_sets(d), d.arrays.themes, method, rng, draws=8000, burn_in=500) for d in datasets
+        gibbs(reference_sets(d), d.arrays.themes, method, rng, draws=length, burn_in=500) for d in datasets
     ]
     return Run([chain.coefficients[None] for chain in chains], time.perf_counter() - start)
 
