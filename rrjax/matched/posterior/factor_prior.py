@@ -168,6 +168,8 @@ class FactorPosterior:
         residual = (bent + (kappa * free[:size] - inner)) / kappa * jax.lax.rsqrt(precision)
         log_prior += jnp.sum(jnp.log(slope) + _departure_log_density(residual, sigma, kappa), axis=0)
 
+        if len(free) == size:  # JAX 0.12 can fail to compile the empty arrays below
+            return _Point(residual, scales, log_prior)
         sd = self.prior.normal_sd(scales)
         shrink = jax.lax.rsqrt(1 + sd**2 * self.data_precision[size:])
         standard = shrink * free[size:]
