@@ -62,7 +62,7 @@ def many_fits(keys, data, *, method, centred, vectorised):
 
 
 def single_fit(data):
-    """The usual script for `ridge`: one chain, just long enough for 1,000 effective draws."""
+    """The usual script for `ridge`, at its quickest: one short chain."""
     mcmc = MCMC(NUTS(partial(model, "ridge", True)), num_warmup=WARMUP, num_samples=1500, progress_bar=False)
     mcmc.run(jax.random.key(0), *data)
     return mcmc
