@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 Result = TypeVar("Result")
@@ -56,7 +57,7 @@ class Noise:
     def gumbel(self, *shape: int) -> Array:
         return -quick_log(-jnp.log1p(-self.uniform(*shape).astype("float32").clip(max=BELOW_ONE)))
 
-    def gamma_attempt(self, shape: Array) -> tuple[Array, Array]:
+    def gamma_attempt(self, shape: Array | np.ndarray) -> tuple[Array, Array]:
         """One try of Marsaglia and Tsang's method (shapes from 1): a value, and whether it is a draw."""
         normal, centre = self.normal(*shape.shape), shape - 1 / 3
         root = 1 + normal / jnp.sqrt(9 * centre)
