@@ -110,6 +110,8 @@ def _changes(method: Any) -> str:
     fields = dataclasses.fields(method) if dataclasses.is_dataclass(method) else ()
     settings = [(each.name, getattr(method, each.name), each.default) for each in fields if each.init]
     changed = [
-        f"{name}={value}" for name, value, default in settings if signature(value) != signature(default)
+        f"{name}={value}"
+        for name, value, default in settings
+        if default is dataclasses.MISSING or signature(value) != signature(default)
     ]
     return f"({', '.join(changed)})" if changed else ""
