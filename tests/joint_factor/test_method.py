@@ -28,7 +28,7 @@ def test_a_batch_agrees_with_the_estimator_and_keeps_each_status(direct_fit, dir
 
 @pytest.mark.slow
 def test_a_fit_that_falls_short_is_run_again_with_jumps_and_never_reported():
-    X, y, _ = simulate(0, n=20, p=10, k=2)
+    X, y, _ = simulate(0, n=20, p=12, k=2)
     method = BayesianPartialFactorMethod(n_factors=2, ess=400, rhat=1.0001, max_sweeps=5000)
     batch = run_batch(method, jax.random.split(jax.random.key(0), 1), (X[None], y[None], X[None, :0]))
     assert (batch.status[0], batch.passes[0]) == (Status.NOT_CONVERGED, 2)
