@@ -233,8 +233,8 @@ def test_programs_lower_for_cuda_with_full_precision_and_no_host_calls(float64, 
 
 
 def test_no_lapack_call_is_batched_on_a_cpu_where_it_could_deadlock(float64):
-    block = stack([small_study(MIXED).arrays] * 3)
-    text = fit_block.lower(rrjax.FullMLE(), np.zeros((3, 2), "uint32"), np.uint32(0), block, False).as_text()
+    block = stack([small_study(MIXED).arrays] * 5)  # not the shape that was traced for CUDA above
+    text = fit_block.lower(rrjax.FullMLE(), np.zeros((5, 2), "uint32"), np.uint32(0), block, False).as_text()
     shapes = re.findall(r"@lapack_.*? : \(tensor<([\dx]+)f64>", text)
     assert shapes
     assert all(shape.count("x") == 2 for shape in shapes)
