@@ -8,7 +8,7 @@ from numpyro.diagnostics import effective_sample_size
 
 import rrjax
 from benchmarks.harness import require_agreement
-from rrjax.matched.sets import ABSENT
+from rrjax.matched.likelihood.sets import ABSENT
 from rrjax.reference.matched_mle import split_sets
 
 CHANCES = np.array([0.1, 0.5, 0.9])

@@ -17,16 +17,16 @@ from benchmarks.harness import run_python
 
 PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 MODULES = [
-    "sampler_speed",
+    "sampler",
     "cold_start",
     "sampler_scaling",
     "matched_mle",
     "matched_bootstrap",
     "matched_scale",
-    "study_speed",
+    "study",
     "study_memory",
-    "factor_speed",
-    "joint_factor_speed",
+    "factor",
+    "joint_factor",
     "gpu",
 ]
 
@@ -38,9 +38,9 @@ def machine():
 
 
 def section(name):
-    all_cores = name == "gpu" or getattr(import_module(f"benchmarks.{name}"), "ALL_CORES", False)
+    all_cores = name == "gpu" or getattr(import_module(f"benchmarks.speed.{name}"), "ALL_CORES", False)
     cores = len(os.sched_getaffinity(0)) if all_cores else 1
-    tables = run_python("-m", f"benchmarks.{name}", cores=cores).output.strip()
+    tables = run_python("-m", f"benchmarks.speed.{name}", cores=cores).output.strip()
     where = f"{cores} core{'s' * (cores > 1)} of {machine()}"
     return f"{tables}\n\n*`make bench ARGS={name}`, on {where}.*"
 

@@ -16,7 +16,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
-from rrjax.status import Status
+from rrjax.core.status import Status
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -1,8 +1,49 @@
+from contextlib import ExitStack
+
 import jax
 import pytest
+
+from rrjax.study.engine import runner
 
 
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def rows_run(monkeypatch):
+    """Collects the (design, replicate) pairs that are run."""
+    rows, run_chunk = [], runner.run_chunk
+
+    def counting(chunk):
+        rows.extend(zip(chunk.design.tolist(), chunk.replicate.tolist(), strict=True))
+        return run_chunk(chunk)
+
+    monkeypatch.setattr(runner, "run_chunk", counting)
+    return rows
+
+
+@pytest.fixture
+def loopback_cluster():
+    """Starts a Dask cluster of worker processes that listens on loopback alone, and returns its client."""
+    distributed = pytest.importorskip("distributed")
+    with ExitStack() as stack:
+        # Dask waits this long for a killed worker's result before it makes it again.
+        stack.enter_context(
+            pytest.importorskip("dask").config.set({"distributed.comm.timeouts.connect": "10s"})
+        )
+
+        def start(workers):
+            cluster = distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",  # of the scheduler's health page; there is no dashboard
+                scheduler_kwargs={"dashboard": False},
+                memory_limit=0,
+            )
+            return stack.enter_context(distributed.Client(stack.enter_context(cluster), set_as_default=False))
+
+        yield start

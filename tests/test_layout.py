@@ -12,15 +12,16 @@ ROOT = Path(__file__).parents[1]
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"commands"},
     {"plots"},
     {"study"},
     {"matched"},
     {"factor"},
-    {"sampling", "batching"},
+    {"sampling"},
+    {"batching"},
+    {"core"},
     {"reference"},
     {"datasets", "__init__"},
-    {"errors", "status", "lazy"},
+    {"errors", "lazy"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 

@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 
+from rrjax.core.status import Status
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.factor import comparators
 from rrjax.factor.inputs import check_new_rows, check_training, key_from, without_wild_values
-from rrjax.status import Status
 
 
 class _Comparator(RegressorMixin, BaseEstimator):

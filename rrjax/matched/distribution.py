@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from numpyro.distributions import Distribution, constraints
 
 from rrjax.errors import DataError, SettingsError
-from rrjax.matched.data import MatchedData
-from rrjax.matched.likelihood import Groups, log_likelihood
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.likelihood.conditional import Groups, log_likelihood
 
 BISECTIONS = 40
 

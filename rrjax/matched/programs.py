@@ -11,8 +11,8 @@ import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Array
 
-from rrjax.matched.likelihood import MatchedArrays, log_likelihood
-from rrjax.matched.posterior.factor_prior import LEAST_KAPPA, SCALE_MEANS, FactorPrior, departure
+from rrjax.matched.likelihood.conditional import MatchedArrays, log_likelihood
+from rrjax.matched.priors.partial_factor import LEAST_KAPPA, SCALE_MEANS, FactorPrior, departure
 
 
 def ridge(data: MatchedArrays, c1: float = 2.0, c2: float = 2.0, confounder_sd: float = 2.5) -> None:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy.stats import binom
 
 from rrjax.errors import SettingsError
-from rrjax.plots.study_style import add_note, panels
+from rrjax.plots.style import add_note, panels
 
 if TYPE_CHECKING:
     from rrjax.study.calibration import Calibration

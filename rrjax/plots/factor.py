@@ -14,7 +14,7 @@ from rrjax.errors import DataError, SettingsError
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from rrjax.factor.regressor import PartialFactorRegressor
+    from rrjax.factor.ridge.regressor import PartialFactorRegressor
 
 BLUE = "#1f5f99"
 NAMED_COLUMNS = 30

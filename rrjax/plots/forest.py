@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.matched import reports
-from rrjax.matched.comparison import Comparison
-from rrjax.matched.data import MatchedData
-from rrjax.matched.display import by_theme, decimals_for, interval, odds_ratio
-from rrjax.matched.results import Fit
-from rrjax.plots.study_style import add_note, panels
+from rrjax.matched.analyses.comparison import Comparison
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.results import reports
+from rrjax.matched.results.display import by_theme, decimals_for, interval, odds_ratio
+from rrjax.matched.results.fit import Fit
+from rrjax.plots.style import add_note, panels
 
 MOST_ROWS = 300
 ROW_INCHES, LETTER_INCHES = 0.19, 0.068

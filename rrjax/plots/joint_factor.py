@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rrjax.plots.study_style import NotebookFigure
+from rrjax.plots.style import NotebookFigure
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from rrjax.factor.bayesian import BayesianPartialFactor
+    from rrjax.factor.joint.estimator import BayesianPartialFactor
 
 BLUE, ORANGE = "#1f5f99", "#d9822b"
 NAMED_COLUMNS = 30

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.matched.results import Fit
+from rrjax.matched.results.fit import Fit
 from rrjax.plots.forest import FAINT, LETTER_INCHES, ROW_INCHES, STRONG, label_rows, term_rows
-from rrjax.plots.study_style import add_note, panels
+from rrjax.plots.style import add_note, panels
 
 
 def plot_loadings(fit: Fit) -> Figure:

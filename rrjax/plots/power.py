@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.plots.study_style import (
+from rrjax.plots.style import (
     MEASURE_TITLES,
     add_legend,
     add_note,

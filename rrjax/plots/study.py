@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.plots.study_style import (
+from rrjax.plots.style import (
     KNOWN_METHODS,
     MEASURE_TITLES,
     add_legend,

@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.matched.columns import as_names, suggestion
-from rrjax.matched.results import Fit
-from rrjax.plots.study_style import COLOURS, add_note, panels
+from rrjax.matched.data.columns import as_names, suggestion
+from rrjax.matched.results.fit import Fit
+from rrjax.plots.style import COLOURS, add_note, panels
 
 DEFAULT_TERMS, MOST_PANELS, CHAINS_TRACED = 5, 60, 4
 

@@ -2,13 +2,13 @@
 
 from rrjax.study.calibration import Calibration, PriorDesign, calibrate
 from rrjax.study.datasets import Dataset, make_dataset
-from rrjax.study.design import Design, Measure, Plan, Truth, grid
+from rrjax.study.engine.design import Design, Measure, Plan, Truth, grid
+from rrjax.study.engine.runner import simulate
+from rrjax.study.engine.store import load_study
 from rrjax.study.linear import LinearDesign
 from rrjax.study.matched_sets import choose_case, choose_cases, matched_arrays, working_unit
 from rrjax.study.resampled import ResampledDesign, simulate_power
 from rrjax.study.result import StudyResult
-from rrjax.study.runner import simulate
-from rrjax.study.store import load_study
 from rrjax.study.threshold import ThresholdDesign, paper_study
 
 __all__ = [

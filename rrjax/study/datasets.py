@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from rrjax.errors import SettingsError
-from rrjax.study import programs
-from rrjax.study.design import Design
-from rrjax.study.identity import describe
-from rrjax.study.planning import design_key
-from rrjax.study.records import Outline
-from rrjax.study.runner import whole_number
+from rrjax.study.engine import programs
+from rrjax.study.engine.design import Design
+from rrjax.study.engine.identity import describe
+from rrjax.study.engine.planning import design_key
+from rrjax.study.engine.records import Outline
+from rrjax.study.engine.runner import whole_number
 
 
 class Dataset(NamedTuple):

@@ -13,10 +13,12 @@ from jaxtyping import Array, PRNGKeyArray
 from scipy.special import ndtri
 
 from rrjax.errors import SettingsError
-from rrjax.matched.assembly import MAX_TERMS
-from rrjax.matched.likelihood import MatchedArrays
-from rrjax.matched.themes import build_themes
-from rrjax.study.design import Truth
+from rrjax.matched.data.assembly import MAX_TERMS
+from rrjax.matched.data.themes import build_themes
+from rrjax.matched.likelihood.conditional import MatchedArrays
+from rrjax.study.engine.design import Truth
+from rrjax.study.engine.planning import term_indices
+from rrjax.study.engine.programs import call_compiled
 from rrjax.study.matched_sets import (
     check_count,
     choose_case,
@@ -26,8 +28,6 @@ from rrjax.study.matched_sets import (
     split_key,
     working_unit,
 )
-from rrjax.study.planning import term_indices
-from rrjax.study.programs import call_compiled
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,9 +13,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rrjax.errors import SettingsError
-from rrjax.matched.likelihood import MatchedArrays
-from rrjax.matched.scaling import SAME_SIZE
-from rrjax.matched.sets import ABSENT, Group, ManyCases, OneCase, Pairs
+from rrjax.matched.data.scaling import SAME_SIZE
+from rrjax.matched.likelihood.conditional import MatchedArrays
+from rrjax.matched.likelihood.sets import ABSENT, Group, ManyCases, OneCase, Pairs
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rrjax.status import Status
-from rrjax.study.design import Measure
-from rrjax.study.records import Fits
+from rrjax.core.status import Status
+from rrjax.study.engine.design import Measure
+from rrjax.study.engine.records import Fits
 
 # The empirical standard error has kinds of its own, for one term and for several.
 SPREAD, POOLED_SPREAD = "spread", "pooled spread"

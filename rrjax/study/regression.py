@@ -15,7 +15,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.errors import SettingsError
 from rrjax.factor.limits import MIN_ROWS, check_size
-from rrjax.study.design import Measure, Plan
+from rrjax.study.engine.design import Measure, Plan
 from rrjax.study.regression_methods import METHODS, RegressionData, look_up
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rrjax.batching import Estimates
+from rrjax.core.status import Status
 from rrjax.errors import SettingsError
-from rrjax.status import Status
-from rrjax.study.design import Measure, Plan
+from rrjax.study.engine.design import Measure, Plan
 from rrjax.study.regression_methods import look_up
 
 if TYPE_CHECKING:

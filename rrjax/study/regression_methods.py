@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rrjax.batching import Estimates
+from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.factor import comparators
-from rrjax.factor.ridge import PartialFactorRidge
-from rrjax.status import Status
+from rrjax.factor.ridge.module import PartialFactorRidge
 
 
 class RegressionData(NamedTuple):

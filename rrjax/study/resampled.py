@@ -12,11 +12,14 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.errors import SettingsError
-from rrjax.matched.columns import suggestion
-from rrjax.matched.data import MatchedData
-from rrjax.matched.likelihood import MatchedArrays
-from rrjax.study.design import Truth, grid
-from rrjax.study.identity import array_digest, digest
+from rrjax.matched.data.columns import suggestion
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.likelihood.conditional import MatchedArrays
+from rrjax.study.engine.design import Truth, grid
+from rrjax.study.engine.identity import array_digest, digest
+from rrjax.study.engine.methods import Methods
+from rrjax.study.engine.programs import call_compiled
+from rrjax.study.engine.runner import simulate
 from rrjax.study.linear import finite_numbers
 from rrjax.study.matched_sets import (
     check_count,
@@ -26,10 +29,7 @@ from rrjax.study.matched_sets import (
     matched_frame,
     split_key,
 )
-from rrjax.study.methods import Methods
-from rrjax.study.programs import call_compiled
 from rrjax.study.result import StudyResult
-from rrjax.study.runner import simulate
 
 if TYPE_CHECKING:
     import pandas as pd

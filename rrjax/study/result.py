@@ -10,12 +10,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from rrjax.core.status import Status
 from rrjax.errors import SettingsError
-from rrjax.status import Status
 from rrjax.study import measures
-from rrjax.study.design import Design, Measure
+from rrjax.study.engine.design import Design, Measure
+from rrjax.study.engine.records import KEPT_VALUES, Finished, Outline, Records
 from rrjax.study.measures import Groups, Moments, Scores
-from rrjax.study.records import KEPT_VALUES, Finished, Outline, Records
 
 By = Literal["group", "term"]
 Failed = Literal["omit", "omit_replicate", "not_selected"]

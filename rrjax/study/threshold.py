@@ -13,8 +13,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.errors import SettingsError
-from rrjax.matched.likelihood import MatchedArrays
-from rrjax.study.design import Measure, Plan, grid
+from rrjax.matched.likelihood.conditional import MatchedArrays
+from rrjax.study.engine.design import Measure, Plan, grid
+from rrjax.study.engine.programs import call_compiled
 from rrjax.study.matched_sets import (
     check_count,
     check_number,
@@ -24,7 +25,6 @@ from rrjax.study.matched_sets import (
     matched_frame,
     split_key,
 )
-from rrjax.study.programs import call_compiled
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rrjax.factor import spectral
-from rrjax.factor.adaptive import blend, reweighted_ridges
 from rrjax.factor.folds import make_folds
+from rrjax.factor.ridge.adaptive import blend, reweighted_ridges
 from rrjax.factor.scaling import find_scaling
 from rrjax.reference import factor_ridge as reference
 from tests.factor.examples import factor_data, interleaved_folds, standardised

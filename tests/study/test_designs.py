@@ -10,7 +10,7 @@ from scipy import stats
 
 from rrjax import MatchedData, RrjaxError
 from rrjax.errors import SettingsError
-from rrjax.matched.likelihood import log_likelihood, reparametrise
+from rrjax.matched.likelihood.conditional import log_likelihood, reparametrise
 from rrjax.study import (
     LinearDesign,
     ResampledDesign,

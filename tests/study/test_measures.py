@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rrjax.errors import SettingsError
 from rrjax.study import Measure, StudyResult
-from rrjax.study.records import Fits, Outline, Records
+from rrjax.study.engine.records import Fits, Outline, Records
 
 NAN = np.nan
 

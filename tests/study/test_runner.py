@@ -11,7 +11,8 @@ from pandas.testing import assert_frame_equal
 
 from rrjax import Estimates, Status, batching
 from rrjax.errors import SettingsError
-from rrjax.study import Measure, Truth, grid, make_dataset, runner, simulate
+from rrjax.study import Measure, Truth, grid, make_dataset, simulate
+from rrjax.study.engine import runner
 from tests.study.toys import DESIGNS, METHODS, Noisy, Normal, average, wald
 
 

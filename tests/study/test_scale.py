@@ -24,7 +24,8 @@ STUDIES = {
 CHUNKS = 60
 CHILD = """
 import signal, sys
-from rrjax.study import runner, simulate
+from rrjax.study import simulate
+from rrjax.study.engine import runner
 from tests.study.test_scale import STUDIES
 from tests.study.toys import slowly
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -46,7 +47,7 @@ def watched(*arguments):
 batching.fit_block = watched
 study = STUDIES[sys.argv[1]] | {"chunk_size": None}
 simulate(**study, store=sys.argv[2] + "/cpu")
-from tests.engine.test_batching import check_reruns
+from tests.test_batching import check_reruns
 check_reruns()
 batching.accelerator_bytes = lambda device: 2**25  # data now stay on the devices, as on GPUs
 simulate(**study, store=sys.argv[2] + "/resident")

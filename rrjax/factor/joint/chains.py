@@ -14,11 +14,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from rrjax.batching import cpu_cores, map_on_threads
-from rrjax.factor.joint.jumps import MAX_FACTORS, Atlas, chart, find_frame, position
 from rrjax.factor.joint.model import Prior, Rows, State
+from rrjax.factor.joint.moves.jumps import MAX_FACTORS, Atlas, chart, find_frame, position
+from rrjax.factor.joint.moves.sweep import principal_loadings, start, sweep
 from rrjax.factor.joint.precision import diagnose_draws, shortfalls
 from rrjax.factor.joint.summaries import identified
-from rrjax.factor.joint.sweep import principal_loadings, start, sweep
 from rrjax.sampling.diagnostics import Diagnostics, Precision
 
 CHAINS = 4

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.batching import Estimates, map_rows
+from rrjax.core.status import Status
 from rrjax.factor.joint import chains
-from rrjax.factor.joint.jumps import chart, find_frame
 from rrjax.factor.joint.model import Prior, Rows, State, contrast_rows
+from rrjax.factor.joint.moves.jumps import chart, find_frame
 from rrjax.factor.joint.precision import diagnose_block, shortfalls
 from rrjax.factor.joint.settings import DEFAULT_FACTORS, JointSettings
 from rrjax.factor.joint.summaries import identified
 from rrjax.factor.scaling import find_scaling
-from rrjax.status import Status
 
 PLAIN_ROUNDS = 4  # before a fit is handed on to the attempt with jumps
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rrjax.study import LinearDesign, ThresholdDesign, simulate
-from rrjax.study.store import FORMAT
+from rrjax.study.engine.store import FORMAT
 
 folder = Path(__file__).parent / f"format{FORMAT}"
 designs = [

@@ -1,0 +1,1 @@
+"""The other tools, each set up to do the same job."""

@@ -1,0 +1,1 @@
+"""One copy of each helper that the rest of the package shares."""

@@ -1,0 +1,1 @@
+"""The Gibbs and Metropolis moves. `sweep` lists them in order."""

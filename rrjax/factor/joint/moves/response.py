@@ -1,0 +1,150 @@
+"""Moves on the regression of y on the factors and the residuals.
+
+Which direct effects exist is updated with every coefficient and sigma^2 integrated out. With C the covariance
+of y over sigma^2, the evidence is det(C)^(-1/2) (2 b + y'C^-1 y)^-(a + n/2). Nothing here is p x p.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.lax.linalg import cholesky, triangular_solve
+from jaxtyping import Array, Bool, Float
+
+from rrjax.factor.joint.model import DENSE, FACTOR, OWN, Prior, Rows, State
+from rrjax.factor.joint.moves.noise import Noise, choose, quick_log
+
+SWAPS = 3
+
+
+def draw_response(noise: Noise, state: State, rows: Rows, prior: Prior) -> State:
+    """Update the kind of direct effects, the slabs, sigma^2 and the coefficients."""
+    (k, p), labelled = state.loadings.shape, len(rows.y)
+    factors = state.factors[:, :labelled]
+    residuals = rows.x[:, :labelled] / jnp.sqrt(state.psi)[:, None] - state.loadings.T @ factors
+    shape = jnp.asarray(prior.noise_shape + rows.n_labelled / 2)
+
+    state, root = _step_slabs(noise, state, residuals, rows.y, shape, prior)
+    # The noise that the coefficients' draw needs is whitened along with the data.
+    whitened = _whiten(root, jnp.vstack([residuals, factors, noise.normal(labelled), rows.y]))
+    walk = _swap_own_effects(noise, whitened, state, shape, prior)
+
+    own, used = walk.own, state.theta != 0
+    gammas = noise.gamma(jnp.array([shape, 1 + used.sum() / 2, 1 + own.sum() / 2]))
+    sigma2 = (prior.noise_scale + walk.with_self[-1] / 2) / gammas[0]
+    sigma = jnp.sqrt(sigma2)
+
+    # Matheron's rule: draw from the prior, and correct by the regression on what is left of y.
+    apart = jnp.concatenate([own * state.slabs[OWN], used * state.slabs[FACTOR]])
+    shared = jnp.concatenate([jnp.full(p, state.dense * state.slabs[DENSE]), jnp.zeros(k)])
+    apart_draw, shared_draw = (sigma * jnp.sqrt(part) * noise.normal(p + k) for part in (apart, shared))
+    left = jnp.concatenate([-apart_draw - shared_draw, jnp.array([-sigma, 1.0])]) @ whitened
+    pull = (whitened @ walk.solve(left))[:-2]
+    apart_draw, shared_draw = apart_draw + apart * pull, shared_draw + shared * pull
+
+    theta, own_effects = apart_draw[p:], apart_draw[:p]
+    squares = jnp.array([theta @ theta, own_effects @ own_effects]) / sigma2
+    scales = prior.slab_scales(p)
+    dense_slab = jnp.where(state.dense, state.slabs[DENSE], -scales[DENSE] / jnp.log(noise.uniform()))
+    slabs = jnp.append((scales[:DENSE] + squares / 2) / gammas[1:], dense_slab)
+    return state._replace(
+        theta=theta, direct=own_effects + shared_draw[:p], own=own, sigma2=sigma2, slabs=slabs
+    )
+
+
+def _whiten(root: Array, columns: Float[Array, "columns labelled"]) -> Array:
+    # Transposed, so that LAPACK finds the array in its own order and no copy is made.
+    return triangular_solve(root, columns.T, left_side=True, lower=True).T
+
+
+def _step_slabs(
+    noise: Noise, state: State, residuals: Array, y: Array, shape: Array, prior: Prior
+) -> tuple[State, Array]:
+    """Switch the dense part on or off, or rescale slabs. Also returns the Cholesky factor of C."""
+    p, n = residuals.shape
+    switch = prior.sparse_direct_effects & (noise.uniform() < 0.5)
+    # A dense part can pass for noise, and then all the slabs must grow together as sigma^2 shrinks.
+    stretched = ~switch & ((jnp.arange(3) == DENSE) | (noise.uniform() < 0.5))
+    growth = jnp.exp(1.5 * noise.normal() * stretched)
+    proposed = state._replace(dense=state.dense ^ switch, slabs=state.slabs * growth)
+
+    def add_own(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        waiting, kernel = carry
+        index = jnp.argmax(waiting)
+        column = residuals[index]
+        return waiting.at[index].set(False), kernel + state.slabs[OWN] * jnp.outer(column, column)
+
+    used = state.factors[:, :n] * (state.theta != 0)[:, None]
+    _, apart = jax.lax.while_loop(
+        lambda c: c[0].any(), add_own, (state.own, state.slabs[FACTOR] * used.T @ used)
+    )
+    shared = jax.lax.cond(state.dense | switch, lambda: residuals.T @ residuals, lambda: jnp.zeros((n, n)))
+
+    def assess(state: State, growth: Array | float) -> tuple[Array, Array]:
+        covariance = jnp.eye(n) + growth * apart + state.dense * state.slabs[DENSE] * shared
+        root = cholesky(covariance.T, symmetrize_input=False)
+        white_y = _whiten(root, y[None])[0]
+        evidence = -jnp.log(jnp.diag(root)).sum() - shape * jnp.log(2 * prior.noise_scale + white_y @ white_y)
+        log_slabs = -(jnp.log(state.slabs) + prior.slab_scales(p) / state.slabs).sum()
+        return evidence + log_slabs + prior.log_direct(state.dense, state.own.sum(), p), root
+
+    (old, old_root), (new, new_root) = assess(state, 1.0), assess(proposed, growth[OWN])
+    return choose(jnp.log(noise.uniform()) < new - old, (proposed, new_root), (state, old_root))
+
+
+class _Walk(NamedTuple):
+    """A set of own effects. Where its first C was whitened, C^-1 is I less a term for each change since."""
+
+    own: Bool[Array, " p"]
+    with_self: Float[Array, " columns"]  # u'C^-1 u for each column u, of which y is the last
+    with_y: Float[Array, " columns"]
+    directions: Float[Array, "changes labelled"]
+    weights: Float[Array, " changes"]
+
+    def solve(self, vector: Array) -> Array:
+        return vector - (self.weights * (self.directions @ vector)) @ self.directions
+
+
+def _swap_own_effects(noise: Noise, whitened: Array, state: State, shape: Array, prior: Prior) -> _Walk:
+    """Drop one own effect or none, then add one or none, weighing all p by their evidence.
+
+    This is a Gibbs step, given the set after the drop, so a predictor can give way to its near copy at once.
+    """
+    p, slab = len(state.own), state.slabs[OWN]
+    sizes = state.own.sum() + jnp.arange(-SWAPS, SWAPS + 1)
+    # A set of m effects is one of m + 1 ways to have come to the set after the drop.
+    log_priors = prior.log_direct(state.dense, jnp.maximum(sizes, 0), p) - jnp.log1p(jnp.maximum(sizes, 0))
+
+    def change(walk: _Walk, index: Array, variance: Array, slot: Array) -> _Walk:
+        """Add a predictor's term to C, or take it away. An index of p stands for none."""
+
+        def update() -> _Walk:
+            direction = walk.solve(whitened[index])
+            products = whitened @ direction
+            weight = variance / (1 + variance * products[index])
+            return _Walk(
+                walk.own ^ (jnp.arange(p) == index),
+                walk.with_self - weight * products**2,
+                walk.with_y - weight * products * products[-1],
+                walk.directions.at[slot].set(direction),
+                walk.weights.at[slot].set(weight),
+            )
+
+        return jax.lax.cond(index < p, update, lambda: walk)
+
+    def step(walk: _Walk, item: tuple[Array, Array, Array]) -> tuple[_Walk, None]:
+        slot, uniform, gumbel = item
+        walk = change(walk, jnp.argmax(jnp.append(walk.own, True) * uniform), -slab, slot)
+        spread = 1 + slab * walk.with_self[:p]
+        explained = slab * walk.with_y[:p] ** 2 / spread / (2 * prior.noise_scale + walk.with_self[-1])
+        gain = -quick_log(spread) / 2 - shape * quick_log(1 - explained)
+        place = walk.own.sum() - sizes[0]
+        scores = jnp.append(jnp.where(walk.own, -jnp.inf, gain + log_priors[place + 1]), log_priors[place])
+        return change(walk, jnp.argmax(scores + gumbel), slab, slot + 1), None
+
+    unchanged = jnp.zeros((2 * SWAPS, whitened.shape[1]))
+    walk = _Walk(state.own, (whitened**2).sum(1), whitened @ whitened[-1], unchanged, unchanged[:, 0])
+    draws = (2 * jnp.arange(SWAPS), noise.uniform(SWAPS, p + 1), noise.gumbel(SWAPS, p + 1))
+    return jax.lax.scan(step, walk, draws)[0]

@@ -1,0 +1,98 @@
+"""Recombining factors linearly, with their loadings and effects summed out.
+
+The likelihood does not change along these directions, but given the loadings the factors can barely move
+along them, and given the factors the loadings cannot.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rrjax.factor.joint.model import FACTOR, Prior, Rows, State
+from rrjax.factor.joint.moves.loadings import Products
+from rrjax.factor.joint.moves.noise import Noise, choose
+from rrjax.factor.joint.moves.subsets import Subsets, all_subsets
+
+
+class Turn(NamedTuple):
+    """A proposal to multiply some of the factors by `matrix`, and give them a new xi and rho."""
+
+    pick: Float[Array, "m k"]  # rows of the identity
+    matrix: Float[Array, "m m"]
+    xi: Float[Array, " m"]
+    rho: Float[Array, " m"]
+    log_ratio: Float[Array, ""]  # of proposal densities and Jacobians, with xi on the log scale
+
+
+def try_turn(
+    noise: Noise, turn: Turn, state: State, products: Products, prior: Prior
+) -> tuple[State, Products]:
+    """One Metropolis step, in which the loadings are proposed from X and the effects from y."""
+    pick, same = turn.pick, jnp.eye(len(turn.pick))
+    others = 1 - pick.sum(0)
+    score = pick @ products.cross - (pick @ products.gram * others) @ state.loadings
+    gram, labelled_gram = pick @ products.gram @ pick.T, pick @ products.labelled_gram @ pick.T
+    net = state.theta - state.loadings @ state.direct
+    response = pick @ (products.response - products.labelled_gram @ (net * others))
+
+    def given_x(matrix: Array, xi: Array, rho: Array) -> tuple[Subsets, Array]:
+        turned = matrix @ gram @ matrix.T
+        subsets = all_subsets(matrix @ score, turned, xi, rho)
+        log_prior = (prior.xi_shape * jnp.log(xi) - prior.xi_rate * xi).sum() - jnp.trace(turned) / 2
+        return subsets, subsets.log_evidence + log_prior
+
+    def given_y(matrix: Array, loadings: Array) -> tuple[Subsets, Array]:
+        linear, quadratic = matrix @ response / state.sigma2, matrix @ labelled_gram @ matrix.T / state.sigma2
+        shift = loadings @ state.direct
+        precision = jnp.full(len(pick), 1 / (state.sigma2 * state.slabs[FACTOR]))
+        chance = prior.chance_used((loadings != 0).sum(1))
+        subsets = all_subsets((linear + quadratic @ shift)[:, None], quadratic, precision, chance)
+        return subsets, subsets.log_evidence - shift @ (linear + quadratic @ shift / 2)
+
+    old = given_x(same, pick @ state.xi, pick @ state.rho)[1] + given_y(same, pick @ state.loadings)[1]
+    subsets, new_x = given_x(turn.matrix, turn.xi, turn.rho)
+    loadings = subsets.draw(noise)
+    subsets, new_y = given_y(turn.matrix, loadings)
+    accept = jnp.log(noise.uniform()) < new_x + new_y - old + turn.log_ratio
+
+    whole = jnp.where(accept, jnp.diag(others) + pick.T @ turn.matrix @ pick, jnp.eye(len(others)))
+    proposed = state._replace(
+        loadings=others[:, None] * state.loadings + pick.T @ loadings,
+        theta=others * state.theta + subsets.draw(noise)[:, 0] @ pick,
+        xi=others * state.xi + turn.xi @ pick,
+        rho=others * state.rho + turn.rho @ pick,
+    )
+    return choose(accept, proposed, state)._replace(factors=whole @ state.factors), Products(
+        whole @ products.cross,
+        whole @ products.gram @ whole.T,
+        whole @ products.response,
+        whole @ products.labelled_gram @ whole.T,
+    )
+
+
+def propose_pair(noise: Noise, state: State, products: Products, rows: Rows) -> Turn:
+    """Rotate or shear a random pair. Sizes are spread widely, as the right one is not known."""
+    k, p = state.loadings.shape
+    first = jnp.floor(noise.uniform() * k)
+    pair = jnp.array([first, (first + 1 + jnp.floor(noise.uniform() * (k - 1))) % k])
+    pick = (pair[:, None] == jnp.arange(k)).astype(float)
+
+    rotate = noise.uniform() < 0.6
+    smallest, largest = (rows.count * p) ** -0.5, jnp.where(rotate, 2.0, 2 * rows.count**-0.5)
+    size = noise.normal() * largest * (smallest / largest) ** (noise.uniform() ** 2)
+    cos, sin = jnp.cos(size), jnp.sin(size)
+    matrix = jnp.where(rotate, jnp.array([[cos, sin], [-sin, cos]]), jnp.array([[1.0, size], [0.0, 1.0]]))
+
+    # Many loadings pin xi down, so it has to follow the size of their least-squares values.
+    score = pick @ products.cross - (pick @ products.gram * (1 - pick.sum(0))) @ state.loadings
+    fitted = _adjugate(pick @ products.gram @ pick.T) @ score
+    squares, dual = fitted @ fitted.T, _adjugate(matrix).T
+    growth = jnp.diag(dual @ squares @ dual.T) / jnp.diag(squares)
+    return Turn(pick, matrix, pick @ state.xi / growth, pick @ state.rho, jnp.zeros(()))
+
+
+def _adjugate(matrix: Float[Array, "2 2"]) -> Array:
+    return jnp.trace(matrix) * jnp.eye(2) - matrix

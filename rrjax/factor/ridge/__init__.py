@@ -1,0 +1,1 @@
+"""Partial factor ridge regression: the Equinox module and its estimator."""

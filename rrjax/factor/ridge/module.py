@@ -1,0 +1,232 @@
+"""Partial factor ridge regression as an Equinox module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from rrjax.core.status import Status
+from rrjax.errors import DataError, EstimationError, SettingsError
+from rrjax.factor.folds import Folds, make_folds
+from rrjax.factor.gibbs import sample_factor_model
+from rrjax.factor.latent import count_by_variance_rule, find_mode, principal_variances
+from rrjax.factor.limits import check_size
+from rrjax.factor.ridge import settings
+from rrjax.factor.ridge.adaptive import STAGES, blend, reweighted_ridges
+from rrjax.factor.ridge.tuning import Surface, tune
+from rrjax.factor.ridge.uncertainty import Uncertainty, calibrate
+from rrjax.factor.scaling import find_scaling, standardise_responses
+from rrjax.factor.spectral import decompose
+
+
+class Members(NamedTuple):
+    """The partial factor fits that are averaged, one for each number of factors, on standardised columns."""
+
+    n_factors: Int[Array, " members"]
+    loadings: Float[Array, "members columns factors"]  # B, padded with columns of zeros
+    psi: Float[Array, "members columns"]
+    tau_f: Float[Array, "members *responses"]
+    tau_r: Float[Array, "members *responses"]
+    surface: Surface
+
+
+class PartialFactorRidge(eqx.Module):
+    """A fitted linear predictor, `model(x) = coef @ x + intercept`. Make one with `fit`.
+
+    With several responses, every field that depends on y has an axis for them.
+
+    Attributes:
+        coef: coefficients in the units of X and y.
+        intercept: the prediction at x = 0.
+        members: for each number of factors, the factor model, the penalties and their error surface.
+        shares: the weights of the members' average and of the three reweighted ridges.
+        cv_rmse: the root mean squared held-out error. It also tuned the model, so it is a little low.
+        x_scale: each column's standard deviation.
+        status: a `rrjax.Status` code. Under `jit` or `vmap` bad data cannot raise, and give NaN.
+    """
+
+    coef: Float[Array, "*responses columns"]
+    intercept: Float[Array, "*responses"]
+    members: Members
+    shares: Float[Array, "*responses 4"]
+    cv_rmse: Float[Array, "*responses"]
+    x_scale: Float[Array, " columns"]
+    uncertainty: Uncertainty
+    status: Int[Array, ""]
+
+    def __call__(self, x: Float[ArrayLike, " columns"]) -> Float[Array, "*responses"]:
+        """The prediction for one row. Use `jax.vmap(model)` for many."""
+        return self.coef @ self._one_row(x) + self.intercept
+
+    def standard_error(self, x: Float[ArrayLike, " columns"]) -> Float[Array, "*responses"]:
+        """The scale of a new response's error at one row, for Student's t on `uncertainty.degrees`."""
+        return self.uncertainty(self._one_row(x))
+
+    def _one_row(self, x: ArrayLike) -> Array:
+        settings.require_float64()
+        if jnp.shape(x) != self.x_scale.shape:
+            raise DataError(
+                f"The model takes one row of shape {self.x_scale.shape}, and was given {jnp.shape(x)}. "
+                "For many rows use jax.vmap(model); for many models, map over them too."
+            )
+        return jnp.asarray(x)
+
+    @classmethod
+    def fit(
+        cls,
+        X: Float[ArrayLike, "rows columns"],
+        y: Float[ArrayLike, "rows *responses"],
+        *,
+        key: PRNGKeyArray | None = None,
+        n_factors: int | Sequence[int] | Literal["average", "90%"] = "average",
+        penalties: Literal["cv", "evidence"] | tuple[float, float] = "cv",
+        estimate: Literal["mode", "gibbs"] = "mode",
+        adaptive: bool | None = None,
+        cv: int | Iterable[tuple[Any, Any]] = 10,
+        groups: Any = None,
+        unlabelled: Float[ArrayLike, "more columns"] | None = None,
+    ) -> PartialFactorRidge:
+        """Fit the model. This needs 64-bit floats, and works under `jit` and `vmap`.
+
+        Args:
+            X: predictors, in any units.
+            y: one response, or a column for each of several. They share the factor model.
+            key: shuffles rows into folds and drives the Gibbs sampler. Without it row i is in fold i % cv.
+            n_factors: a number; a list, whose fits are averaged; "average", for 1, 2, 3, 5, 8, 12 and 20 as
+                far as the rank allows; or "90%", for the principal axes that hold 90% of the variance.
+            penalties: choose tau_f and tau_r by cross-validation ("cv") or by marginal likelihood
+                ("evidence"), or give them as a pair.
+            estimate: the factor model's "mode", or its posterior mean by "gibbs" sampling.
+            adaptive: whether to blend in reweighted ridges, which help when few columns matter. By default
+                they are used when `n_factors` is "average" and the penalties are not given.
+            cv: a number of folds (with fewer rows, one row each), or (train, test) pairs of row numbers.
+            groups: a label for each row. Rows with one label, such as replicates, stay in one fold.
+            unlabelled: rows with no response. They help to estimate the scales and the factor model.
+        """
+        settings.require_float64()
+        X, y, unlabelled = _checked_arrays(X, y, unlabelled)
+        counts, width = settings.factor_counts(n_factors, len(X) + len(unlabelled), X.shape[1])
+        settings.check_estimate(estimate, key, X.shape[1], width)
+        penalties = settings.checked_penalties(penalties)
+        if adaptive is None:
+            adaptive = isinstance(n_factors, str) and n_factors == "average" and isinstance(penalties, str)
+        elif not isinstance(adaptive, bool | np.bool_):
+            raise SettingsError(f"adaptive={adaptive!r} is not understood. Use True, False or None.")
+        folds, complementary = make_folds(cv, groups, len(X), key)
+        sampler_key = jax.random.fold_in(key, 1) if estimate == "gibbs" and key is not None else None
+
+        model = _fit(
+            X, y, unlabelled, folds, complementary, counts, width, penalties, bool(adaptive), sampler_key
+        )
+        if not settings.is_traced(model.status) and int(model.status) != Status.OK:
+            raise EstimationError(
+                f"No fit: {Status(int(model.status)).message}. Rescale any values near the limits of float64."
+            )
+        return model
+
+
+def _checked_arrays(X: Any, y: Any, unlabelled: Any) -> tuple[Array, Array, Array]:
+    if jnp.ndim(X) != 2 or jnp.ndim(y) not in (1, 2) or jnp.shape(y)[0] != jnp.shape(X)[0]:
+        raise DataError(
+            f"X has shape {jnp.shape(X)} and y has {jnp.shape(y)}. "
+            "Give X as (rows, columns), and y as (rows,) or (rows, responses)."
+        )
+    check_size(*jnp.shape(X))
+    X, y = jnp.asarray(X, float), jnp.asarray(y, float)
+    unlabelled = np.zeros((0, X.shape[1])) if unlabelled is None else unlabelled
+    unlabelled = jnp.asarray(unlabelled, float)
+    if unlabelled.shape[1:] != X.shape[1:]:
+        raise DataError(f"unlabelled has shape {unlabelled.shape}, and needs the {X.shape[1]} columns of X.")
+    check_size(len(X) + len(unlabelled), X.shape[1])
+    for role, array in {"X": X, "y": y, "unlabelled": unlabelled}.items():
+        if not settings.is_traced(array) and not np.isfinite(array).all():
+            row, *column = np.argwhere(~np.isfinite(array))[0]
+            place = f"row {row}, column {column[0]}" if column else f"row {row}"
+            raise DataError(f"{role} is missing or infinite in {place}. Drop or impute such values first.")
+    return X, y, unlabelled
+
+
+@eqx.filter_jit
+def _fit(
+    X: Array,
+    y: Array,
+    unlabelled: Array,
+    folds: Folds,
+    complementary: bool,
+    counts: tuple[int, ...] | None,
+    width: int,
+    penalties: Any,
+    adaptive: bool,
+    sampler_key: PRNGKeyArray | None,
+) -> PartialFactorRidge:
+    everything = jnp.vstack([X, unlabelled])
+    scaling = find_scaling(everything)
+    everything = scaling.apply(everything)
+    labelled = everything[: len(X)]
+    Y, y_mean, y_scale = standardise_responses(y.reshape(len(y), -1))
+    variances = principal_variances(everything)
+
+    def fit_member(count: Array) -> tuple[Members, Array, Array]:
+        draws = find_mode(everything, scaling.used, variances, count, width)
+        if sampler_key is not None:
+            draws = sample_factor_model(
+                jax.random.fold_in(sampler_key, count), everything, scaling.used, count, draws
+            )
+        loadings = jnp.mean(draws.loadings / draws.whitening[..., None], axis=0)
+        psi = jnp.mean(draws.whitening**-2, axis=0)
+
+        draws = draws.trusting(scaling.reliability)
+        F, R = draws.features(labelled)
+        spectrum = decompose(R)
+        fits = jax.lax.map(lambda y: tune(F, R, spectrum, y, folds, complementary, penalties), Y)
+        member = Members(count, loadings, psi, fits.tau_f, fits.tau_r, fits.surface)
+        return member, draws.coefficients(fits.on_factors, fits.on_residuals), fits.held_out
+
+    chosen = count_by_variance_rule(variances)[None] if counts is None else jnp.array(counts)
+    members, coef, held_out = jax.lax.map(fit_member, chosen)
+    coef, held_out = coef.mean(axis=0), held_out.mean(axis=0)
+    typical_psi = jnp.exp(jnp.log(members.psi).mean(axis=0))
+
+    def blend_response(response: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        y, coef, held_out = response
+        # Halfway, on the log scale, between whitening by psi and plain standardising.
+        others, their_errors = reweighted_ridges(labelled, y, scaling.reliability * typical_psi**-0.25, folds)
+        errors = jnp.concatenate([held_out[None], their_errors])
+        shares = blend(errors, folds)
+        return shares, shares @ jnp.vstack([coef, others]), jnp.tensordot(shares, errors, 1)
+
+    if adaptive:
+        shares, coef, held_out = jax.lax.map(blend_response, (Y, coef, held_out))
+    else:
+        shares = jnp.zeros((len(Y), STAGES + 1)).at[:, 0].set(1)
+
+    per_unit = scaling.used / scaling.scale
+    coef = coef * per_unit * y_scale[:, None]
+    tuned = 2 * isinstance(penalties, str) + STAGES * adaptive
+    uncertainty = calibrate(X, per_unit * scaling.reliability * typical_psi**-0.5, Y, held_out, folds, tuned)
+    intercept = y_mean - coef @ uncertainty.mean
+    sound = (
+        jnp.isfinite(intercept).all() & jnp.isfinite(everything).all() & jnp.isfinite(uncertainty.noise).all()
+    )
+
+    def like_y(array: Array, axis: int = 0) -> Array:
+        return array.squeeze(axis) if y.ndim == 1 else array
+
+    return PartialFactorRidge(
+        coef=like_y(jnp.where(sound, coef, jnp.nan)),
+        intercept=like_y(intercept),
+        members=Members(*members[:3], *jax.tree.map(lambda field: like_y(field, 1), members[3:])),
+        shares=like_y(shares),
+        cv_rmse=like_y(y_scale * jnp.sqrt(jnp.sum(held_out**2, axis=(1, 2)) / folds.real.sum())),
+        x_scale=scaling.scale,
+        uncertainty=uncertainty._replace(
+            penalty=like_y(uncertainty.penalty), noise=like_y(uncertainty.noise * y_scale)
+        ),
+        status=jnp.where(sound, Status.OK, Status.NUMERICAL_FAILURE),
+    )

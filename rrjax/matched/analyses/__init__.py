@@ -1,0 +1,1 @@
+"""What users do with matched data: fit, compare, test and cross-validate."""

@@ -1,0 +1,209 @@
+"""Leave-one-set-out cross-validation of Bayesian fits, by Pareto-smoothed importance sampling."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jaxtyping import Array
+from scipy.linalg import block_diag
+from scipy.special import logsumexp
+
+from rrjax.batching import Batch, run_batch
+from rrjax.core.status import Status
+from rrjax.errors import DataError, RrjaxWarning, SettingsError
+from rrjax.matched.analyses.comparison import Comparison
+from rrjax.matched.analyses.fitting import seeded_keys, stack
+from rrjax.matched.data.columns import listed, repeated
+from rrjax.matched.data.selection import counted
+from rrjax.matched.likelihood.conditional import MatchedArrays, reparametrise
+from rrjax.matched.methods.mle import FullMLE
+from rrjax.matched.results.export import pointwise_log_likelihood
+from rrjax.matched.results.fit import Fit
+
+RELIABLE_K = 0.7
+BYTES_AT_ONCE = 2**26
+CELLS_KEPT, LEAST_DRAWS = 2**24, 1000
+
+
+def cross_validate(
+    fits: Fit | Sequence[Fit] | Mapping[str, Fit], *, max_refits: int = 100, seed: int = 0
+) -> pd.DataFrame:
+    """Rank Bayesian fits to the same sets by how well they predict a set that they have not seen.
+
+    `fits` may be a dict by label, a list, or a comparison, whose Bayesian fits are taken. The table has the
+    best fit first. `elpd` is the summed log probability of the left-out sets, and `difference` is that less
+    the best's; one within about two `difference_se` of zero is a tie. `gain` is the elpd less that of
+    guessing. `largest_k`, `refitted` and `unreliable` report the check that `leave_one_set_out` describes.
+    """
+    labelled = _labelled(fits)
+    first = next(iter(labelled.values()))
+    for label, fit in labelled.items():
+        if not _design(fit).sort_index().equals(_design(first).sort_index()):
+            raise DataError(
+                f"Fit {label!r} used other rows or sets than the first fit ({fit.usage} The first: "
+                f"{first.usage}) Drop the rows with a missing value in any model before building the data."
+            )
+    by_set = {
+        label: leave_one_set_out(fit, max_refits=max_refits, seed=seed) for label, fit in labelled.items()
+    }
+    best = max(by_set.values(), key=lambda sets: sets["elpd"].sum())
+
+    def total_se(values: pd.Series) -> float:
+        return float(np.sqrt(len(values)) * values.std())
+
+    rows = {
+        label: {
+            "elpd": sets["elpd"].sum(),
+            "se": total_se(sets["elpd"]),
+            "difference": (sets["elpd"] - best["elpd"]).sum(),
+            "difference_se": total_se(sets["elpd"] - best["elpd"]),
+            "gain": (sets["elpd"] - sets["guess"]).sum(),
+            "largest_k": sets["pareto_k"].max(),
+            "refitted": sets["refitted"].sum(),
+            "unreliable": (~sets["reliable"]).sum(),
+        }
+        for label, sets in by_set.items()
+    }
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("fit")
+    return table.sort_values("elpd", ascending=False)
+
+
+def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.DataFrame:
+    """Each set's log probability (`elpd`) under the posterior from all the other sets.
+
+    The fit's draws are reweighted, which is trusted where `pareto_k` is at most 0.7. Other sets are
+    `refitted` without the set, up to `max_refits` of them; any that remain are not `reliable`, and bring a
+    warning.
+    """
+    fit.raise_for_status()
+    if not fit.is_bayesian:
+        raise SettingsError(
+            f"Cross-validation needs a Bayesian fit, such as 'ridge', not {fit.method.name!r}."
+        )
+    if not isinstance(max_refits, int | np.integer) or max_refits < 0:
+        raise SettingsError(f"max_refits must be a whole number from 0 up, not {max_refits!r}.")
+    data = fit.data
+    log_likelihood = pointwise_log_likelihood(data, _pooled(fit, "coefficients")).T
+    log_ratios = -log_likelihood
+    if fit.method.name == "two_stage":
+        log_ratios += _moved_centre(fit)
+    with jax.enable_x64(True):
+        efficiency = round(min(fit.values["ess"].min() / log_ratios.shape[1], 1.0), 1) or 0.1
+        elpd, pareto_k = map(np.array, _smoothed(log_likelihood, log_ratios, float(efficiency)))
+
+    refitted = np.zeros(len(elpd), bool)
+    doubtful = np.argsort(-pareto_k)[: min(np.count_nonzero(pareto_k > RELIABLE_K), max_refits)]
+    for sets, batch in _without_each(fit, fit.method, data.arrays, doubtful, seed):
+        for index, status, draws in zip(sets, batch.status, batch.draws, strict=True):
+            if status == Status.OK:
+                held_out = pointwise_log_likelihood(data, draws["coefficients"])[..., index]
+                elpd[index], refitted[index] = logsumexp(held_out) - np.log(held_out.size), True
+    reliable = refitted | (pareto_k <= RELIABLE_K)
+    if not reliable.all():
+        warnings.warn(
+            f"Cross-validation of {fit.method.name!r} is unreliable for {counted((~reliable).sum(), 'set')} "
+            f"({listed(data.set_labels[~reliable], 4)}): reweighting failed, and no refit replaced it "
+            f"(max_refits={max_refits}).",
+            RrjaxWarning,
+            stacklevel=2,
+        )
+    guess = pointwise_log_likelihood(data, np.zeros(len(data.terms)))
+    table = {"elpd": elpd, "guess": guess, "pareto_k": pareto_k, "refitted": refitted, "reliable": reliable}
+    return pd.DataFrame(table, data.set_labels).iloc[pd.unique(data.rows.set_index)]
+
+
+def _pooled(fit: Fit, name: str) -> np.ndarray:
+    """All chains' draws. With very many sets, each of which then matters little, they are thinned."""
+    draws = np.concatenate(fit.working(name))
+    return draws[:: max(len(draws) // max(CELLS_KEPT // fit.usage.sets, LEAST_DRAWS), 1)]
+
+
+@jax.jit(static_argnames="efficiency")
+def _smoothed(log_likelihood: Array, log_ratios: Array, efficiency: float) -> tuple[Array, Array]:
+    from blackjax.diagnostics import psis_weights
+
+    def one_set(values: tuple[Array, Array]) -> tuple[Array, Array]:
+        likelihood, ratios = values
+        log_weights, k = psis_weights(ratios, efficiency)
+        # A set whose members are identical has the same weight in every draw, and no tail to fit.
+        flat, broken = jnp.ptp(ratios) < 1e-8, ~jnp.isfinite(log_weights.sum() + k)
+        fallback = jax.nn.log_softmax(jnp.where(jnp.isfinite(ratios).all(), ratios, -likelihood))
+        elpd = jax.nn.logsumexp(likelihood + jnp.where(flat | broken, fallback, log_weights))
+        return elpd, jnp.where(flat, 0, jnp.where(broken, jnp.inf, k))
+
+    return jax.lax.map(one_set, (log_likelihood, log_ratios))
+
+
+def _moved_centre(fit: Fit) -> np.ndarray:
+    """How the two-stage prior changes, as a log ratio for each set and draw, when its centre loses that set.
+
+    Without this the left-out set would still inform the prior, and flatter the method.
+    """
+    data, themes = fit.data, fit.data.themes.matrix
+    count = len(themes)
+    reduction: Any = block_diag(themes, np.eye(len(data.confounders)))
+    arrays = MatchedArrays(reparametrise(data.arrays.groups, reduction), reduction[:0, :0])
+    # Set -1 is no set, so the first fit is the one to all the data.
+    batches = _without_each(fit, FullMLE(), arrays, np.arange(-1, data.usage.sets), 0)
+    centres = (
+        np.concatenate([batch.values["estimate"][:, : themes.shape[1]] for _, batch in batches]) @ themes.T
+    )
+    beta = _pooled(fit, "coefficients")[:, :count]
+    rate = _pooled(fit, "theta") / _pooled(fit, "sigma")
+    distances = np.array([np.abs(beta - centre).sum(axis=1) for centre in centres])
+    return rate * (distances[0] - distances[1:])
+
+
+def _without_each(
+    fit: Fit, method: Any, arrays: MatchedArrays, sets: np.ndarray, seed: int
+) -> Iterator[tuple[np.ndarray, Batch]]:
+    """Fits that each lack one set. Its members are made identical, so that shapes and compiled code stay."""
+
+    def without(index: int) -> MatchedArrays:
+        groups, start = [], 0
+        for group in arrays.groups:
+            end = start + len(group.sum_within_sets(group.offset))
+            kept: Any = fit.data.slots[start:end] != index
+            groups.append(group._replace(x=group.x * group.spread_over_members(kept)[..., None]))
+            start = end
+        return arrays._replace(groups=tuple(groups))
+
+    keys = seeded_keys(seed, len(sets))
+    step = max(BYTES_AT_ONCE // sum(group.x.nbytes for group in arrays.groups), 1)
+    for start in range(0, len(sets), step):
+        part = slice(start, start + step)
+        yield (
+            sets[part],
+            run_batch(method, keys[part], stack([without(i) for i in sets[part]]), keep_draws=True),
+        )
+
+
+def _design(fit: Fit) -> pd.DataFrame:
+    rows = fit.data.rows
+    counts = {"members": np.bincount(rows.set_index), "cases": np.bincount(rows.set_index, rows.case)}
+    return pd.DataFrame(counts, [repr(label) for label in fit.data.set_labels])
+
+
+def _labelled(fits: Any) -> Mapping[str, Fit]:
+    if isinstance(fits, Comparison):
+        fits = {label: fit for label, fit in fits.items() if fit.is_bayesian}
+    given = (
+        list(fits.values())
+        if isinstance(fits, Mapping)
+        else list(fits)
+        if isinstance(fits, Sequence)
+        else [fits]
+    )
+    if not given or not all(isinstance(fit, Fit) for fit in given):
+        raise SettingsError("Cross-validation takes Bayesian fits, such as {'ridge': fit(data, 'ridge')}.")
+    if isinstance(fits, Mapping):
+        return fits
+    if twice := repeated(fit.method.name for fit in given):
+        raise SettingsError(f"Method {listed(twice)} appears twice. Pass a dict that gives each fit a label.")
+    return {fit.method.name: fit for fit in given}

@@ -1,0 +1,100 @@
+"""Fit one matched data set or many, on the batching core."""
+
+from __future__ import annotations
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import jax
+import numpy as np
+
+from rrjax.batching import Method, run_batch
+from rrjax.errors import DataError, RrjaxWarning, SettingsError
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.methods.registry import resolve
+from rrjax.matched.results.fit import Fit
+
+
+def fit(data: MatchedData, method: str | Method, *, seed: int = 0, **options: Any) -> Fit:
+    """Fit one data set, and raise an `EstimationError` that names the cause if there is no estimate.
+
+    Args:
+        method: "full", "reduced", "eb1", "eb2", "two_stage", "lasso", "ridge", "firth" or "partial_factor",
+            or a settings object such as `BayesRidge(ess=4000)`.
+        seed: Fixes the draws of the Bayesian methods and the resamples of the bootstrap.
+        options: Fields of the method's settings object, such as `level=0.9` or `interval="profile"`.
+    """
+    (result,) = fit_many([data], method, seed=seed, **options)
+    result.raise_for_status()
+    if result.withheld:
+        warnings.warn(result.withheld, RrjaxWarning, stacklevel=2)
+    return result
+
+
+def fit_many(
+    datasets: Iterable[MatchedData], method: str | Method, *, seed: int = 0, **options: Any
+) -> list[Fit]:
+    """Fit many data sets in one batched run for each shape, and return their fits in order.
+
+    A fit that fails does not stop the others: it has a `status` other than OK, and raises its error when it
+    is asked for estimates. The arguments are those of `fit`.
+    """
+    settings = resolve(method, **options)
+    if isinstance(datasets, MatchedData):
+        raise DataError("fit_many takes a list of data sets. For one, use fit.")
+    datasets = list(datasets)
+    alike = defaultdict(list)
+    for index, data in enumerate(datasets):
+        check_compatible(data, settings)
+        alike[data.shape_key].append(index)
+
+    keys = seeded_keys(seed, len(datasets))
+    fits = {}
+    for indices in alike.values():
+        batch = run_batch(
+            settings, keys[indices], stack([datasets[i].arrays for i in indices]), keep_draws=True
+        )
+        for row, index in enumerate(indices):
+            fits[index] = Fit(datasets[index], settings, batch, row)
+    return [fits[index] for index in range(len(datasets))]
+
+
+def seeded_keys(seed: int, count: int) -> np.ndarray:
+    """Raw JAX keys, made in NumPy so that only the fit is compiled. No key depends on `count`."""
+    if not isinstance(seed, Integral) or seed < 0:
+        raise SettingsError(f"seed must be a whole number from 0 up, not {seed!r}.")
+    return np.random.SeedSequence(int(seed)).generate_state(2 * count).reshape(count, 2)
+
+
+def stack(arrays: list[Any]) -> Any:
+    if len(arrays) == 1:
+        return jax.tree.map(lambda leaf: leaf[None], arrays[0])
+    return jax.tree.map(lambda *leaves: np.array(leaves), *arrays)
+
+
+def check_compatible(data: MatchedData, method: Any) -> None:
+    """Refuse a method that would have to ignore part of what the data specify."""
+    if not isinstance(data, MatchedData):
+        raise DataError(
+            f"Expected MatchedData, not {type(data).__name__}. Build it with MatchedData.from_frame."
+        )
+    name = method.name
+    if getattr(method, "needs_themes", False) and not data.themes.names:
+        raise SettingsError(f"Method {name!r} needs themes. Give some, or use 'full', 'ridge' or 'lasso'.")
+    if data.recipe.roles.weights is not None and not getattr(method, "takes_weights", False):
+        raise SettingsError(f"Method {name!r} cannot honour set weights. Use 'full' or 'reduced'.")
+    if data.arrays.cluster is not None and not getattr(method, "takes_clusters", False):
+        cause = "sampling weights" if data.recipe.roles.cluster is None else "clusters"
+        profiled = " with profile intervals" if name in ("full", "reduced") else ""
+        raise SettingsError(
+            f"Method {name!r}{profiled} cannot honour {cause}, which need robust standard errors. "
+            "Use 'full' or 'reduced' with Wald intervals."
+        )
+    if data.usage.sets < (least := getattr(method, "least_sets", lambda exposures: 1)(len(data.exposures))):
+        raise SettingsError(
+            f"Method {name!r} estimates variances from the spread between sets, and needs at least {least} "
+            f"of them here; there are {data.usage.sets}. Use 'ridge' or 'lasso'."
+        )

@@ -1,0 +1,149 @@
+"""Themes as users write them, turned into the weight matrix W."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from rrjax.errors import DataError
+from rrjax.matched.data import columns
+from rrjax.matched.data.columns import listed
+
+
+class Themes(NamedTuple):
+    """W on the working scale. A theme's effect there, divided by `scale`, is in the units of its weights."""
+
+    names: tuple[str, ...]
+    matrix: np.ndarray
+    scale: np.ndarray
+
+
+def build_themes(
+    themes: Any,
+    exposures: Sequence[str],
+    members: Mapping[str, Sequence[str]],
+    unit: np.ndarray | None,
+) -> Themes:
+    """`unit` is each exposure's working unit, or None to rescale nothing."""
+    definitions = _as_mapping(themes, exposures)
+    names = tuple(str(name) for name in definitions)
+    if twice := columns.repeated(names):
+        raise DataError(f"More than one theme is named {listed(twice)}.")
+    matrix, scale = np.zeros((len(exposures), len(names))), np.ones(len(names))
+    rows = {name: [row] for row, name in enumerate(exposures)}
+    rows |= {column: [rows[term][0] for term in terms] for column, terms in members.items()}
+    rows |= {columns.label(name): found for name, found in rows.items()}
+    for index, (name, definition) in enumerate(zip(names, definitions.values(), strict=True)):
+        weighted = isinstance(definition, Mapping)
+        given = [
+            columns.label(member) for member in (definition if weighted else columns.as_names(definition))
+        ]
+        if unknown := [member for member in given if member not in rows]:
+            raise DataError(
+                f"Theme {name!r} names {listed(unknown)}, which is not among the exposures. "
+                + columns.suggestion(unknown[0], rows)
+            )
+        if twice := columns.repeated(exposures[row] for member in given for row in rows[member]):
+            raise DataError(f"Theme {name!r} lists {listed(twice)} more than once.")
+        for member, weight in zip(
+            given, _weights(name, definition) if weighted else np.ones(len(given)), strict=True
+        ):
+            matrix[rows[member], index] = weight
+        if not matrix[:, index].any():
+            raise DataError(
+                f"Theme {name!r} is empty. Give it an exposure with a non-zero weight, or remove it."
+            )
+        if weighted and unit is not None:
+            matrix[:, index] *= unit
+            scale[index] = np.abs(matrix[:, index]).max()
+    return Themes(names, matrix / scale, scale)
+
+
+def named_exposures(themes: Any) -> list[Any]:
+    """Every exposure that the themes mention, in order."""
+    definitions = _as_mapping(themes, ()).values()
+    given = (list(each) if isinstance(each, Mapping) else columns.as_names(each) for each in definitions)
+    return list(dict.fromkeys(member for members in given for member in members))
+
+
+def _weights(theme: str, definition: Mapping[Any, Any]) -> np.ndarray:
+    weights = columns.numbers(
+        pd.Series(list(definition.values()), list(definition), name=theme, dtype=object)
+    )
+    if blank := [member for member, weight in zip(definition, weights, strict=True) if np.isnan(weight)]:
+        raise DataError(
+            f"Theme {theme!r} has no weight for {listed(blank)}. Write 0 to leave an exposure out."
+        )
+    return weights
+
+
+def _as_mapping(themes: Any, exposures: Sequence[str]) -> Mapping[Any, Any]:
+    """Each theme as a list of exposures, or as a mapping from exposure to weight."""
+    if themes is None:
+        return {}
+    if isinstance(themes, Mapping):
+        return {
+            name: _from_series(name, each) if isinstance(each, pd.Series) else each
+            for name, each in themes.items()
+        }
+    if hasattr(themes, "columns"):
+        return _from_table(columns.as_pandas(themes))
+    matrix = np.asarray(themes, object)
+    if matrix.ndim != 2 or len(matrix) != len(exposures):
+        raise DataError(
+            "Give themes as a dict such as {'metals': ['lead', 'cadmium']}, as a table, or as a matrix of "
+            f"weights with a row for each exposure; this is a {type(themes).__name__} of shape "
+            f"{matrix.shape}."
+        )
+    return {
+        f"theme{index}": dict(zip(exposures, weights, strict=True))
+        for index, weights in enumerate(matrix.T, 1)
+    }
+
+
+def _from_series(theme: Any, series: pd.Series) -> Any:
+    return _paired(theme, series.index, series) if pd.api.types.is_numeric_dtype(series) else series.to_list()
+
+
+def _paired(theme: Any, exposures: Any, weights: Any) -> dict[Any, Any]:
+    if twice := columns.repeated(exposures):
+        raise DataError(f"Theme {theme!r} lists {listed(twice)} more than once.")
+    return dict(zip(exposures, weights, strict=True))
+
+
+def _from_table(table: pd.DataFrame) -> Mapping[Any, Any]:
+    if twice := columns.repeated(table.columns):
+        raise DataError(f"The themes table has more than one column named {listed(twice)}.")
+    heads = {str(name).strip().casefold().removesuffix("s"): name for name in table.columns}
+    if "exposure" in heads:
+        table = table.set_index(columns.tidy(table[heads["exposure"]])).drop(columns=heads["exposure"])
+    if "theme" in heads and ("exposure" in heads or columns.holds_categories(table[heads["theme"]])):
+        return _from_long_table(table, heads)
+    if any(columns.holds_categories(column) for _, column in table.items()):
+        raise DataError(
+            "A themes table needs the columns 'exposure' and 'theme' (and 'weight', if any), or else "
+            f"'exposure' and a column of weights for each theme. This one has {listed(heads.values())}."
+        )
+    # An empty cell in a grid of weights means that the exposure is not in that theme.
+    return {
+        name: _paired(name, table.index, np.nan_to_num(columns.numbers(column)))
+        for name, column in table.items()
+    }
+
+
+def _from_long_table(table: pd.DataFrame, heads: Mapping[str, Any]) -> Mapping[Any, Any]:
+    extra = [name for head, name in heads.items() if head not in ("exposure", "theme", "weight")]
+    numeric = [name for name in extra if pd.to_numeric(table[name], errors="coerce").notna().any()]
+    if "weight" not in heads and numeric:
+        raise DataError(
+            f"The themes table has numbers in {listed(numeric)}. Rename the column 'weight' to use them as "
+            "weights, or remove it."
+        )
+    themes = columns.categories(table[heads["theme"]])
+    rows = {theme: table[np.asarray(themes == theme)] for theme in themes.dropna().unique()}
+    if "weight" in heads:
+        return {theme: _paired(theme, part.index, part[heads["weight"]]) for theme, part in rows.items()}
+    return {theme: list(part.index) for theme, part in rows.items()}

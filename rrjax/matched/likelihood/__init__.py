@@ -1,0 +1,1 @@
+"""The conditional likelihood of each kind of set, and Newton's method."""

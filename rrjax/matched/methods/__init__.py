@@ -1,0 +1,1 @@
+"""The estimators, a file for each family. `registry` lists them by name."""

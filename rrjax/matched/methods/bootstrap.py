@@ -1,0 +1,93 @@
+"""Resamples of whole sets, written as set weights, and bias-corrected and accelerated (BCa) limits."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import accumulate
+from statistics import NormalDist
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtr, ndtri
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from rrjax.matched.likelihood.conditional import Groups
+from rrjax.matched.likelihood.sets import ABSENT, ManyCases
+
+# With more sets than this they are left out in groups, which keeps the time linear in the sets.
+MAX_JACKKNIFE_FITS = 1000
+ACCELERATOR_BYTES = 2**28
+
+
+class Replicates(NamedTuple):
+    """A statistic on each resample and each jackknife sample, with NaN where it does not exist."""
+
+    resampled: Float[Array, "resamples terms"]
+    jackknifed: Float[Array, "jackknife terms"]
+    jackknife_fits: Array  # the rows after these stand for padding
+
+
+def occupied(groups: Groups) -> Bool[Array, " slots"]:
+    """Which slots hold a set rather than padding."""
+    return jnp.concatenate(
+        [
+            g.present.any(axis=1)
+            if isinstance(g, ManyCases)
+            else g.sum_within_sets(g.offset < ABSENT / 2) > 0
+            for g in groups
+        ]
+    )
+
+
+def with_weights(groups: Groups, weights: Float[Array, " slots"]) -> Groups:
+    ends = list(accumulate(len(group.sum_within_sets(group.offset)) for group in groups))
+    return tuple(g._replace(weight=w) for g, w in zip(groups, jnp.split(weights, ends[:-1]), strict=True))
+
+
+def resample_counts(
+    key: PRNGKeyArray, index: Array, present: Bool[Array, " slots"]
+) -> Float[Array, " slots"]:
+    """How often each set is drawn in resample number `index`."""
+    draws = jax.random.uniform(jax.random.fold_in(key, index), present.shape) * present.sum()
+    counts = jnp.zeros(len(present)).at[draws.astype("int32")].add(present)
+    return counts[jnp.cumsum(present) - 1] * present
+
+
+def replicate(
+    statistic: Callable[[Array], Array], key: PRNGKeyArray, groups: Groups, resamples: int
+) -> Replicates:
+    """Evaluate a function of the set weights on the resamples and the jackknife, as one batch."""
+    present = occupied(groups)
+    jackknife = min(len(present), MAX_JACKKNIFE_FITS)
+    left_out_in = (jnp.cumsum(present) - 1) % jackknife
+
+    def evaluate(index: Array) -> Array:
+        remaining = present & (left_out_in != index - resamples)
+        return statistic(jnp.where(index < resamples, resample_counts(key, index, present), remaining))
+
+    # On a CPU they run in turn: side by side, every fit would wait for the slowest.
+    width = ACCELERATOR_BYTES // (32 * sum(group.x.size for group in groups)) + 1
+    batch = None if jax.default_backend() == "cpu" else min(width, resamples + jackknife)
+    results = jax.lax.map(evaluate, jnp.arange(resamples + jackknife), batch_size=batch)
+    fits = jnp.minimum(present.sum(), jackknife)
+    jackknifed = jnp.where(jnp.arange(jackknife)[:, None] < fits, results[resamples:], jnp.nan)
+    return Replicates(results[:resamples], jackknifed, fits)
+
+
+def bca_limits(
+    estimate: Float[Array, " terms"], replicates: Replicates, level: float
+) -> Float[Array, "2 terms"]:
+    resampled, jackknifed, _ = replicates
+    usable = jnp.isfinite(resampled).sum(axis=0)
+    below = ((resampled < estimate).sum(axis=0) + (resampled <= estimate).sum(axis=0)) / 2
+    bias = ndtri(jnp.clip(below, 0.5, usable - 0.5).astype(estimate.dtype) / usable)
+    influence = jnp.nanmean(jackknifed, axis=0) - jackknifed
+    acceleration = jnp.nan_to_num(
+        jnp.nansum(influence**3, axis=0) / (6 * jnp.nansum(influence**2, axis=0) ** 1.5)
+    )
+
+    shifted = bias + NormalDist().inv_cdf((1 + level) / 2) * jnp.array([[-1.0], [1.0]])
+    # Past its pole the adjustment would jump to the other tail.
+    chances = ndtr(bias + shifted / jnp.maximum(1 - acceleration * shifted, 1e-9))
+    return jax.vmap(jnp.nanquantile, in_axes=1, out_axes=1)(resampled, chances)

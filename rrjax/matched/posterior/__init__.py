@@ -1,1 +1,0 @@
-"""The Bayesian models of matched data, in the form that the fast sampler needs."""

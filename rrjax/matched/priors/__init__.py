@@ -1,0 +1,1 @@
+"""The priors, and the coordinates that make their posteriors nearly normal."""

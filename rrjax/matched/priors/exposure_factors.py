@@ -1,0 +1,79 @@
+"""A factor model of the exposures' variation within sets. It never sees who is a case."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from rrjax.matched.likelihood.conditional import Groups, MatchedArrays
+from rrjax.matched.likelihood.sets import ABSENT, ManyCases
+
+MAX_FACTORS = 10
+MAX_ITERATIONS = 50
+LEAST_UNIQUENESS = 0.02  # keeps one exposure from becoming a factor by itself
+
+
+class ExposureFactors(NamedTuple):
+    """Columns beyond the number of factors found are zero."""
+
+    loadings: Float[Array, "exposures factors"]  # of the exposures on factors of variance 1
+    directions: Float[Array, "exposures 2*factors"]  # D, with D D' = (M M' + B B') / 2
+
+
+def within_set_covariance(groups: Groups) -> tuple[Float[Array, "terms terms"], Array]:
+    """The pooled covariance of the terms within sets, and its degrees of freedom."""
+    products, degrees = jnp.zeros(()), jnp.zeros(())
+    for group in groups:
+        rows = group.x.reshape(-1, group.x.shape[-1])
+        products += rows.T @ rows
+        if isinstance(group, ManyCases):
+            degrees += jnp.maximum(group.present.sum(axis=1) - 1, 0).sum()
+        else:
+            # The rows are differences from the case, which is itself a row of zeros.
+            others, total = (
+                group.sum_within_sets(1.0 * (group.offset < ABSENT / 2)),
+                group.sum_within_sets(group.x),
+            )
+            products -= (total.T / (others + 1)) @ total
+            degrees += others.sum()
+    return products / degrees, degrees
+
+
+def find_factors(data: MatchedArrays, count: int | None) -> ExposureFactors:
+    """Fit `count` factors, or as many as stand out from each exposure's own noise."""
+    size = data.n_exposures
+    covariance, degrees = within_set_covariance(data.groups)
+    variance = jnp.diag(covariance)[:size]
+    sd = jnp.sqrt(jnp.where(variance > 0, variance, 1))
+    correlation = covariance[:size, :size] / jnp.outer(sd, sd)
+    identifiable = max(int((2 * size + 1 - math.sqrt(8 * size + 1)) / 2), 1)
+    width = min(MAX_FACTORS, identifiable) if count is None else count
+    # The largest eigenvalue that independent exposures would give (Marchenko and Pastur).
+    threshold = (1 + jnp.sqrt(size / degrees)) ** 2 if count is None else 1
+
+    def refine(state: tuple) -> tuple:
+        _, unique, _, iteration = state
+        root = jnp.sqrt(unique)
+        values, vectors = jnp.linalg.eigh(correlation / jnp.outer(root, root))
+        values, vectors = values[::-1][:width], vectors[:, ::-1][:, :width]
+        loadings = root[:, None] * vectors * jnp.sqrt(jnp.where(values > threshold, values - 1, 0))
+        updated = jnp.maximum(1 - jnp.sum(loadings**2, axis=1), LEAST_UNIQUENESS)
+        return loadings, updated, jnp.abs(jnp.log(updated / unique)).mean(), iteration + 1
+
+    start = (jnp.zeros((size, width)), jnp.ones(size), jnp.array(jnp.inf, float), jnp.zeros((), int))
+    loadings, unique, _, _ = jax.lax.while_loop(
+        lambda s: (s[2] > 1e-3) & (s[3] < MAX_ITERATIONS), refine, start
+    )
+
+    # B' Psi^-1 B is diagonal here, so the columns of M are those of Psi^-1 B, up to the scale set next.
+    directions = jnp.hstack([loadings / unique[:, None], loadings])
+    gram = directions.T @ correlation @ directions
+    score_sd = jnp.sqrt(jnp.where(jnp.diag(gram) > 0, jnp.diag(gram), 1))
+    # Uncorrelated scores leave the prior as it is and suit the sampler.
+    _, rotation = jnp.linalg.eigh(gram / jnp.outer(score_sd, score_sd))
+    directions = directions / (2 * math.sqrt(2) * score_sd) @ rotation
+    return ExposureFactors(sd[:, None] * loadings, directions / sd[:, None])

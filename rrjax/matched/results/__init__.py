@@ -1,0 +1,1 @@
+"""A fit with its names and units given back, and its tables."""

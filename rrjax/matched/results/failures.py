@@ -1,0 +1,77 @@
+"""Why a fit failed, in terms of the user's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rrjax.core.status import Status
+from rrjax.errors import ConvergenceError, EstimationError, NotIdentifiedError, SeparationError
+from rrjax.matched.data.columns import listed
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.scaling import SetLayout
+
+RESTS_ON_THE_REDUCED_MODEL = ("reduced", "two_stage")
+
+
+def explain(data: MatchedData, method: str, status: Status, direction: np.ndarray | None) -> EstimationError:
+    """The error for a status other than OK. `direction` is the one in which a separated fit ran off."""
+    x, names, model = data.rows.x, list(data.terms), "full"
+    if status in (Status.SEPARATED, Status.NOT_IDENTIFIED):
+        # Empirical Bayes needs both models, and the reduced one fails alone only when themes are dependent.
+        needs_both = method in ("eb1", "eb2") and status == Status.NOT_IDENTIFIED
+        if method in RESTS_ON_THE_REDUCED_MODEL or (needs_both and not _dependent(x, names)):
+            count = len(data.exposures)
+            x = np.column_stack([x[:, :count] @ data.themes.matrix, x[:, count:]])
+            names, model = [*data.themes.names, *data.confounders], "reduced"
+    opening = f"Method {method!r} has no estimate:"
+
+    if status == Status.SEPARATED:
+        culprits = _separating(data, x, names, direction)
+        return SeparationError(
+            f"{opening} in the {model} model, {culprits} separates cases from controls, so the likelihood "
+            "has no finite maximum. The methods 'firth', 'ridge' and 'lasso' give finite estimates."
+        )
+    if status == Status.NOT_IDENTIFIED:
+        comparisons = data.usage.rows - data.usage.sets
+        if len(names) > comparisons:
+            cause = (
+                f"the {model} model has {len(names)} terms, but the sets allow only {comparisons} comparisons"
+            )
+        else:
+            kind = "columns" if model == "full" else "themes and confounders"
+            cause = f"the {kind} {listed(_dependent(x, names), 20)} are linearly dependent within sets"
+        return NotIdentifiedError(f"{opening} {cause}. Remove some of them, or use 'ridge' or 'lasso'.")
+    if status == Status.NOT_CONVERGED:
+        return ConvergenceError(
+            f"{opening} {status.message}. Look for extreme values or separation in the data. Columns in very "
+            "different units need scale='auto', and separated data need a prior that is not too vague."
+        )
+    return EstimationError(f"{opening} {status.message}. Look for extreme values, and keep scale='auto'.")
+
+
+def _dependent(x: np.ndarray, names: Sequence[str]) -> list[str]:
+    """The columns that take part in a linear dependence."""
+    standard = x / np.maximum(np.linalg.norm(x, axis=0), np.finfo(float).tiny)
+    variances, directions = np.linalg.eigh(standard.T @ standard)
+    share = np.linalg.norm(directions[:, variances < 1e-10], axis=1)
+    return [name for name, part in zip(names, share, strict=True) if part > 1e-4]
+
+
+def _separating(data: MatchedData, x: np.ndarray, names: Sequence[str], direction: np.ndarray | None) -> str:
+    layout, case = SetLayout(data.rows.set_index), data.rows.case[:, None]
+
+    def cases_lead(values: np.ndarray) -> np.ndarray:
+        lowest_case = layout.reduce(np.minimum, np.where(case, values, np.inf))
+        highest_control = layout.reduce(np.maximum, np.where(case, -np.inf, values))
+        return (lowest_case >= highest_control - 1e-12 * np.abs(values).max(axis=0)).all(axis=0)
+
+    if (alone := cases_lead(x) | cases_lead(-x)).any():
+        return ("each of " if alone.sum() > 1 else "") + listed(np.array(names, object)[alone])
+    if direction is None:
+        return "a combination of the terms"
+    size = np.abs(direction) * np.linalg.norm(x, axis=0)
+    return "a combination of " + listed(
+        names[term] for term in np.argsort(-size) if size[term] > 1e-3 * size.max()
+    )

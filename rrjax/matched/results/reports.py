@@ -1,0 +1,138 @@
+"""What a fit looks like when it is printed."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.selection import counted
+from rrjax.matched.results.display import Report, by_theme, decimals_for, interval, number, odds_ratio
+
+if TYPE_CHECKING:
+    from rrjax.matched.results.fit import Fit
+
+TITLES = {
+    "full": "Full MLE",
+    "reduced": "Reduced MLE",
+    "eb1": "EB1",
+    "eb2": "EB2",
+    "two_stage": "Two-stage lasso",
+    "lasso": "Bayesian lasso",
+    "ridge": "Bayesian ridge",
+    "firth": "Firth",
+    "partial_factor": "Partial factor prior",
+}
+FEW_CLUSTERS = 30
+
+
+def title(method: Any) -> str:
+    return TITLES.get(method.name, method.name)
+
+
+def level_text(method: Any) -> str:
+    return f"{100 * getattr(method, 'level', 0.95):g}%"
+
+
+def interval_kind(fit: Fit) -> str:
+    if fit.is_bayesian:
+        return "credible"
+    if hasattr(fit.method, "resamples"):
+        return "BCa bootstrap"
+    if getattr(fit.method, "interval", None) == "profile":
+        return "profile-likelihood"
+    return "Wald" if fit.data.arrays.cluster is None else "robust Wald"
+
+
+def unit_text(data: MatchedData) -> str:
+    return (
+        "for exposures above the controls' median" if data.cutoffs is not None else "per unit of each column"
+    )
+
+
+def data_notes(data: MatchedData) -> list[str]:
+    """What a reader must know about how the data entered every fit."""
+    notes, roles = [], data.recipe.roles
+    if references := [f"{name} = {level}" for name, level in data.recipe.terms.references.items()]:
+        notes.append(f"Reference levels: {', '.join(references)}.")
+    if data.rows.offset.any():
+        notes.append("The model has an offset.")
+    if roles.weights is not None:
+        counts = all(
+            group.weight is not None and not (group.weight % 1).any() for group in data.arrays.groups
+        )
+        notes.append(
+            f"Sets are weighted by {roles.weights!r}, read as {'counts' if counts else 'sampling weights'}."
+        )
+    if roles.cluster is not None and data.arrays.cluster is not None:
+        clusters = int(data.arrays.cluster.max()) + 1
+        caution = " With so few they tend to be too small." if clusters < FEW_CLUSTERS else ""
+        notes.append(
+            f"Standard errors are robust to dependence within {counted(clusters, 'cluster')}.{caution}"
+        )
+    return notes
+
+
+def fit_notes(fit: Fit) -> list[str]:
+    values, name = fit.values, fit.method.name
+    if fit.withheld:
+        return [fit.withheld]
+    if "resamples_left_out" in values:
+        if values["resamples_left_out"] + values["jackknife_left_out"] == 0:
+            return [f"{name}: all {fit.method.resamples:,} resamples and the jackknife had finite estimates."]
+        return [
+            f"{name}: {values['resamples_left_out']:,} of {fit.method.resamples:,} resamples and "
+            f"{values['jackknife_left_out']:,} jackknife fits had no finite estimate and were left out."
+        ]
+    if fit.is_bayesian:
+        return [
+            f"{name}: effective sample size at least {values['ess'].min():,.0f}, "
+            f"R-hat at most {values['rhat'].max():.3f}."
+        ]
+    if name == "reduced" and np.isnan(values["se"]).any():
+        return ["reduced: an exposure in no theme is fixed at 0, and has no interval."]
+    return []
+
+
+def fit_report(fit: Fit) -> Report:
+    data, level = fit.data, level_text(fit.method)
+    heading = [title(fit.method), str(fit.usage)]
+    if error := fit.error:
+        return Report(heading, [], [str(error)])
+    summary, rows = fit.summary(), []
+    for row in summary.itertuples():
+        decimals = decimals_for(abs(row.estimate) if np.isnan(row.se) else row.se)
+        limits = interval(odds_ratio(row.lower, decimals), odds_ratio(row.upper, decimals))
+        rows.append(
+            [
+                number(row.estimate, decimals),
+                number(row.se, decimals),
+                odds_ratio(row.estimate, decimals),
+                limits,
+            ]
+        )
+    spread = "sd" if fit.is_bayesian else "se"
+    table = pd.DataFrame(rows, list(data.terms), ["log odds", spread, "odds ratio", f"{level} interval"])
+    if "p_value" in summary:
+        table["p"] = ["<0.001" if p < 0.001 else number(p) for p in summary["p_value"]]
+    if "association" in summary:
+        table["association"] = [">0.999" if p > 0.999 else number(p) for p in summary["association"]]
+    caption = f"Effects {unit_text(data)}, with {level} {interval_kind(fit)} intervals:"
+    tables = [(caption, by_theme(table, data.theme_of, len(data.exposures)))]
+    notes = [*data_notes(data), *fit_notes(fit)]
+    if fit.method.name == "partial_factor":
+        notes += _factor_notes(fit)
+    return Report(heading, tables, notes)
+
+
+def _factor_notes(fit: Fit) -> list[str]:
+    loadings, members = fit.loadings(), fit.suggested_themes() != 0
+    if loadings.empty:
+        return ["The exposures show no common factor, so no theme is suggested."]
+    notes = ["Suggested themes, with their loadings. To use them, pass suggested_themes() as themes=."]
+    for factor, column in loadings.items():
+        leading = column[members[factor]].sort_values(key=abs, ascending=False)
+        notes.append(f"  {factor}: {', '.join(f'{name} ({value:+.2f})' for name, value in leading.items())}")
+    return notes

@@ -1,0 +1,1 @@
+"""Plans, compiles, runs and stores a study. Nothing here knows a model."""

@@ -1,0 +1,201 @@
+"""Geweke's test: sweeping, then redrawing the data, must keep parameters and data at their joint prior.
+
+Every chain starts from an exact draw, so chains are independent and the standard errors need no mixing.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from rrjax.factor.joint.model import Prior, State, pack_rows
+from rrjax.factor.joint.moves.factors import draw_factors
+from rrjax.factor.joint.moves.jumps import chart, position, propose_jump
+from rrjax.factor.joint.moves.loading_variance import slide_loading
+from rrjax.factor.joint.moves.loadings import factor_products
+from rrjax.factor.joint.moves.noise import with_noise
+from rrjax.factor.joint.moves.rotation import propose_pair, try_turn
+from rrjax.factor.joint.moves.sweep import sweep
+
+pytestmark = pytest.mark.usefixtures("float64")
+
+WIDE = {"n": 5, "unlabelled": 2, "p": 6, "k": 3}
+TALL = {"n": 10, "unlabelled": 9, "p": 4, "k": 2}  # both blocks are shortened
+ALL_ON = Prior(slab_variance=0.7, psi_shape=1.5, psi_scale=0.8, xi_rate=0.6, noise_shape=2.0, noise_scale=1.5)
+
+
+def draw_parameters(rng, size, prior, p, k, **_):
+    """The prior as the manual states it, written without the sampler's code."""
+    xi = rng.gamma(prior.xi_shape, 1 / prior.xi_rate, (size, k))
+    rho = rng.random((size, k)) * (rng.random((size, k)) < 0.5) if prior.sparse_loadings else np.ones_like(xi)
+    loads = rng.random((size, k, p)) < rho[..., None]
+    used = (loads.sum(2) >= 3) & (rng.random((size, k)) < (0.5 if prior.sparse_factor_effects else 1))
+    kind = rng.choice(
+        4, size, p=[1 / 2, 1 / 6, 1 / 6, 1 / 6] if prior.sparse_direct_effects else [0, 1, 0, 0]
+    )
+    weights = 0.5 ** np.arange(1, p + 1)
+    n_own = rng.choice(np.arange(1, p + 1), size, p=weights / weights.sum()) * (kind >= 2)
+    own, dense = rng.random((size, p)).argsort(1) < n_own[:, None], kind % 2 == 1
+    slabs = np.array([1, prior.slab_variance, prior.slab_variance / p]) / rng.exponential(size=(size, 3))
+    sigma2 = prior.noise_scale / rng.gamma(prior.noise_shape, size=size)
+    variances = sigma2[:, None] * slabs
+    return State(
+        factors=np.zeros((size, k, 0)),
+        loadings=loads * rng.normal(size=loads.shape) / np.sqrt(xi[..., None]),
+        xi=xi,
+        rho=rho,
+        psi=prior.psi_scale / rng.gamma(prior.psi_shape, size=(size, p)),
+        theta=used * rng.normal(size=used.shape) * np.sqrt(variances[:, :1]),
+        direct=rng.normal(size=own.shape)
+        * np.sqrt(own * variances[:, 1:2] + dense[:, None] * variances[:, 2:]),
+        own=own,
+        dense=dense,
+        slabs=slabs,
+        sigma2=sigma2,
+    )
+
+
+def draw_data(rng, state, n, unlabelled, p, k):
+    size = len(state.sigma2)
+    factors, residuals = (rng.normal(size=(size, width, n + unlabelled)) for width in (k, p))
+    x = (state.loadings.mT @ factors + residuals) * np.sqrt(state.psi)[..., None]
+    signal = (state.theta[:, None] @ factors + state.direct[:, None] @ residuals)[:, 0, :n]
+    y = signal + np.sqrt(state.sigma2)[:, None] * rng.normal(size=(size, n))
+    return state._replace(factors=factors), x, y
+
+
+def features(state, x, y):
+    """Functions of parameters and data. They use rows only through cross-products, which packing keeps."""
+    n, sigma = y.shape[1], np.sqrt(state.sigma2)[:, None]
+    loads, used = state.loadings != 0, state.theta != 0
+    residuals = x / np.sqrt(state.psi)[..., None] - state.loadings.mT @ state.factors
+    signal = (state.theta[:, None] @ state.factors + state.direct[:, None] @ residuals)[:, 0, :n]
+    errors = (y - signal) / sigma
+    gram = state.factors @ state.factors.mT
+    variances = state.own * state.slabs[:, 1:2] + state.dense[:, None] * state.slabs[:, 2:]
+    found = {
+        "loads": loads,
+        "any loading": loads.any(2),
+        "used": used,
+        "both used": used.sum(1) >= 2,
+        "shared loading": loads.sum(1) >= 2,
+        "own and loads": state.own[:, None] & loads,
+        "own": state.own,
+        "dense": state.dense,
+        "pure": ~state.dense & ~state.own.any(1),
+        "one own": state.own.sum(1) == 1,
+        "rho": state.rho,
+        "rho by loads": (state.rho - loads.mean(2)) ** 2,
+        "xi": np.log(state.xi),
+        "xi squared": np.log(state.xi) ** 2,
+        "psi": np.log(state.psi),
+        "psi squared": np.log(state.psi) ** 2,
+        "sigma": np.log(sigma),
+        "factor slab": np.log(state.slabs[:, 0]),
+        "own slab": np.log(state.slabs[:, 1]),
+        "dense slab": np.log(state.slabs[:, 2]),
+        "loadings": state.loadings**2 * state.xi[..., None],
+        "theta": state.theta**2 / sigma**2 / state.slabs[:, :1],
+        "direct": state.direct**2 / sigma**2 / np.where(variances > 0, variances, 1),
+        "direct by psi": np.log1p(state.direct**2) * np.log(state.psi),
+        "net": np.log1p((state.theta - (state.loadings @ state.direct[..., None])[..., 0]) ** 2),
+        "factors": gram.diagonal(0, 1, 2),
+        "factors' product": np.triu(gram, 1) ** 2,
+        "factors by xi": gram.diagonal(0, 1, 2) * np.log(state.xi),
+        "residuals": (residuals**2).sum(2),
+        "residuals by factors": (state.factors @ residuals.mT) ** 2,
+        "errors": (errors**2).sum(1),
+        "errors by factors": (state.factors[..., :n] @ errors[..., None]) ** 2,
+        "errors by residuals": (residuals[..., :n] @ errors[..., None]) ** 2,
+    }
+    return {name: value.reshape(len(y), -1).mean(1) for name, value in found.items()}
+
+
+@jax.jit
+def pack_and_sweep(keys, states, xs, ys, prior):
+    def one(chain):
+        key, state, x, y = chain
+        rows = pack_rows(x.T[: len(y)], y, x.T[len(y) :], len(state.theta))
+        return sweep(key, state, rows, prior), rows.x, rows.y
+
+    # Not vmap: with thousands of chains that can hang on a machine with two cores.
+    return jax.lax.map(one, (keys, states, xs, ys))
+
+
+def z_scores(shape, prior, chains, steps):
+    rng = np.random.default_rng(0)
+    direct = features(*draw_data(rng, draw_parameters(rng, 10 * chains, prior, **shape), **shape))
+    state, visited = draw_parameters(rng, chains, prior, **shape), []
+    for step in range(steps):
+        keys = jax.random.split(jax.random.key(step), chains)
+        swept = pack_and_sweep(keys, *draw_data(rng, state, **shape), jax.tree.map(jnp.asarray, prior))
+        state, x, y = jax.tree.map(np.asarray, swept)
+        visited.append(features(state, x, y))
+    scores = {}
+    for name, expected in direct.items():
+        found = np.mean([step[name] for step in visited], axis=0)
+        scores[name] = (found.mean() - expected.mean()) / (
+            np.hypot(stats.sem(found), stats.sem(expected)) + 1e-12
+        )
+    return scores
+
+
+def assert_agree(scores):
+    limit = stats.norm.isf(0.001 / 2 / len(scores))
+    assert {name: z for name, z in scores.items() if not abs(z) < limit} == {}
+
+
+@pytest.mark.parametrize(
+    "switched_off", [None, "sparse_loadings", "sparse_factor_effects", "sparse_direct_effects"]
+)
+def test_a_sweep_keeps_the_joint_distribution(switched_off):
+    prior = ALL_ON._replace(**{switched_off: False}) if switched_off else ALL_ON
+    assert_agree(z_scores(WIDE, prior, chains=2000, steps=15))
+
+
+def test_a_sweep_keeps_the_joint_distribution_of_tall_data():
+    assert_agree(z_scores(TALL, ALL_ON, chains=2000, steps=15))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [WIDE, TALL], ids=["wide", "tall"])
+def test_a_sweep_keeps_the_joint_distribution_closely(shape):
+    scores = z_scores(shape, ALL_ON, chains=20_000, steps=30)
+    print(f"largest |z| of {len(scores)}: {max(map(abs, scores.values())):.2f}")
+    assert_agree(scores)
+
+
+@pytest.mark.parametrize("move", ["pair", "slide", pytest.param("jump", marks=pytest.mark.slow)])
+def test_a_move_that_is_often_refused_keeps_the_joint_distribution(move):
+    """Alone and repeated, so that the other moves do not dilute a fault in it."""
+    rng, shape = np.random.default_rng(1), {"n": 4, "unlabelled": 1, "p": 4, "k": 2}
+    state = draw_parameters(rng, 60_000, ALL_ON, **shape)
+    present = (state.rho > 0).all(1)  # none of these moves changes this
+    state, x, y = draw_data(rng, jax.tree.map(lambda leaf: leaf[present], state), **shape)
+    frame, atlas = np.eye(2, 5), None
+    if move == "jump":
+        points = jax.jit(jax.vmap(position, (0, None)))(state, frame)[:4000].clip(-6, 6).reshape(4, 1000, -1)
+        atlas = chart(frame, points, points)
+
+    def repeat(noise, state, rows):
+        def turn(noise, both):
+            proposal = (
+                propose_jump(noise, both[0], rows, atlas) if atlas else propose_pair(noise, *both, rows)
+            )
+            return try_turn(noise, proposal, *both, ALL_ON)
+
+        if move != "slide":
+            return noise.repeat(turn, (state, factor_products(state, rows)), 12)[0]
+        slid = noise.repeat(lambda noise, state: slide_loading(noise, state, rows, ALL_ON), state, 12)
+        return draw_factors(noise, slid, rows)
+
+    def run(key, state, x, y):
+        return with_noise(key, lambda noise: repeat(noise, state, pack_rows(x.T[:4], y, x.T[4:], 2)))
+
+    moved = jax.lax.map(lambda chain: run(*chain), (jax.random.split(jax.random.key(0), len(y)), state, x, y))
+    moved = jax.tree.map(np.asarray, moved)
+    assert (moved.loadings != state.loadings).any((1, 2)).sum() > 2000
+    before, after = features(state, x, y), features(moved, x, y)
+    changes = {name: after[name].astype(float) - before[name] for name in before}
+    assert_agree({name: change.mean() / (stats.sem(change) + 1e-12) for name, change in changes.items()})
