@@ -1,4 +1,4 @@
-"""Runs the benchmarks one at a time, each in a process of its own, and writes docs/benchmarks.md.
+"""Runs the benchmarks one at a time, each in a process of its own, and writes docs/look-up/benchmarks.md.
 
 python -m benchmarks.run [NAME ...]
 
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from benchmarks.harness import run_python
 
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+PAGE = Path(__file__).parents[1] / "docs" / "look-up" / "benchmarks.md"
 MODULES = [
     "sampler",
     "cold_start",

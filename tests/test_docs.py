@@ -8,7 +8,7 @@ import jax
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page):
@@ -42,4 +42,4 @@ def test_an_example_runs(script, as_a_script, capsys):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
-    assert page.name == "README.md" or f"docs/{page.name}" in (ROOT / "README.md").read_text()
+    assert page.name == "README.md" or page.relative_to(ROOT).as_posix() in (ROOT / "README.md").read_text()

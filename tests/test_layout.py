@@ -60,7 +60,7 @@ def test_importing_every_name_changes_no_jax_setting():
 
 @pytest.mark.parametrize("package", [rrjax, rrjax.plots])
 def test_every_public_name_is_in_the_reference(package):
-    page = (ROOT / "docs" / "api.md").read_text()
+    page = (ROOT / "docs" / "look-up" / "api.md").read_text()
     for name in package.__all__:
         assert getattr(package, name).__doc__, name
         assert f"`{name}" in page, name

@@ -11,7 +11,7 @@ from benchmarks.harness import Table, main, timed
 from benchmarks.matched_cases import linear, paper
 from rrjax.sampling.adaptive import WARMUP, Effort
 
-FIGURE = Path(__file__).parents[2] / "docs" / "scaling.png"
+FIGURE = Path(__file__).parents[2] / "docs" / "images" / "scaling.png"
 COLOURS = {"ridge": "#0072B2", "full": "#D55E00"}
 
 
