@@ -10,7 +10,7 @@ __getattr__, __dir__, __all__ = lazy_names(
     modules={
         "errors": ["RrjaxError", "RrjaxWarning"],
         "core.status": ["Status"],
-        "batching": ["Estimates", "Method"],
+        "core.method": ["Estimates", "Method"],
         "matched.data.matched_data": ["MatchedData"],
         "matched.analyses.fitting": ["fit", "fit_many"],
         "matched.results.fit": ["Fit"],

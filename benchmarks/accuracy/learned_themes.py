@@ -1,4 +1,4 @@
-"""Estimation error and coverage of `partial_factor` beside ridges. The figures are in docs/methods/learned-themes.md.
+"""Estimation error and coverage of `partial_factor` beside ridges.
 
 python -m benchmarks.accuracy.learned_themes [REPLICATES] [SEED]
 """

@@ -10,7 +10,7 @@ import rrjax
 from benchmarks.harness import Table, main, run_python
 from benchmarks.matched_cases import check_posteriors, paper, peer_arrays, worst_ess
 from benchmarks.peers import samplers as peers
-from rrjax.batching import cpu_cores
+from rrjax.core.threads import cpu_cores
 
 ALL_CORES = True
 ROUNDS = 3

@@ -13,7 +13,7 @@ import numpy as np
 
 import rrjax
 from benchmarks.harness import Table, main, require_agreement, timed
-from rrjax.matched.analyses.fitting import seeded_keys
+from rrjax.core.seeds import numbered_keys
 from rrjax.matched.methods.bootstrap import occupied, resample_counts
 
 PAIRS, THEME_SIZES, RESAMPLES = 190, (6, 5, 9, 16), 1000
@@ -54,7 +54,7 @@ def correlated_pairs(rng: np.random.Generator, effects: np.ndarray, pairs: int =
 def _same_resamples(data: rrjax.MatchedData) -> np.ndarray:
     """How often each pair occurs in each resample of a fit with seed 0, and in each jackknife sample."""
     with jax.enable_x64(True):
-        key = jax.random.fold_in(jax.random.wrap_key_data(seeded_keys(0, 1)[0]), 0)
+        key = jax.random.fold_in(jax.random.wrap_key_data(numbered_keys(0, 1)[0]), 0)
         present = occupied(data.arrays.groups)
         counts = jax.vmap(lambda index: resample_counts(key, index, present))(np.arange(RESAMPLES))
     by_set = np.asarray(counts)[:, np.argsort(data.slots)[-PAIRS:]]

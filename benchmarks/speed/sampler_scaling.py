@@ -43,7 +43,7 @@ def scaling():
     figure.axes[0].set_ylabel("Milliseconds a fit")
     figure.axes[-1].legend(frameon=False)
     figure.savefig(FIGURE, dpi=130)
-    return Table("Scaling", f"`fit_many`, warm.\n\n![Time for a fit]({FIGURE.name})", rows)
+    return Table("Scaling", f"`fit_many`, warm.\n\n![Time for a fit](../images/{FIGURE.name})", rows)
 
 
 def share_of_machine():

@@ -9,7 +9,7 @@ import tempfile
 import time
 
 from benchmarks.harness import Table, main, require_agreement, run_python
-from rrjax.batching import cpu_cores
+from rrjax.core.threads import cpu_cores
 from rrjax.study import paper_study, simulate
 from rrjax.study.engine.store import Folder
 

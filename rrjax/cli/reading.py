@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from rrjax.core.text import listed
 from rrjax.errors import DataError, RrjaxError, SettingsError
-from rrjax.matched.data.columns import listed
 
 # pandas would also take "None" for missing, which is a common category.
 MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A", "."]

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from rrjax.cli.reading import Layout, read_table
+from rrjax.core.text import suggestion
 from rrjax.errors import SettingsError
-from rrjax.matched.data.columns import as_names, suggestion
+from rrjax.matched.data.columns import as_names
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.data.themes import named_exposures
 from rrjax.study.engine.design import Design, Plan, grid

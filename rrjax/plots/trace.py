@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from rrjax.core.text import suggestion
 from rrjax.errors import SettingsError
-from rrjax.matched.data.columns import as_names, suggestion
+from rrjax.matched.data.columns import as_names
 from rrjax.matched.results.fit import Fit
 from rrjax.plots.style import COLOURS, add_note, panels
 

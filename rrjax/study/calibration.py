@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
-from rrjax.batching import Estimates
+from rrjax.core.method import Estimates
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays, log_likelihood
 from rrjax.study.engine.design import Design, Measure

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rrjax.batching import Estimates
+from rrjax.core.method import Estimates
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.study.engine.design import Measure, Plan

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rrjax.batching import Estimates
+from rrjax.core.method import Estimates
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.factor import comparators

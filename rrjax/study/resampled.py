@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from rrjax.core.seeds import digest
+from rrjax.core.text import suggestion
 from rrjax.errors import SettingsError
-from rrjax.matched.data.columns import suggestion
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import Truth, grid
-from rrjax.study.engine.identity import array_digest, digest
+from rrjax.study.engine.identity import array_digest
 from rrjax.study.engine.methods import Methods
 from rrjax.study.engine.programs import call_compiled
 from rrjax.study.engine.runner import simulate

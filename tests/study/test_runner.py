@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 from rrjax import Estimates, Status, batching
 from rrjax.errors import SettingsError
 from rrjax.study import Measure, Truth, grid, make_dataset, simulate
-from rrjax.study.engine import runner
+from rrjax.study.engine import chunks, runner
 from tests.study.toys import DESIGNS, METHODS, Noisy, Normal, average, wald
 
 
@@ -210,7 +210,8 @@ def test_an_accelerators_path_gives_the_same_fits(whole, monkeypatch):
         runner, "run_chunk", lambda chunk: sizes.append(len(chunk.design)) or run_chunk(chunk)
     )
     for memory, expected in [(2**36, [150]), (100_000, [64, 64, 22])]:
-        monkeypatch.setattr(batching, "accelerator_bytes", lambda device, memory=memory: memory)
+        for module in (batching, chunks):
+            monkeypatch.setattr(module, "accelerator_bytes", lambda device, memory=memory: memory)
         sizes.clear()
         assert_frame_equal(simulate(DESIGNS, METHODS, 50, seed=3).estimates(), whole.estimates(), rtol=1e-10)
         assert sizes == expected

@@ -31,12 +31,13 @@ from tests.study.toys import slowly
 signal.signal(signal.SIGINT, signal.default_int_handler)
 run_chunk = runner.run_chunk
 runner.run_chunk = lambda chunk: slowly(lambda: run_chunk(chunk))
-runner.batching.cpu_cores = lambda: 2
+runner.cpu_cores = lambda: 2
 simulate(**STUDIES[sys.argv[1]], store=sys.argv[2])
 """
 SHARDED = """
 import sys, jax, numpy as np
 from rrjax import batching
+from rrjax.study.engine import chunks
 from rrjax.study import simulate
 from tests.study.test_scale import STUDIES
 seen, fit_block = set(), batching.fit_block
@@ -49,7 +50,8 @@ study = STUDIES[sys.argv[1]] | {"chunk_size": None}
 simulate(**study, store=sys.argv[2] + "/cpu")
 from tests.test_batching import check_reruns
 check_reruns()
-batching.accelerator_bytes = lambda device: 2**25  # data now stay on the devices, as on GPUs
+# Data now stay on the devices, as on GPUs.
+batching.accelerator_bytes = chunks.accelerator_bytes = lambda device: 2**25
 simulate(**study, store=sys.argv[2] + "/resident")
 check_reruns()
 assert seen == {3}, seen

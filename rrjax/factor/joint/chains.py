@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from rrjax.batching import cpu_cores, map_on_threads
+from rrjax.core.threads import cpu_cores, map_on_threads
 from rrjax.factor.joint.model import Prior, Rows, State
 from rrjax.factor.joint.moves.jumps import MAX_FACTORS, Atlas, chart, find_frame, position
 from rrjax.factor.joint.moves.sweep import principal_loadings, start, sweep

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from rrjax.batching import Estimates, map_rows
+from rrjax.core.devices import map_rows
+from rrjax.core.method import Estimates
 from rrjax.core.status import Status
 from rrjax.factor.joint import chains
 from rrjax.factor.joint.model import Prior, Rows, State, contrast_rows

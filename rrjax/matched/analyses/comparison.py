@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rrjax.batching import Method, cpu_cores
+from rrjax.core.method import Method
+from rrjax.core.text import listed, repeated
+from rrjax.core.threads import cpu_cores
 from rrjax.errors import RrjaxError, SettingsError
 from rrjax.matched.analyses.fitting import check_compatible, fit_many
-from rrjax.matched.data.columns import listed, repeated
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.methods.registry import PAPER_METHODS, resolve, settings_of
 from rrjax.matched.results import reports

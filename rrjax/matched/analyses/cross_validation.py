@@ -15,12 +15,12 @@ from scipy.linalg import block_diag
 from scipy.special import logsumexp
 
 from rrjax.batching import Batch, run_batch
+from rrjax.core.seeds import numbered_keys
 from rrjax.core.status import Status
+from rrjax.core.text import counted, listed, repeated
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
 from rrjax.matched.analyses.comparison import Comparison
-from rrjax.matched.analyses.fitting import seeded_keys, stack
-from rrjax.matched.data.columns import listed, repeated
-from rrjax.matched.data.selection import counted
+from rrjax.matched.analyses.fitting import stack
 from rrjax.matched.likelihood.conditional import MatchedArrays, reparametrise
 from rrjax.matched.methods.mle import FullMLE
 from rrjax.matched.results.export import pointwise_log_likelihood
@@ -174,7 +174,7 @@ def _without_each(
             start = end
         return arrays._replace(groups=tuple(groups))
 
-    keys = seeded_keys(seed, len(sets))
+    keys = numbered_keys(seed, len(sets))
     step = max(BYTES_AT_ONCE // sum(group.x.nbytes for group in arrays.groups), 1)
     for start in range(0, len(sets), step):
         part = slice(start, start + step)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
 import jax
 import numpy as np
 
-from rrjax.batching import Method, run_batch
+from rrjax.batching import run_batch
+from rrjax.core.method import Method
+from rrjax.core.seeds import numbered_keys
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.methods.registry import resolve
@@ -51,7 +52,7 @@ def fit_many(
         check_compatible(data, settings)
         alike[data.shape_key].append(index)
 
-    keys = seeded_keys(seed, len(datasets))
+    keys = numbered_keys(seed, len(datasets))
     fits = {}
     for indices in alike.values():
         batch = run_batch(
@@ -60,13 +61,6 @@ def fit_many(
         for row, index in enumerate(indices):
             fits[index] = Fit(datasets[index], settings, batch, row)
     return [fits[index] for index in range(len(datasets))]
-
-
-def seeded_keys(seed: int, count: int) -> np.ndarray:
-    """Raw JAX keys, made in NumPy so that only the fit is compiled. No key depends on `count`."""
-    if not isinstance(seed, Integral) or seed < 0:
-        raise SettingsError(f"seed must be a whole number from 0 up, not {seed!r}.")
-    return np.random.SeedSequence(int(seed)).generate_state(2 * count).reshape(count, 2)
 
 
 def stack(arrays: list[Any]) -> Any:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from rrjax.core.text import counted
 from rrjax.errors import SettingsError
 from rrjax.matched.analyses.fitting import fit
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.data.selection import counted
 
 # Below this many cases for each term the statistic runs high, and the test rejects too often.
 CASES_PER_TERM = 10

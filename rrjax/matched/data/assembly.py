@@ -9,9 +9,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rrjax.core.text import listed, repeated
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
-from rrjax.matched.data import columns
-from rrjax.matched.data.columns import listed
 from rrjax.matched.data.packing import pack_sets
 from rrjax.matched.data.scaling import SetLayout, centre_and_scale, control_medians
 from rrjax.matched.data.selection import Roles, Selection, select_rows
@@ -113,7 +112,7 @@ def _term_names(terms: Terms) -> list[str]:
         raise DataError("Name at least one exposure.")
     if len(names) > MAX_TERMS:
         raise DataError(f"The model has {len(names):,} terms; the limit is {MAX_TERMS:,}.")
-    if twice := columns.repeated(names):
+    if twice := repeated(names):
         raise DataError(f"More than one term is named {listed(twice)}. Rename a column.")
     return names
 

@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import difflib
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from rrjax.core.text import listed, repeated, suggestion
 from rrjax.errors import DataError
 
 CASE_LABELS = [("case", "control"), ("yes", "no"), ("1", "0")]
 LOOKS_LIKE_A_NUMBER = "[-+]?[\\d.,' \u00a0\u202f]*\\d[\\d.,]*(?:[eE][-+]?\\d+)?"
-
-
-def listed(values: Iterable[Any], most: int = 8) -> str:
-    """Values for a message."""
-    shown = [repr(value.item() if isinstance(value, np.generic) else value) for value in values]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
 
 
 def as_names(names: Any) -> list[Any]:
@@ -29,20 +22,6 @@ def as_names(names: Any) -> list[Any]:
     if isinstance(names, set | frozenset):
         return sorted(names, key=str)
     return [] if names is None else list(names) if types.is_list_like(names) else [names]
-
-
-def repeated(names: Iterable[Any]) -> list[Any]:
-    return [name for name, count in Counter(names).items() if count > 1]
-
-
-def suggestion(name: Any, known: Iterable[Any]) -> str:
-    spellings = {str(other).casefold(): other for other in known}
-    close = difflib.get_close_matches(str(name).casefold(), spellings, n=1, cutoff=0.75)
-    return (
-        f"Did you mean {spellings[close[0]]!r}?"
-        if close
-        else f"Choose from {listed(spellings.values(), 12)}."
-    )
 
 
 def as_pandas(frame: Any) -> pd.DataFrame:

@@ -15,6 +15,7 @@ import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.transforms import TRANSFORMS
 
+from rrjax.core.text import listed, repeated
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
 from rrjax.matched.data.terms import Values, find_levels, with_levels
@@ -137,8 +138,8 @@ def parse_formula(text: str, frame: pd.DataFrame, reference: Mapping[Any, Any]) 
             elif any(factor.variables for factor in factors):
                 parts[role or side].append(term)
                 used += factors
-    if twice := columns.repeated([*parts["exposures"], *parts["confounders"]]):
-        raise DataError(f"{columns.listed(map(str, twice))} is both an exposure and a confounder.")
+    if twice := repeated([*parts["exposures"], *parts["confounders"]]):
+        raise DataError(f"{listed(map(str, twice))} is both an exposure and a confounder.")
     variables = list(dict.fromkeys(name for factor in used for name in factor.variables))
     if case in variables:
         raise DataError(f"The outcome {case!r} is on both sides of the formula.")
@@ -148,9 +149,7 @@ def parse_formula(text: str, frame: pd.DataFrame, reference: Mapping[Any, Any]) 
     coded = [arguments[0] for arguments in calls if arguments[0]]
     self_coded = [arguments[0] for arguments in calls if arguments[0] and len(arguments) > 1]
     if twice := [name for name in self_coded if name in reference]:
-        raise DataError(
-            f"Set the contrasts of {columns.listed(twice)} in the formula or by reference=, not both."
-        )
+        raise DataError(f"Set the contrasts of {listed(twice)} in the formula or by reference=, not both.")
     categorical = [
         name
         for name in variables

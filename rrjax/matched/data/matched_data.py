@@ -10,11 +10,12 @@ import jax
 import numpy as np
 import pandas as pd
 
+from rrjax.core.text import counted, listed, repeated
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
 from rrjax.matched.data.assembly import Recipe, Rows, Scale, assemble, working_themes
-from rrjax.matched.data.columns import array_columns, as_array, as_names, listed
-from rrjax.matched.data.selection import Roles, Usage, counted
+from rrjax.matched.data.columns import array_columns, as_array, as_names
+from rrjax.matched.data.selection import Roles, Usage
 from rrjax.matched.data.terms import ColumnTerms, Terms, Values, find_levels, read_values
 from rrjax.matched.data.themes import Themes, named_exposures
 from rrjax.matched.likelihood.conditional import MatchedArrays
@@ -91,7 +92,7 @@ class MatchedData:
         roles = Roles(case, as_names(strata), case_value, weights, cluster)
         predictors = [*exposures, *confounders]
         columns.require_columns(frame, [*roles.names, *predictors, *as_names(offset)])
-        if twice := columns.repeated([case, *predictors]):
+        if twice := repeated([case, *predictors]):
             raise DataError(
                 f"Column {listed(twice)} is named more than once as outcome, exposure or confounder."
             )
@@ -175,7 +176,7 @@ class MatchedData:
             )
         given = {"case": case, "strata": strata, "offset": offset, "weights": weights, "cluster": cluster}
         roles: dict[str, Any] = {role: role for role, values in given.items() if values is not None}
-        if twice := columns.repeated([*names, *roles]):
+        if twice := repeated([*names, *roles]):
             raise DataError(f"The name {listed(twice)} is used more than once.")
         table = dict(zip(names, predictors.values(), strict=True)) | {
             role: as_array(given[role]) for role in roles

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rrjax.core.text import listed
 from rrjax.errors import DataError
-from rrjax.matched.data.columns import listed
 
 ROUNDING = 16 * np.finfo(float).eps  # relative differences below this are arithmetic, not data
 SAME_SIZE = 1e-6  # binary columns keep their one size when stored in single precision

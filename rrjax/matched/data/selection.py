@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rrjax.core.text import counted, listed
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
-from rrjax.matched.data.columns import listed
 from rrjax.matched.data.packing import MAX_MANY_CASES_SIZE
 from rrjax.matched.data.terms import Values
 
@@ -60,10 +60,6 @@ class Selection(NamedTuple):
     weight: np.ndarray | None
     cluster: np.ndarray | None
     usage: Usage
-
-
-def counted(count: int | np.integer, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _reasons(left_out: Mapping[str, LeftOut]) -> str:

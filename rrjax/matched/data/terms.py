@@ -9,9 +9,9 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from rrjax.core.text import listed, suggestion
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
-from rrjax.matched.data.columns import listed
 
 MAX_CATEGORIES = 200
 
@@ -80,7 +80,7 @@ def _levels(name: Any, column: pd.Categorical, reference: Any) -> list[str]:
     if first not in levels:
         raise DataError(
             f"The reference level {reference!r} is in no analysed row of column {name!r}. "
-            + columns.suggestion(first, levels)
+            + suggestion(first, levels)
         )
     return [first, *(level for level in levels if level != first)]
 

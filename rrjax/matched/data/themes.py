@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from rrjax.core.text import listed, repeated, suggestion
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
-from rrjax.matched.data.columns import listed
 
 
 class Themes(NamedTuple):
@@ -30,7 +30,7 @@ def build_themes(
     """`unit` is each exposure's working unit, or None to rescale nothing."""
     definitions = _as_mapping(themes, exposures)
     names = tuple(str(name) for name in definitions)
-    if twice := columns.repeated(names):
+    if twice := repeated(names):
         raise DataError(f"More than one theme is named {listed(twice)}.")
     matrix, scale = np.zeros((len(exposures), len(names))), np.ones(len(names))
     rows = {name: [row] for row, name in enumerate(exposures)}
@@ -44,9 +44,9 @@ def build_themes(
         if unknown := [member for member in given if member not in rows]:
             raise DataError(
                 f"Theme {name!r} names {listed(unknown)}, which is not among the exposures. "
-                + columns.suggestion(unknown[0], rows)
+                + suggestion(unknown[0], rows)
             )
-        if twice := columns.repeated(exposures[row] for member in given for row in rows[member]):
+        if twice := repeated(exposures[row] for member in given for row in rows[member]):
             raise DataError(f"Theme {name!r} lists {listed(twice)} more than once.")
         for member, weight in zip(
             given, _weights(name, definition) if weighted else np.ones(len(given)), strict=True
@@ -109,13 +109,13 @@ def _from_series(theme: Any, series: pd.Series) -> Any:
 
 
 def _paired(theme: Any, exposures: Any, weights: Any) -> dict[Any, Any]:
-    if twice := columns.repeated(exposures):
+    if twice := repeated(exposures):
         raise DataError(f"Theme {theme!r} lists {listed(twice)} more than once.")
     return dict(zip(exposures, weights, strict=True))
 
 
 def _from_table(table: pd.DataFrame) -> Mapping[Any, Any]:
-    if twice := columns.repeated(table.columns):
+    if twice := repeated(table.columns):
         raise DataError(f"The themes table has more than one column named {listed(twice)}.")
     heads = {str(name).strip().casefold().removesuffix("s"): name for name in table.columns}
     if "exposure" in heads:

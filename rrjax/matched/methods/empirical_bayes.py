@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rrjax.batching import Estimates
+from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays, reparametrise, set_scores
@@ -37,7 +37,7 @@ class _Compromise(NamedTuple):
 
 
 @dataclass(frozen=True)
-class EmpiricalBayes:
+class EmpiricalBayes(Method):
     """beta_full - S (S + A)^-1 r, where r = beta_full - beta_reduced and S estimates the variance of r."""
 
     level: float = 0.95

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rrjax.batching import Estimates
+from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import (
@@ -26,7 +26,7 @@ from rrjax.matched.methods.registry import check_level
 
 
 @dataclass(frozen=True)
-class LikelihoodMethod:
+class LikelihoodMethod(Method):
     """What the methods that maximise a likelihood share."""
 
     level: float = 0.95

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from rrjax.batching import Estimates
+from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
@@ -41,7 +41,7 @@ class Model(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BayesianMethod:
+class BayesianMethod(Method):
     """Settings that every Bayesian method has.
 
     Attributes:

@@ -7,7 +7,7 @@ from importlib import import_module
 from numbers import Real
 from typing import Any
 
-from rrjax.batching import Method
+from rrjax.core.method import Method
 from rrjax.errors import SettingsError
 
 # Each is imported when it is asked for, so that a fit loads only what it uses.

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from rrjax.core.status import Status
+from rrjax.core.text import listed
 from rrjax.errors import ConvergenceError, EstimationError, NotIdentifiedError, SeparationError
-from rrjax.matched.data.columns import listed
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.data.scaling import SetLayout
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from rrjax.batching import Batch
 from rrjax.core.status import Status
+from rrjax.core.text import listed, suggestion
 from rrjax.errors import DataError, EstimationError, SettingsError
 from rrjax.matched.data import columns
 from rrjax.matched.data.matched_data import MatchedData
@@ -61,7 +62,7 @@ class Fit:
         """The method's own summaries, on the working scale."""
         self.raise_for_status()
         values = {name: value[self._row] for name, value in self._values.items()}
-        if hasattr(self.method, "left_to_draws"):
+        if self.is_bayesian:
             values |= self._summarise(self.working("coefficients"))
         return values
 
@@ -151,9 +152,7 @@ class Fit:
             )
         given = pd.Series(weights, name="contrast", dtype=object)
         if unknown := [name for name in given.index if name not in self.data.terms]:
-            raise DataError(
-                f"There is no term {unknown[0]!r}. {columns.suggestion(unknown[0], self.data.terms)}"
-            )
+            raise DataError(f"There is no term {unknown[0]!r}. {suggestion(unknown[0], self.data.terms)}")
         vector = (
             pd.Series(columns.numbers(given), given.index).reindex(self.data.terms, fill_value=0).to_numpy()
         )
@@ -181,9 +180,7 @@ class Fit:
         """
         self._need("coefficients", "posterior draws")
         if name not in self.draw_names and name != "coefficients":
-            raise SettingsError(
-                f"This fit has no draws of {name!r}. It has {columns.listed(self.draw_names)}."
-            )
+            raise SettingsError(f"This fit has no draws of {name!r}. It has {listed(self.draw_names)}.")
         count = len(self.data.exposures)
         parts = {"beta": slice(count), "confounders": slice(count, None), "coefficients": slice(None)}
         if name in parts:

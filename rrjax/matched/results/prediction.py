@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, RrjaxWarning
 from rrjax.matched.data import columns
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.data.scaling import SetLayout
-from rrjax.matched.data.selection import counted
 from rrjax.matched.data.terms import read_values
 
 CELLS_AT_ONCE = 2**22
@@ -56,7 +56,7 @@ def _from_array(x: np.ndarray, names: list[Any], strata: Any) -> tuple[dict[Any,
     values = columns.array_columns(x, "x")
     if len(values) != len(names) or np.shape(strata) != (len(x),):
         raise DataError(
-            f"An array needs the columns {columns.listed(names)}, in that order, and a set id for each row "
+            f"An array needs the columns {listed(names)}, in that order, and a set id for each row "
             "in strata=."
         )
     return dict(zip(names, values.values(), strict=True)) | {"set id": np.asarray(strata)}, "set id"

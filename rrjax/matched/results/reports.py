@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from rrjax.core.text import counted
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.data.selection import counted
 from rrjax.matched.results.display import Report, by_theme, decimals_for, interval, number, odds_ratio
 
 if TYPE_CHECKING:

@@ -11,7 +11,9 @@ import jax
 import numpy as np
 
 from rrjax import batching
-from rrjax.batching import Batch, Devices, Method, power_of_two_above, power_of_two_below
+from rrjax.batching import Batch, power_of_two_above, power_of_two_below
+from rrjax.core.devices import Devices, accelerator_bytes, local_devices
+from rrjax.core.method import Method, as_method
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.study.engine import programs
@@ -53,13 +55,14 @@ class Task:
 
 def chunk_rows(family: Family, replicates: int) -> int:
     """How many of a family's replicates go in one chunk, on the devices of the worker that is asked."""
-    devices = batching.local_devices()
-    if memory := batching.accelerator_bytes(devices[0]):
+    devices = local_devices()
+    if memory := accelerator_bytes(devices[0]):
         affordable = ACCELERATOR_DATA_SHARE * memory / len(devices) / family.row_bytes
         wanted = power_of_two_above(-(-replicates // len(devices)))
         return len(devices) * min(wanted, power_of_two_below(affordable), batching.ACCELERATOR_BLOCK_LIMIT)
     width = min(
-        batching.block_width(each, family.data_shapes, devices[0]) for each in family.methods.values()
+        batching.block_width(as_method(each), family.data_shapes, devices[0])
+        for each in family.methods.values()
     )
     blocks = np.clip(replicates / CHUNKS_WANTED / width, *CPU_CHUNK_BLOCKS)
     return len(devices) * power_of_two_below(min(width * blocks, CPU_CHUNK_BYTES / family.row_bytes))
@@ -79,8 +82,8 @@ class Chunk:
 
 def run_chunk(chunk: Chunk) -> Records:
     """Data stay on the devices that made them. Only summaries come back."""
-    devices = batching.local_devices()
-    on_accelerator = bool(batching.accelerator_bytes(devices[0]))
+    devices = local_devices()
+    on_accelerator = bool(accelerator_bytes(devices[0]))
     with _ACCELERATOR if on_accelerator else nullcontext():
         return _Launch(chunk, devices, on_accelerator).run()
 

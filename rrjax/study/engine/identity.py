@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from rrjax.core.seeds import digest
 from rrjax.errors import SettingsError
 
 LISTED_CELLS = 400  # a larger array is described by its shape and a digest
@@ -101,12 +102,3 @@ def is_built_in(item: Any) -> bool:
 
 def array_digest(array: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(array, "<f8").tobytes()).hexdigest()
-
-
-def digest(description: Any) -> str:
-    return hashlib.sha256(json.dumps(description).encode()).hexdigest()[:16]
-
-
-def key_data(*parts: Any) -> np.ndarray:
-    """The 64 bits of a Threefry key that depends on `parts` alone."""
-    return np.frombuffer(bytes.fromhex(digest(parts)), ">u4").astype(np.uint32)

@@ -11,7 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from rrjax.batching import Estimates, Method
+from rrjax.core.method import Estimates, Method
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.methods import registry as matched_methods

@@ -10,11 +10,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from rrjax.core.seeds import digest, key_data
 from rrjax.errors import SettingsError
 from rrjax.study.engine import programs
 from rrjax.study.engine.chunks import Chunk, Family
 from rrjax.study.engine.design import Design
-from rrjax.study.engine.identity import array_digest, describe, digest, is_built_in, key_data, signature
+from rrjax.study.engine.identity import array_digest, describe, is_built_in, signature
 from rrjax.study.engine.methods import Methods, as_method, check_suits, labelled, resolve
 from rrjax.study.engine.programs import Numbers, Template
 from rrjax.study.engine.records import Outline

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rrjax.batching import Devices, over_rows
+from rrjax.core.devices import Devices, over_rows
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.study.engine.design import Design, Measure, Truth

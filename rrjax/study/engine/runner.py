@@ -7,14 +7,15 @@ import os
 import queue
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import jax
 import numpy as np
 
-from rrjax import batching
+from rrjax.core.devices import accelerator_bytes, local_devices
+from rrjax.core.threads import cpu_cores, thread_pool
 from rrjax.errors import SettingsError, StoreError
 from rrjax.study.engine.chunks import Task, chunk_rows, run_chunk
 from rrjax.study.engine.design import Design
@@ -121,20 +122,10 @@ def _check_executor(executor: Any) -> None:
 
 @contextmanager
 def _local_threads() -> Iterator[tuple[Executor, int]]:
-    devices = batching.local_devices()
-    threads = 1 if batching.accelerator_bytes(devices[0]) else max(batching.cpu_cores() // len(devices), 1)
-    chosen, entered = jax.default_device.value, []
-
-    def use_chosen_device() -> None:  # the choice is local to a thread, and lasts as long as these do
-        entered.append(scope := jax.default_device(chosen))
-        scope.__enter__()
-
-    pool = ThreadPoolExecutor(threads, "rrjax-study", use_chosen_device)
-    try:
-        with batching.one_blas_thread():
-            yield pool, threads
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+    devices = local_devices()
+    threads = 1 if accelerator_bytes(devices[0]) else max(cpu_cores() // len(devices), 1)
+    with thread_pool(threads) as pool:
+        yield pool, threads
 
 
 def _window(families: list[Members]) -> int:

@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
+from rrjax.core.seeds import digest
 from rrjax.errors import RrjaxWarning, StoreError
 from rrjax.study.engine.chunk_files import from_parquet, to_parquet
-from rrjax.study.engine.identity import digest
 from rrjax.study.engine.records import Finished, Outline, Records, software_versions
 from rrjax.study.result import StudyResult
 

@@ -5,8 +5,8 @@ from scipy import stats
 
 import rrjax
 from rrjax import MatchedData, RrjaxWarning
+from rrjax.core.seeds import numbered_keys
 from rrjax.errors import SettingsError
-from rrjax.matched.analyses.fitting import seeded_keys
 from rrjax.matched.methods import bootstrap
 from rrjax.reference.matched_eb import empirical_bayes
 from tests.matched.support import bdendo, quietly, read, reference_sets, study
@@ -15,7 +15,7 @@ from tests.matched.support import bdendo, quietly, read, reference_sets, study
 def resamples_of(data, count):
     """The sets in each of the first resamples that a fit with seed 0 draws."""
     with jax.enable_x64(True):
-        key = jax.random.fold_in(jax.random.wrap_key_data(seeded_keys(0, 1)[0]), 0)
+        key = jax.random.fold_in(jax.random.wrap_key_data(numbered_keys(0, 1)[0]), 0)
         draw = jax.vmap(bootstrap.resample_counts, (None, 0, None))
         counts = np.asarray(jax.jit(draw)(key, np.arange(count), data.slots >= 0), int)
     return [np.repeat(data.slots, row) for row in counts]

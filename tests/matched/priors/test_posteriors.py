@@ -224,7 +224,9 @@ def test_the_pooled_covariance_covers_every_kind_of_set(float64):
 def test_programs_lower_for_cuda_with_full_precision_and_no_host_calls(float64, monkeypatch, method):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     block = stack([small_study(MIXED).arrays] * 3)
-    traced = fit_block.trace(method, np.zeros((3, 2), "uint32"), np.uint32(0), block, False)
+    traced = jax.jit(fit_block, static_argnums=(0, 4)).trace(
+        method, np.zeros((3, 2), "uint32"), np.uint32(0), block, False
+    )
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products
@@ -234,7 +236,11 @@ def test_programs_lower_for_cuda_with_full_precision_and_no_host_calls(float64, 
 
 def test_no_lapack_call_is_batched_on_a_cpu_where_it_could_deadlock(float64):
     block = stack([small_study(MIXED).arrays] * 5)  # not the shape that was traced for CUDA above
-    text = fit_block.lower(rrjax.FullMLE(), np.zeros((5, 2), "uint32"), np.uint32(0), block, False).as_text()
+    text = (
+        jax.jit(fit_block, static_argnums=(0, 4))
+        .lower(rrjax.FullMLE(), np.zeros((5, 2), "uint32"), np.uint32(0), block, False)
+        .as_text()
+    )
     shapes = re.findall(r"@lapack_.*? : \(tensor<([\dx]+)f64>", text)
     assert shapes
     assert all(shape.count("x") == 2 for shape in shapes)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array
 
-from rrjax.batching import map_rows
+from rrjax.core.devices import map_rows
 from rrjax.factor.joint.model import FACTOR, Prior, Rows, State
 from rrjax.factor.joint.moves.noise import Noise, choose
 
