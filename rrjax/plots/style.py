@@ -1,4 +1,4 @@
-"""What the figures of simulation studies share."""
+"""What every figure shares: its axes, colours and small print."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import io
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -17,6 +18,8 @@ from rrjax.errors import SettingsError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Sharing = bool | Literal["row", "col"]
 
 # Okabe and Ito's colours, each with its own marker, so that lines differ in grey print too.
 COLOURS = ("#000000", "#E69F00", "#009E73", "#0072B2", "#D55E00", "#CC79A7", "#56B4E9", "#999999")
@@ -66,12 +69,43 @@ class NotebookFigure(Figure):
 
 @contextmanager
 def panels(
-    rows: int, columns: int, size: tuple[float, float], **sharing: Any
-) -> Iterator[tuple[Figure, Any]]:
-    """A figure and its grid of axes, in the studies' style while they are drawn."""
+    rows: int,
+    columns: int,
+    size: tuple[float, float],
+    ax: Axes | None = None,
+    *,
+    sharex: Sharing = False,
+    sharey: Sharing = False,
+    width_ratios: Sequence[float] | None = None,
+) -> Iterator[tuple[Figure, np.ndarray]]:
+    """Where every plot gets its figure and axes. The package's style holds while they are drawn.
+
+    Args:
+        rows: The number of rows of panels.
+        columns: The number of columns.
+        size: The width and height of a new figure, in inches.
+        ax: The user's own axes, to draw a plot of one panel on.
+        sharex: As in `Figure.subplots`, like `sharey` and `width_ratios`.
+
+    Yields:
+        The figure, and its axes as an array of shape (rows, columns).
+
+    Raises:
+        SettingsError: If `ax` is not Matplotlib axes, or the plot has several panels.
+    """
+    if ax is not None and not isinstance(ax, Axes):
+        raise SettingsError(f"ax must be one Matplotlib Axes, not a {type(ax).__name__}.")
+    if ax is not None and rows * columns > 1:
+        raise SettingsError(f"This figure has {rows * columns} panels, and ax holds one. Leave ax out.")
     with mpl.rc_context(SETTINGS):
-        figure = NotebookFigure(figsize=size, dpi=150, layout="constrained")
-        yield figure, figure.subplots(rows, columns, squeeze=False, **sharing)
+        if ax is None:
+            figure = NotebookFigure(figsize=size, dpi=150, layout="constrained")
+            grid = figure.subplots(
+                rows, columns, squeeze=False, sharex=sharex, sharey=sharey, width_ratios=width_ratios
+            )
+            yield figure, grid
+        else:
+            yield ax.figure.figure, np.array([[ax]])  # the whole figure, if ax is in a subfigure
 
 
 def method_style(label: str, labels: Sequence[str]) -> dict[str, Any]:
@@ -111,10 +145,16 @@ def add_legend(figure: Figure, labels: Sequence[str]) -> None:
     figure.legend(handles, names, loc="outside upper center", ncols=columns, frameon=False, columnspacing=1.2)
 
 
-def add_note(figure: Figure, text: str) -> None:
+def add_note(figure: Figure, text: str, ax: Axes | None = None) -> None:
+    """Write small print under the figure, or under `ax` if the figure is the user's."""
+    inches = figure.get_figwidth() if ax is None else ax.bbox.width / figure.dpi
     # Matplotlib's own wrapping reads dollar signs as mathematics, whatever it is told.
-    lines = [textwrap.fill(line, int(17.5 * figure.get_figwidth())) for line in text.splitlines()]
-    figure.supxlabel("\n".join(lines), fontsize=7.5, color="#555555")
+    note = "\n".join(textwrap.fill(line, max(int(17.5 * inches), 20)) for line in text.splitlines())
+    if ax is None:
+        figure.supxlabel(note, fontsize=7.5, color="#555555")
+    else:
+        below = ("axes fraction", ax.xaxis.label)
+        ax.annotate(note, (0.5, 0), (0, -4), below, "offset points", ha="center", va="top", fontsize=7.5)
 
 
 def failure_note(failures: pd.DataFrame, treatment: str) -> str:
