@@ -8,7 +8,6 @@ from numpyro.diagnostics import effective_sample_size
 
 import rrjax
 from benchmarks.harness import require_agreement
-from rrjax.matched.likelihood.sets import ABSENT
 from rrjax.reference.matched_mle import split_sets
 
 CHANCES = np.array([0.1, 0.5, 0.9])
@@ -54,7 +53,7 @@ def peer_arrays(datasets, method):
 
     def differences(data):
         (group,) = data.arrays.groups
-        x, present = np.moveaxis(group.x, -2, 0), np.atleast_2d(group.offset)[0] < ABSENT
+        x, present = np.moveaxis(group.x, -2, 0), group.occupied()
         return x[present]
 
     centres = [np.zeros(len(data.exposures)) for data in datasets]

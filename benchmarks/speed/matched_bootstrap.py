@@ -14,7 +14,8 @@ import numpy as np
 import rrjax
 from benchmarks.harness import Table, main, require_agreement, timed
 from rrjax.core.seeds import numbered_keys
-from rrjax.matched.methods.bootstrap import occupied, resample_counts
+from rrjax.matched.likelihood.conditional import occupied
+from rrjax.matched.methods.bootstrap import resample_counts
 
 PAIRS, THEME_SIZES, RESAMPLES = 190, (6, 5, 9, 16), 1000
 

@@ -89,7 +89,7 @@ def plot_forest(result: Fit | Comparison, *, standardised: bool = True, confound
         label_rows(list(grid[0]), rows)
         for axes, (label, fit), table in zip(grid[0], fits.items(), tables, strict=True):
             _draw(axes, table, rows.places, reach, ticks=2 if len(fits) < 4 else 1)
-            title = reports.TITLES.get(label, label)
+            title = reports.title(fit.method) if label == fit.method.name else label
             axes.set_title(f"{title}\n(intervals withheld)" if fit.withheld else title, fontsize=9)
             if alone:
                 _write_figures(axes, table, rows.places)

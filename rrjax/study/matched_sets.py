@@ -14,8 +14,12 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rrjax.errors import SettingsError
 from rrjax.matched.data.scaling import SAME_SIZE
+from rrjax.matched.likelihood.base import Likelihood
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.matched.likelihood.sets import ABSENT, Group, ManyCases, OneCase, Pairs
+from rrjax.matched.likelihood.differences import ABSENT
+from rrjax.matched.likelihood.many_cases import ManyCases
+from rrjax.matched.likelihood.one_case import OneCase
+from rrjax.matched.likelihood.pairs import Pairs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,7 +112,7 @@ def matched_arrays(
     )
 
 
-def _one_case(x: Members, case: Array, present: Array, offset: Array) -> Group:
+def _one_case(x: Members, case: Array, present: Array, offset: Array) -> Likelihood:
     sets, places = jnp.arange(len(x)), jnp.arange(x.shape[1] - 1)[:, None]
     controls = places + (places >= case)
     exists = present[sets, controls]

@@ -13,14 +13,14 @@ from rrjax.core.method import Method
 from rrjax.core.text import listed, repeated
 from rrjax.core.threads import cpu_cores
 from rrjax.errors import RrjaxError, SettingsError
-from rrjax.matched.analyses.fitting import check_compatible, fit_many
+from rrjax.matched.analyses.fitting import check_is_data, fit_many
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.methods.registry import PAPER_METHODS, resolve, settings_of
+from rrjax.matched.methods.base import MatchedMethod
+from rrjax.matched.methods.registry import compared_by_default, resolve
 from rrjax.matched.results import reports
 from rrjax.matched.results.display import Report, by_theme, decimals_for, interval, number
 from rrjax.matched.results.fit import Fit
 
-WITHOUT_THEMES = ("full", "lasso", "ridge", "partial_factor")
 STRONG_ASSOCIATION, MODERATE_ASSOCIATION = 0.95, 0.80
 MOST_THREADS = 4
 
@@ -137,13 +137,12 @@ def compare(
         seed: Each fit is the one that `fit` gives with this seed.
         options: Such as `level=0.9` or `ess=4000`. Each goes to every method that has it.
     """
-    check_compatible(data, resolve("full"))
-    defaults = PAPER_METHODS if data.themes.names else WITHOUT_THEMES
-    chosen = _labelled(defaults if methods is None else methods, options)
+    check_is_data(data)
+    chosen = _labelled(compared_by_default(bool(data.themes.names)) if methods is None else methods, options)
     failures: dict[str, RrjaxError] = {}
     for label, method in chosen.items():
         try:
-            check_compatible(data, method)
+            method.check(data.arrays)
         except SettingsError as error:
             if methods is not None:
                 raise
@@ -167,7 +166,7 @@ def compare(
     return Comparison(data, fits, failures)
 
 
-def _labelled(methods: Any, options: Mapping[str, Any]) -> dict[str, Method]:
+def _labelled(methods: Any, options: Mapping[str, Any]) -> dict[str, MatchedMethod]:
     if isinstance(methods, Mapping):
         chosen = {str(label): resolve(method) for label, method in methods.items()}
     else:
@@ -177,9 +176,9 @@ def _labelled(methods: Any, options: Mapping[str, Any]) -> dict[str, Method]:
         chosen = {method.name: method for method in settings}
     if not chosen:
         raise SettingsError("Name at least one method.")
-    if unused := [name for name in options if not any(name in settings_of(each) for each in chosen.values())]:
+    if unused := [name for name in options if not any(name in each.options for each in chosen.values())]:
         raise SettingsError(f"None of the methods {listed(chosen)} has the option {listed(unused)}.")
     return {
-        label: resolve(method, **{name: options[name] for name in options if name in settings_of(method)})
+        label: resolve(method, **{name: options[name] for name in options if name in method.options})
         for label, method in chosen.items()
     }

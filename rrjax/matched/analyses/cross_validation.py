@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array
-from scipy.linalg import block_diag
 from scipy.special import logsumexp
 
 from rrjax.batching import Batch, run_batch
@@ -21,8 +20,8 @@ from rrjax.core.text import counted, listed, repeated
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
 from rrjax.matched.analyses.comparison import Comparison
 from rrjax.matched.analyses.fitting import stack
-from rrjax.matched.likelihood.conditional import MatchedArrays, reparametrise
-from rrjax.matched.methods.mle import FullMLE
+from rrjax.matched.likelihood.conditional import MatchedArrays, by_group
+from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.results.export import pointwise_log_likelihood
 from rrjax.matched.results.fit import Fit
 
@@ -91,15 +90,15 @@ def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.D
     data = fit.data
     log_likelihood = pointwise_log_likelihood(data, _pooled(fit, "coefficients")).T
     log_ratios = -log_likelihood
-    if fit.method.name == "two_stage":
-        log_ratios += _moved_centre(fit)
+    if pilot := fit.method.pilot():
+        log_ratios += _moved_centre(fit, pilot)
     with jax.enable_x64(True):
         efficiency = round(min(fit.values["ess"].min() / log_ratios.shape[1], 1.0), 1) or 0.1
         elpd, pareto_k = map(np.array, _smoothed(log_likelihood, log_ratios, float(efficiency)))
 
     refitted = np.zeros(len(elpd), bool)
     doubtful = np.argsort(-pareto_k)[: min(np.count_nonzero(pareto_k > RELIABLE_K), max_refits)]
-    for sets, batch in _without_each(fit, fit.method, data.arrays, doubtful, seed):
+    for sets, batch in _without_each(fit, fit.method, doubtful, seed):
         for index, status, draws in zip(sets, batch.status, batch.draws, strict=True):
             if status == Status.OK:
                 held_out = pointwise_log_likelihood(data, draws["coefficients"])[..., index]
@@ -140,39 +139,29 @@ def _smoothed(log_likelihood: Array, log_ratios: Array, efficiency: float) -> tu
     return jax.lax.map(one_set, (log_likelihood, log_ratios))
 
 
-def _moved_centre(fit: Fit) -> np.ndarray:
-    """How the two-stage prior changes, as a log ratio for each set and draw, when its centre loses that set.
+def _moved_centre(fit: Fit, pilot: MatchedMethod) -> np.ndarray:
+    """How the prior changes, as a log ratio for each set and draw, when its centre loses that set.
 
     Without this the left-out set would still inform the prior, and flatter the method.
     """
-    data, themes = fit.data, fit.data.themes.matrix
-    count = len(themes)
-    reduction: Any = block_diag(themes, np.eye(len(data.confounders)))
-    arrays = MatchedArrays(reparametrise(data.arrays.groups, reduction), reduction[:0, :0])
     # Set -1 is no set, so the first fit is the one to all the data.
-    batches = _without_each(fit, FullMLE(), arrays, np.arange(-1, data.usage.sets), 0)
-    centres = (
-        np.concatenate([batch.values["estimate"][:, : themes.shape[1]] for _, batch in batches]) @ themes.T
-    )
-    beta = _pooled(fit, "coefficients")[:, :count]
-    rate = _pooled(fit, "theta") / _pooled(fit, "sigma")
-    distances = np.array([np.abs(beta - centre).sum(axis=1) for centre in centres])
-    return rate * (distances[0] - distances[1:])
+    batches = _without_each(fit, pilot, np.arange(-1, fit.usage.sets), 0)
+    centres = np.concatenate([batch.values["estimate"][:, : len(fit.data.exposures)] for _, batch in batches])
+    names = {"coefficients", *fit.draw_names} - {"beta", "confounders"}
+    draws = {name: _pooled(fit, name) for name in names}
+    log_priors = np.array([fit.method.log_prior_about(centre, draws) for centre in centres])
+    return log_priors[1:] - log_priors[0]
 
 
 def _without_each(
-    fit: Fit, method: Any, arrays: MatchedArrays, sets: np.ndarray, seed: int
+    fit: Fit, method: MatchedMethod, sets: np.ndarray, seed: int
 ) -> Iterator[tuple[np.ndarray, Batch]]:
-    """Fits that each lack one set. Its members are made identical, so that shapes and compiled code stay."""
+    """Fits that each lack one set. Shapes stay as they are, so nothing is compiled again."""
+    arrays = fit.data.arrays
 
     def without(index: int) -> MatchedArrays:
-        groups, start = [], 0
-        for group in arrays.groups:
-            end = start + len(group.sum_within_sets(group.offset))
-            kept: Any = fit.data.slots[start:end] != index
-            groups.append(group._replace(x=group.x * group.spread_over_members(kept)[..., None]))
-            start = end
-        return arrays._replace(groups=tuple(groups))
+        parts = by_group(arrays.groups, fit.data.slots != index)
+        return arrays._replace(groups=tuple(group.keeping(kept) for group, kept in parts))
 
     keys = numbered_keys(seed, len(sets))
     step = max(BYTES_AT_ONCE // sum(group.x.nbytes for group in arrays.groups), 1)

@@ -13,7 +13,7 @@ import numpy as np
 from rrjax.batching import run_batch
 from rrjax.core.method import Method
 from rrjax.core.seeds import numbered_keys
-from rrjax.errors import DataError, RrjaxWarning, SettingsError
+from rrjax.errors import DataError, RrjaxWarning
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.methods.registry import resolve
 from rrjax.matched.results.fit import Fit
@@ -49,7 +49,8 @@ def fit_many(
     datasets = list(datasets)
     alike = defaultdict(list)
     for index, data in enumerate(datasets):
-        check_compatible(data, settings)
+        check_is_data(data)
+        settings.check(data.arrays)
         alike[data.shape_key].append(index)
 
     keys = numbered_keys(seed, len(datasets))
@@ -69,26 +70,8 @@ def stack(arrays: list[Any]) -> Any:
     return jax.tree.map(lambda *leaves: np.array(leaves), *arrays)
 
 
-def check_compatible(data: MatchedData, method: Any) -> None:
-    """Refuse a method that would have to ignore part of what the data specify."""
+def check_is_data(data: object) -> None:
     if not isinstance(data, MatchedData):
         raise DataError(
             f"Expected MatchedData, not {type(data).__name__}. Build it with MatchedData.from_frame."
-        )
-    name = method.name
-    if getattr(method, "needs_themes", False) and not data.themes.names:
-        raise SettingsError(f"Method {name!r} needs themes. Give some, or use 'full', 'ridge' or 'lasso'.")
-    if data.recipe.roles.weights is not None and not getattr(method, "takes_weights", False):
-        raise SettingsError(f"Method {name!r} cannot honour set weights. Use 'full' or 'reduced'.")
-    if data.arrays.cluster is not None and not getattr(method, "takes_clusters", False):
-        cause = "sampling weights" if data.recipe.roles.cluster is None else "clusters"
-        profiled = " with profile intervals" if name in ("full", "reduced") else ""
-        raise SettingsError(
-            f"Method {name!r}{profiled} cannot honour {cause}, which need robust standard errors. "
-            "Use 'full' or 'reduced' with Wald intervals."
-        )
-    if data.usage.sets < (least := getattr(method, "least_sets", lambda exposures: 1)(len(data.exposures))):
-        raise SettingsError(
-            f"Method {name!r} estimates variances from the spread between sets, and needs at least {least} "
-            f"of them here; there are {data.usage.sets}. Use 'ridge' or 'lasso'."
         )

@@ -44,8 +44,7 @@ class MatchedData:
 
     def __post_init__(self) -> None:
         leaves, structure = jax.tree.flatten(self.arrays)
-        kinds = tuple(type(group) for group in self.arrays.groups)
-        object.__setattr__(self, "shape_key", (kinds, str(structure), *(leaf.shape for leaf in leaves)))
+        object.__setattr__(self, "shape_key", (str(structure), *(leaf.shape for leaf in leaves)))
 
     @classmethod
     def from_frame(

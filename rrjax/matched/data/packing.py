@@ -7,8 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from rrjax.matched.likelihood.base import Likelihood
 from rrjax.matched.likelihood.conditional import Groups
-from rrjax.matched.likelihood.sets import ABSENT, Group, ManyCases, OneCase, Pairs
+from rrjax.matched.likelihood.differences import ABSENT
+from rrjax.matched.likelihood.many_cases import ManyCases
+from rrjax.matched.likelihood.one_case import OneCase
+from rrjax.matched.likelihood.pairs import Pairs
 
 MAX_MANY_CASES_SIZE = 50_000  # members of a set that has several cases and several controls
 PADDING_ALLOWED = 1.3
@@ -36,7 +40,7 @@ def pack_sets(
     order = np.lexsort((~leads, set_index))
     starts = np.cumsum(sizes) - sizes
 
-    groups: list[Group] = []
+    groups: list[Likelihood] = []
     slots = []
     for many in (False, True):
         for sets in _like_sizes(np.flatnonzero(several == many), sizes):
@@ -68,7 +72,7 @@ def _like_sizes(sets: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
         distinct, counts = distinct[taken:], counts[taken:]
 
 
-def _one_case(x: Any, offset: Any, case: Any, rows: Any, present: Any, weight: Any) -> Group:
+def _one_case(x: Any, offset: Any, case: Any, rows: Any, present: Any, weight: Any) -> Likelihood:
     lead, others = rows[:, 0], rows[:, 1:].T
     sign = np.where(case[lead], 1.0, -1.0)
     differences = x[others]
@@ -80,7 +84,7 @@ def _one_case(x: Any, offset: Any, case: Any, rows: Any, present: Any, weight: A
     return OneCase(differences, margins, weight)
 
 
-def _many_cases(x: Any, offset: Any, case: Any, rows: Any, present: Any, weight: Any) -> Group:
+def _many_cases(x: Any, offset: Any, case: Any, rows: Any, present: Any, weight: Any) -> Likelihood:
     def centre(values: Any) -> Any:
         shifted = values[rows] - values[rows[:, :1]]  # exactly zero for a column that is constant in a set
         mean = shifted.sum(axis=1, keepdims=True) / np.maximum(present.sum(axis=1), 1)[:, None, None]

@@ -1,16 +1,21 @@
-"""One matched data set as arrays, and its conditional likelihood summed over groups of sets."""
+"""One data set as arrays, and its likelihood summed over groups of like units.
+
+A slot is the place of a unit or of padding, counted group after group.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import jax.scipy.linalg
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from rrjax.matched.likelihood.sets import Group, weighted
+from rrjax.matched.likelihood.base import Likelihood
 
-Groups = tuple[Group, ...]
+Groups = tuple[Likelihood, ...]
 
 
 class MatchedArrays(NamedTuple):
@@ -40,42 +45,59 @@ class MatchedArrays(NamedTuple):
 def reparametrise(groups: Groups, basis: Float[Array, "terms new"], origin: Array | None = None) -> Groups:
     """The same likelihood as a function of `new`, where the coefficients are `origin + basis @ new`."""
     return tuple(
-        group._replace(x=group.x @ basis, offset=group.offset if origin is None else predictor(group, origin))
+        group.replace(x=group.x @ basis, offset=group.offset if origin is None else group.predictor(origin))
         for group in groups
     )
 
 
-def predictor(group: Group, coefficients: Float[Array, " terms"]) -> Array:
-    return group.x @ coefficients + group.offset
-
-
 def log_likelihood(groups: Groups, coefficients: Float[Array, " terms"]) -> Float[Array, ""]:
-    parts = [weighted(group, group.log_likelihood(predictor(group, coefficients))).sum() for group in groups]
-    return sum(parts[1:], parts[0])
+    """The whole, weighted log likelihood."""
+    return _total([g.weighted(g.log_likelihood(g.predictor(coefficients))).sum() for g in groups])
 
 
 def score(groups: Groups, coefficients: Float[Array, " terms"]) -> Float[Array, " terms"]:
-    parts = []
-    for group in groups:
-        residual = group.residual(predictor(group, coefficients))
-        if group.weight is not None:
-            residual = residual * group.spread_over_members(group.weight)
-        parts.append(jnp.tensordot(residual, group.x, residual.ndim))
-    return sum(parts[1:], parts[0])
+    """The gradient of the log likelihood."""
+    return _total(
+        [jnp.tensordot(g.weighted_residual(g.predictor(coefficients)), g.x, g.offset.ndim) for g in groups]
+    )
 
 
 def information(groups: Groups, coefficients: Float[Array, " terms"]) -> Float[Array, "terms terms"]:
-    parts = [group.information(predictor(group, coefficients)) for group in groups]
+    """Minus the Hessian of the log likelihood."""
+    return _total([group.information(group.predictor(coefficients)) for group in groups])
+
+
+def unit_log_likelihoods(groups: Groups, coefficients: Float[Array, " terms"]) -> Float[Array, " slots"]:
+    """Each unit's unweighted log likelihood, with zeros for padding."""
+    return jnp.concatenate([group.log_likelihood(group.predictor(coefficients)) for group in groups])
+
+
+def unit_scores(groups: Groups, coefficients: Float[Array, " terms"]) -> Float[Array, "slots terms"]:
+    """Each unit's unweighted score, with zeros for padding."""
+    return jnp.concatenate([group.unit_scores(group.predictor(coefficients)) for group in groups])
+
+
+def within_set_covariance(groups: Groups) -> tuple[Float[Array, "terms terms"], Float[Array, ""]]:
+    """The pooled covariance of the terms within sets, and its degrees of freedom."""
+    products, degrees = map(_total, zip(*(group.scatter() for group in groups), strict=True))
+    return products / degrees, degrees
+
+
+def occupied(groups: Groups) -> Bool[Array, " slots"]:
+    """Which slots hold a unit rather than padding."""
+    return jnp.concatenate([group.occupied() for group in groups])
+
+
+def by_group(groups: Groups, values: Array) -> list[tuple[Likelihood, Array]]:
+    """Each group with its share of `values`, which has an entry for each slot."""
+    ends = accumulate(group.n_units for group in groups)
+    return [(group, values[end - group.n_units : end]) for group, end in zip(groups, ends, strict=True)]
+
+
+def with_weights(groups: Groups, weights: Float[Array, " slots"]) -> Groups:
+    """The same units, each counting as many times as its weight."""
+    return tuple(group.replace(weight=weight) for group, weight in by_group(groups, weights))
+
+
+def _total(parts: Sequence[Array]) -> Array:
     return sum(parts[1:], parts[0])
-
-
-def set_log_likelihoods(groups: Groups, coefficients: Float[Array, " terms"]) -> Float[Array, " slots"]:
-    """Each set's unweighted log likelihood, group after group, with zeros for padding."""
-    return jnp.concatenate([group.log_likelihood(predictor(group, coefficients)) for group in groups])
-
-
-def set_scores(groups: Groups, coefficients: Float[Array, " terms"]) -> Float[Array, "slots terms"]:
-    """Each set's unweighted score, group after group, with zeros for padding."""
-    return jnp.concatenate(
-        [g.sum_within_sets(g.residual(predictor(g, coefficients))[..., None] * g.x) for g in groups]
-    )

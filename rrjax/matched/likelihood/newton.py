@@ -56,7 +56,7 @@ def maximise(groups: Groups, start: Float[Array, " terms"] | None = None) -> Max
 
     def largest_move(step: Array) -> Array:
         moves = [
-            jnp.max(jnp.abs(g.x @ step) * (1 if g.weight is None else g.spread_over_members(g.weight > 0)))
+            jnp.max(jnp.abs(g.x @ step) * (1 if g.weight is None else g.spread_over_rows(g.weight > 0)))
             for g in groups
         ]
         return jnp.max(jnp.stack(moves))
@@ -121,7 +121,7 @@ def orthonormal_basis(groups: Groups) -> tuple[Float[Array, "terms terms"], Arra
     """
     zero = jnp.zeros(groups[0].x.shape[-1])
     # Offsets may saturate the likelihood at zero, and have no bearing on which columns are dependent.
-    unshifted = tuple(g._replace(offset=jnp.where(g.offset > 1e29, g.offset, 0)) for g in groups)
+    unshifted = tuple(group.without_offset() for group in groups)
     null_information = information(unshifted, zero)
     null_factor = jnp.linalg.cholesky(null_information)
     identified = jnp.all(jnp.diag(null_factor) ** 2 > DEPENDENT_SHARE * jnp.diag(null_information))
@@ -134,4 +134,4 @@ def _with_mean_weight_one(groups: Groups) -> tuple[Groups, Array | float]:
         return groups, 1.0
     together = jnp.concatenate(weights)
     mean = together.sum() / jnp.sum(together > 0)
-    return tuple(group._replace(weight=w / mean) for group, w in zip(groups, weights, strict=True)), mean
+    return tuple(group.replace(weight=w / mean) for group, w in zip(groups, weights, strict=True)), mean

@@ -12,9 +12,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.core.status import Status
-from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays, reparametrise
 from rrjax.matched.likelihood.newton import maximise
+from rrjax.matched.methods.base import Outputs
+from rrjax.matched.methods.mle import ReducedMLE
 from rrjax.matched.methods.posterior import CHAINS, BayesianMethod, Model, lazy_program
 from rrjax.matched.priors import paper as priors
 from rrjax.matched.priors.standard import StandardPosterior
@@ -35,6 +36,7 @@ class BayesRidge(BayesianMethod):
     c2: float = 2.0
 
     name: ClassVar[str] = "ridge"
+    title: ClassVar[str] = "Bayesian ridge"
 
     def model(self, data: MatchedArrays) -> Model:
         prior = priors.Ridge(_blocks(data), self.c1, self.c2, self.confounder_sd)
@@ -60,6 +62,7 @@ class BayesLasso(BayesianMethod):
     b: float = 1.0
 
     name: ClassVar[str] = "lasso"
+    title: ClassVar[str] = "Bayesian lasso"
 
     def model(self, data: MatchedArrays) -> Model:
         return self._model(data, None)
@@ -79,12 +82,19 @@ class TwoStageLasso(BayesLasso):
     """The Bayesian lasso centred on the reduced model's MLE. It has the same settings."""
 
     name: ClassVar[str] = "two_stage"
+    title: ClassVar[str] = "Two-stage lasso"
     needs_themes: ClassVar[bool] = True
+    rests_on = ("reduced",)
+
+    def pilot(self) -> ReducedMLE:
+        return ReducedMLE()
+
+    def log_prior_about(self, centre: np.ndarray, draws: Outputs) -> np.ndarray:
+        distance = np.abs(draws["coefficients"][..., : len(centre)] - centre).sum(axis=-1)
+        return -draws["theta"] / draws["sigma"] * distance
 
     def model(self, data: MatchedArrays) -> Model:
         themes = data.themes.shape[1]
-        if not themes:
-            raise SettingsError("two_stage needs themes. Give some, or use 'lasso' to shrink toward zero.")
         reduced = maximise(reparametrise(data.groups, data.reduction()))
         # Without a centre the sampler still runs, so give it an easy job.
         centre = jnp.where(reduced.status == Status.OK, data.themes @ reduced.coefficients[:themes], 0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import accumulate
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -12,8 +11,8 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr, ndtri
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from rrjax.matched.likelihood.conditional import Groups
-from rrjax.matched.likelihood.sets import ABSENT, ManyCases
+from rrjax.core.devices import on_cpu
+from rrjax.matched.likelihood.conditional import Groups, occupied
 
 # With more sets than this they are left out in groups, which keeps the time linear in the sets.
 MAX_JACKKNIFE_FITS = 1000
@@ -26,23 +25,6 @@ class Replicates(NamedTuple):
     resampled: Float[Array, "resamples terms"]
     jackknifed: Float[Array, "jackknife terms"]
     jackknife_fits: Array  # the rows after these stand for padding
-
-
-def occupied(groups: Groups) -> Bool[Array, " slots"]:
-    """Which slots hold a set rather than padding."""
-    return jnp.concatenate(
-        [
-            g.present.any(axis=1)
-            if isinstance(g, ManyCases)
-            else g.sum_within_sets(g.offset < ABSENT / 2) > 0
-            for g in groups
-        ]
-    )
-
-
-def with_weights(groups: Groups, weights: Float[Array, " slots"]) -> Groups:
-    ends = list(accumulate(len(group.sum_within_sets(group.offset)) for group in groups))
-    return tuple(g._replace(weight=w) for g, w in zip(groups, jnp.split(weights, ends[:-1]), strict=True))
 
 
 def resample_counts(
@@ -68,7 +50,7 @@ def replicate(
 
     # On a CPU they run in turn: side by side, every fit would wait for the slowest.
     width = ACCELERATOR_BYTES // (32 * sum(group.x.size for group in groups)) + 1
-    batch = None if jax.default_backend() == "cpu" else min(width, resamples + jackknife)
+    batch = None if on_cpu() else min(width, resamples + jackknife)
     results = jax.lax.map(evaluate, jnp.arange(resamples + jackknife), batch_size=batch)
     fits = jnp.minimum(present.sum(), jackknife)
     jackknifed = jnp.where(jnp.arange(jackknife)[:, None] < fits, results[resamples:], jnp.nan)

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rrjax.core.method import Estimates, Method
+from rrjax.core.checks import number_between, whole_number
+from rrjax.core.method import Estimates
 from rrjax.core.status import Status
-from rrjax.errors import SettingsError
-from rrjax.matched.likelihood.conditional import MatchedArrays, reparametrise, set_scores
-from rrjax.matched.likelihood.newton import maximise
-from rrjax.matched.methods.bootstrap import (
-    ACCELERATOR_BYTES,
-    bca_limits,
+from rrjax.matched.likelihood.conditional import (
+    MatchedArrays,
     occupied,
-    replicate,
+    reparametrise,
+    unit_scores,
     with_weights,
 )
-from rrjax.matched.methods.registry import check_level
+from rrjax.matched.likelihood.newton import maximise
+from rrjax.matched.methods.base import MatchedMethod, Outputs
+from rrjax.matched.methods.bootstrap import ACCELERATOR_BYTES, bca_limits, replicate
 
 MOST_LEFT_OUT = 0.1
-RESAMPLES_ALLOWED = range(100, 100_001)
 LEAST_SETS = 10
 
 
@@ -37,29 +35,49 @@ class _Compromise(NamedTuple):
 
 
 @dataclass(frozen=True)
-class EmpiricalBayes(Method):
+class EmpiricalBayes(MatchedMethod):
     """beta_full - S (S + A)^-1 r, where r = beta_full - beta_reduced and S estimates the variance of r."""
 
     level: float = 0.95
     resamples: int = 1000
 
-    name: ClassVar[str]
     needs_themes: ClassVar[bool] = True
-    takes_weights: ClassVar[bool] = False
+    rests_on = ("full", "reduced")
     sequential: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        check_level(self.level)
-        if not isinstance(self.resamples, Integral) or self.resamples not in RESAMPLES_ALLOWED:
-            raise SettingsError(
-                f"resamples must be a whole number from 100 to 100,000, not {self.resamples!r}."
-            )
+        number_between("level", self.level, 0, 1)
+        whole_number("resamples", self.resamples, 100, 100_000)
 
-    def least_sets(self, exposures: int) -> int:
+    def least_sets(self, data: MatchedArrays) -> int:
         """The sets' scores add up to zero, so S is singular unless there are more sets than exposures."""
-        return max(exposures + 1, LEAST_SETS)
+        return max(data.n_exposures + 1, LEAST_SETS)
 
-    def workspace(self, data: Any) -> int:
+    @property
+    def interval_kind(self) -> str:
+        return "BCa bootstrap"
+
+    def withheld(self, values: Outputs) -> str:
+        if not values["withheld"]:
+            return ""
+        return (
+            f"The intervals of {self.name!r} are withheld: {values['resamples_left_out']:,} of "
+            f"{self.resamples:,} resamples and {values['jackknife_left_out']:,} jackknife fits "
+            "had no finite estimate, and above 10% the rest are not a fair sample. A rare exposure, or few "
+            "sets for each exposure, is the usual cause. 'ridge' and 'lasso' give intervals here."
+        )
+
+    def notes(self, values: Outputs) -> list[str]:
+        if values["withheld"]:
+            return [self.withheld(values)]
+        if values["resamples_left_out"] + values["jackknife_left_out"] == 0:
+            return [f"{self.name}: all {self.resamples:,} resamples and the jackknife had finite estimates."]
+        return [
+            f"{self.name}: {values['resamples_left_out']:,} of {self.resamples:,} resamples and "
+            f"{values['jackknife_left_out']:,} jackknife fits had no finite estimate and were left out."
+        ]
+
+    def workspace(self, data: MatchedArrays) -> int:
         return 2 * ACCELERATOR_BYTES + 64 * sum(group.x.size for group in data.groups)
 
     def prior_covariance(self, gap: Float[Array, " exposures"]) -> Float[Array, "exposures exposures"]:
@@ -76,8 +94,8 @@ class EmpiricalBayes(Method):
         full, reduced = maximise(groups, starts[0]), maximise(summed, starts[1])
 
         gap = full.coefficients[:count] - reduction[:count] @ reduced.coefficients
-        influence = set_scores(groups, full.coefficients) @ full.covariance[:, :count]
-        influence -= set_scores(summed, reduced.coefficients) @ (reduced.covariance @ reduction[:count].T)
+        influence = unit_scores(groups, full.coefficients) @ full.covariance[:, :count]
+        influence -= unit_scores(summed, reduced.coefficients) @ (reduced.covariance @ reduction[:count].T)
         variance = (influence * weights[:, None]).T @ influence
         total = variance + self.prior_covariance(gap)
         # When the themes span every exposure, r and S are both zero; the ridge makes 0 / 0 no correction.
@@ -92,7 +110,7 @@ class EmpiricalBayes(Method):
         estimate = jnp.where(status == Status.OK, estimate, jnp.nan)
         return _Compromise(status, estimate, (full.coefficients, reduced.coefficients), full.direction)
 
-    def __call__(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
+    def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
         whole = self.compromise(data, occupied(data.groups).astype(float), (None, None))
 
         def statistic(weights: Array) -> Array:
@@ -129,6 +147,7 @@ class EB1(EmpiricalBayes):
     """
 
     name: ClassVar[str] = "eb1"
+    title: ClassVar[str] = "EB1"
 
     def prior_covariance(self, gap: Array) -> Array:
         return jnp.outer(gap, gap)
@@ -142,6 +161,7 @@ class EB2(EmpiricalBayes):
     """
 
     name: ClassVar[str] = "eb2"
+    title: ClassVar[str] = "EB2"
 
     def prior_covariance(self, gap: Array) -> Array:
         return jnp.mean(gap**2) * jnp.eye(len(gap))

@@ -34,6 +34,7 @@ class Firth(LikelihoodMethod):
     interval: Literal["wald", "profile"] = "profile"
 
     name: ClassVar[str] = "firth"
+    title: ClassVar[str] = "Firth"
 
     @property
     def takes_clusters(self) -> bool:

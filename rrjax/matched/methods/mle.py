@@ -8,38 +8,40 @@ from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rrjax.core.method import Estimates, Method
+from rrjax.core.checks import choice, number_between
+from rrjax.core.method import Estimates
 from rrjax.core.status import Status
-from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import (
     Groups,
     MatchedArrays,
     log_likelihood,
     reparametrise,
-    set_scores,
+    unit_scores,
 )
 from rrjax.matched.likelihood.newton import Maximum, maximise
+from rrjax.matched.methods.base import MatchedMethod, Outputs
 from rrjax.matched.methods.profile import profile
-from rrjax.matched.methods.registry import check_level
 
 
 @dataclass(frozen=True)
-class LikelihoodMethod(Method):
+class LikelihoodMethod(MatchedMethod):
     """What the methods that maximise a likelihood share."""
 
     level: float = 0.95
     interval: Literal["wald", "profile"] = "wald"
 
-    name: ClassVar[str]
-    needs_themes: ClassVar[bool] = False
-    takes_weights: ClassVar[bool] = True
+    takes_counts: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        check_level(self.level)
-        if self.interval not in ("wald", "profile"):
-            raise SettingsError(f"interval must be 'wald' or 'profile', not {self.interval!r}.")
+        number_between("level", self.level, 0, 1)
+        choice("interval", self.interval, ("wald", "profile"))
+
+    @property
+    def interval_kind(self) -> str:
+        return "Wald" if self.interval == "wald" else "profile-likelihood"
 
     @property
     def takes_clusters(self) -> bool:
@@ -59,7 +61,7 @@ class LikelihoodMethod(Method):
         point = origin + directions @ (best.coefficients - flat * best.direction)
         return flat | (best.status == Status.OK), point
 
-    def estimate(self, groups: Groups, cluster: Array | None, contrasts: Array | None = None) -> Estimates:
+    def _summarise(self, groups: Groups, cluster: Array | None, contrasts: Array | None = None) -> Estimates:
         """Estimates and limits for the coefficients, or for `contrasts @ coefficients`."""
         best = self.maximise(groups)
         status, estimate = best.status, best.coefficients
@@ -84,8 +86,8 @@ class LikelihoodMethod(Method):
         kept = {"covariance": covariance, "log_likelihood": best.log_likelihood, "direction": best.direction}
         return Estimates(status, {"estimate": estimate, **spread}, kept)
 
-    def __call__(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
-        return self.estimate(data.groups, data.cluster)
+    def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
+        return self._summarise(data.groups, data.cluster)
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ class FullMLE(LikelihoodMethod):
     """
 
     name: ClassVar[str] = "full"
+    title: ClassVar[str] = "Full MLE"
 
 
 @dataclass(frozen=True)
@@ -108,19 +111,26 @@ class ReducedMLE(LikelihoodMethod):
     """
 
     name: ClassVar[str] = "reduced"
+    title: ClassVar[str] = "Reduced MLE"
     needs_themes: ClassVar[bool] = True
+    rests_on = ("reduced",)
 
-    def __call__(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
+    def notes(self, values: Outputs) -> list[str]:
+        if np.isnan(values["se"]).any():
+            return [f"{self.name}: an exposure in no theme is fixed at 0, and has no interval."]
+        return []
+
+    def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
         reduction, terms = data.reduction(), data.n_terms
         contrasts = jnp.concatenate([reduction, jnp.eye(data.themes.shape[1], reduction.shape[1])])
-        status, values, kept = self.estimate(reparametrise(data.groups, reduction), data.cluster, contrasts)
+        status, values, kept = self._summarise(reparametrise(data.groups, reduction), data.cluster, contrasts)
         themes = {f"theme_{name}": value[terms:] for name, value in values.items()}
         kept = {**kept, **themes, "covariance": kept["covariance"][:terms, :terms]}
         return Estimates(status, {name: value[:terms] for name, value in values.items()}, kept)
 
 
 def _sandwich(groups: Groups, best: Maximum, cluster: Array) -> Float[Array, "terms terms"]:
-    scores = set_scores(groups, best.coefficients)
+    scores = unit_scores(groups, best.coefficients)
     if weights := [group.weight for group in groups if group.weight is not None]:
         scores = scores * jnp.concatenate(weights)[:, None]
     influence = jax.ops.segment_sum(scores, cluster, len(scores)) @ best.covariance

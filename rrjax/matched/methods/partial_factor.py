@@ -36,6 +36,7 @@ class PartialFactorPrior(BayesianMethod):
     max_kappa: Real | float = 3.0
 
     name: ClassVar[str] = "partial_factor"
+    title: ClassVar[str] = "Partial factor prior"
 
     def __post_init__(self) -> None:
         super().__post_init__()

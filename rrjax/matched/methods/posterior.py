@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from rrjax.core.method import Estimates, Method
+from rrjax.core.method import Estimates
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.likelihood.many_points import sampling_dtype
-from rrjax.matched.likelihood.sets import FREQUENCY_CELLS_AT_ONCE, ManyCases
+from rrjax.matched.methods.base import MatchedMethod, Outputs
 from rrjax.sampling.adaptive import Effort, Schedule
 from rrjax.sampling.diagnostics import Precision, Sample, quantiles
 
@@ -41,7 +41,7 @@ class Model(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BayesianMethod(Method):
+class BayesianMethod(MatchedMethod):
     """Settings that every Bayesian method has.
 
     Attributes:
@@ -59,9 +59,6 @@ class BayesianMethod(Method):
     confounder_sd: float = 2.5
     attempt: int = field(default=0, repr=False)
 
-    name: ClassVar[str]
-    needs_themes: ClassVar[bool] = False
-    takes_weights: ClassVar[bool] = False
     sequential: ClassVar[bool] = True
     left_to_draws: ClassVar[tuple[str, ...]] = ("lower", "median", "upper")
 
@@ -98,12 +95,7 @@ class BayesianMethod(Method):
 
     def workspace(self, data: MatchedArrays) -> int:
         size = data.n_terms + data.themes.shape[1] + 6
-        rows = sum(
-            min(g.offset.size * g.offset.shape[1], 4 * FREQUENCY_CELLS_AT_ONCE)
-            if isinstance(g, ManyCases)
-            else g.offset.size
-            for g in data.groups
-        )
+        rows = sum(group.working_cells for group in data.groups)
         draws = CHAINS * self.schedule(data, self._draws, Effort.ONCE).draws
         floats = 10 * draws * size + rows * (6 * size + 8 * CHAINS) + 30 * size**2
         return floats * np.dtype(sampling_dtype(data.groups)).itemsize
@@ -112,11 +104,17 @@ class BayesianMethod(Method):
     def _draws(self) -> int:
         return 8 * math.ceil(max(3.2 * self.ess / CHAINS, 2 / (self.rhat - 1)) / 8 - 1e-6)
 
-    def __call__(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
-        if any(group.weight is not None for group in data.groups):
-            raise SettingsError(
-                f"{self.name} cannot honour set weights. Leave them out, or use 'full' or 'firth'."
-            )
+    @property
+    def interval_kind(self) -> str:
+        return "credible"
+
+    def notes(self, values: Outputs) -> list[str]:
+        return [
+            f"{self.name}: effective sample size at least {values['ess'].min():,.0f}, "
+            f"R-hat at most {values['rhat'].max():.3f}."
+        ]
+
+    def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
         model, precision = self.model(data), Precision(self.ess, self.rhat)
         if self.sampler == "nuts":
             from rrjax.sampling.nuts import sample_nuts

@@ -1,16 +1,16 @@
-"""The methods for matched data, by name."""
+"""The methods for matched data, by name. Importing this module loads none of them, and no JAX."""
 
 from __future__ import annotations
 
-import dataclasses
 from importlib import import_module
-from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING
 
-from rrjax.core.method import Method
 from rrjax.errors import SettingsError
 
-# Each is imported when it is asked for, so that a fit loads only what it uses.
+if TYPE_CHECKING:
+    from rrjax.core.method import MethodLike
+    from rrjax.matched.methods.base import MatchedMethod
+
 _HOMES = {
     "full": ("mle", "FullMLE"),
     "reduced": ("mle", "ReducedMLE"),
@@ -26,35 +26,34 @@ NAMES = tuple(_HOMES)
 PAPER_METHODS = NAMES[:7]
 
 
-def settings_class(name: str) -> Any:
-    if name not in _HOMES:
-        raise SettingsError(f"There is no method {name!r}. Choose from {', '.join(NAMES)}.")
-    module, class_name = _HOMES[name]
-    return getattr(import_module(f"rrjax.matched.methods.{module}"), class_name)
+def resolve(method: str | MethodLike, **options: object) -> MatchedMethod:
+    """The method that a name, a settings object or a user's function stands for, with `options` applied.
 
+    Raises:
+        SettingsError: If there is no such method, or it has no such option.
+    """
+    from rrjax.matched.methods.base import MatchedMethod, OwnMethod
 
-def settings_of(method: Any) -> list[str]:
-    """The names of the options that a method takes."""
-    return [field.name for field in dataclasses.fields(method)] if dataclasses.is_dataclass(method) else []
-
-
-def resolve(method: str | Method, **options: Any) -> Method:
-    """The settings object that a name is short for, with `options` applied. An object stands for itself."""
-    found: Any = settings_class(method)() if isinstance(method, str) else method
-    if isinstance(found, type):
-        raise SettingsError(f"Pass a settings object, {found.__name__}(), rather than its class.")
-    if not (callable(found) and hasattr(found, "name")):
+    if isinstance(method, str) and method in _HOMES:
+        module, class_name = _HOMES[method]
+        method = getattr(import_module(f"rrjax.matched.methods.{module}"), class_name)()
+    if isinstance(method, type):
+        raise SettingsError(f"Pass a settings object, {method.__name__}(), rather than its class.")
+    if not callable(method):
         raise SettingsError(
-            f"{found!r} is not a method. Choose from {', '.join(NAMES)}, or pass a settings object."
+            f"There is no method {method!r}. Choose from {', '.join(NAMES)}, or pass a settings object."
         )
-    if unknown := [name for name in options if name not in settings_of(found)]:
+    found = method if isinstance(method, MatchedMethod) else OwnMethod(method)
+    if unknown := [name for name in options if name not in found.options]:
         raise SettingsError(
-            f"Method {found.name!r} has no option {unknown[0]!r}. Its options are: "
-            f"{', '.join(settings_of(found))}."
+            f"Method {found.name!r} has no option {unknown[0]!r}. Its options: {', '.join(found.options)}."
         )
-    return dataclasses.replace(found, **options) if options else found
+    return found.with_options(**options) if options else found
 
 
-def check_level(level: Any) -> None:
-    if not (isinstance(level, Real) and 0 < float(level) < 1):
-        raise SettingsError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+def compared_by_default(has_themes: bool) -> list[MatchedMethod]:
+    """The paper's methods. Without themes, those of them that need none, and the one that learns its own."""
+    methods = [resolve(name) for name in PAPER_METHODS]
+    if has_themes:
+        return methods
+    return [*(method for method in methods if not method.needs_themes), resolve("partial_factor")]

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rrjax.matched.likelihood.conditional import Groups, MatchedArrays
-from rrjax.matched.likelihood.sets import ABSENT, ManyCases
+from rrjax.matched.likelihood.conditional import MatchedArrays, within_set_covariance
 
 MAX_FACTORS = 10
 MAX_ITERATIONS = 50
@@ -22,25 +21,6 @@ class ExposureFactors(NamedTuple):
 
     loadings: Float[Array, "exposures factors"]  # of the exposures on factors of variance 1
     directions: Float[Array, "exposures 2*factors"]  # D, with D D' = (M M' + B B') / 2
-
-
-def within_set_covariance(groups: Groups) -> tuple[Float[Array, "terms terms"], Array]:
-    """The pooled covariance of the terms within sets, and its degrees of freedom."""
-    products, degrees = jnp.zeros(()), jnp.zeros(())
-    for group in groups:
-        rows = group.x.reshape(-1, group.x.shape[-1])
-        products += rows.T @ rows
-        if isinstance(group, ManyCases):
-            degrees += jnp.maximum(group.present.sum(axis=1) - 1, 0).sum()
-        else:
-            # The rows are differences from the case, which is itself a row of zeros.
-            others, total = (
-                group.sum_within_sets(1.0 * (group.offset < ABSENT / 2)),
-                group.sum_within_sets(group.x),
-            )
-            products -= (total.T / (others + 1)) @ total
-            degrees += others.sum()
-    return products / degrees, degrees
 
 
 def find_factors(data: MatchedArrays, count: int | None) -> ExposureFactors:

@@ -15,8 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rrjax.matched.likelihood import many_points as chains
-from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.matched.priors.exposure_factors import within_set_covariance
+from rrjax.matched.likelihood.conditional import MatchedArrays, within_set_covariance
 from rrjax.matched.priors.gaussian import approximate
 from rrjax.matched.priors.paper import Blocks, Hyper, Latent, Ridge
 from rrjax.sampling.split_hmc import Position, Target

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from rrjax import __version__
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.likelihood.conditional import Groups, set_log_likelihoods
+from rrjax.matched.likelihood.conditional import Groups, unit_log_likelihoods
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @jax.jit
 def _at_each_draw(groups: Groups, draws: Array, slots: Array) -> Array:
-    return jax.lax.map(lambda coefficients: set_log_likelihoods(groups, coefficients)[slots], draws)
+    return jax.lax.map(lambda coefficients: unit_log_likelihoods(groups, coefficients)[slots], draws)
 
 
 def pointwise_log_likelihood(data: MatchedData, coefficients: np.ndarray) -> np.ndarray:

@@ -11,21 +11,22 @@ from rrjax.core.text import listed
 from rrjax.errors import ConvergenceError, EstimationError, NotIdentifiedError, SeparationError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.data.scaling import SetLayout
+from rrjax.matched.methods.base import MatchedMethod
 
-RESTS_ON_THE_REDUCED_MODEL = ("reduced", "two_stage")
 
-
-def explain(data: MatchedData, method: str, status: Status, direction: np.ndarray | None) -> EstimationError:
+def explain(
+    data: MatchedData, method: MatchedMethod, status: Status, direction: np.ndarray | None
+) -> EstimationError:
     """The error for a status other than OK. `direction` is the one in which a separated fit ran off."""
     x, names, model = data.rows.x, list(data.terms), "full"
     if status in (Status.SEPARATED, Status.NOT_IDENTIFIED):
-        # Empirical Bayes needs both models, and the reduced one fails alone only when themes are dependent.
-        needs_both = method in ("eb1", "eb2") and status == Status.NOT_IDENTIFIED
-        if method in RESTS_ON_THE_REDUCED_MODEL or (needs_both and not _dependent(x, names)):
+        # Where the full model has an estimate, the reduced one lacks it only if its themes are dependent.
+        full_failed = "full" in method.rests_on and (status == Status.SEPARATED or _dependent(x, names))
+        if "reduced" in method.rests_on and not full_failed:
             count = len(data.exposures)
             x = np.column_stack([x[:, :count] @ data.themes.matrix, x[:, count:]])
             names, model = [*data.themes.names, *data.confounders], "reduced"
-    opening = f"Method {method!r} has no estimate:"
+    opening = f"Method {method.name!r} has no estimate:"
 
     if status == Status.SEPARATED:
         culprits = _separating(data, x, names, direction)

@@ -16,6 +16,7 @@ from rrjax.core.text import listed, suggestion
 from rrjax.errors import DataError, EstimationError, SettingsError
 from rrjax.matched.data import columns
 from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.results.display import Report
 from rrjax.matched.results.failures import explain
 from rrjax.matched.results.reports import fit_report
@@ -36,7 +37,7 @@ class Fit:
     one unit of the user's column.
     """
 
-    def __init__(self, data: MatchedData, method: Any, batch: Batch, row: int) -> None:
+    def __init__(self, data: MatchedData, method: MatchedMethod, batch: Batch, row: int) -> None:
         self.data, self.method, self.usage = data, method, data.usage
         self.status = Status(batch.status[row])
         self._values, self._row, self._kept = batch.values, row, batch.draws[row]
@@ -46,7 +47,7 @@ class Fit:
         """Why there is no estimate, or None if there is one."""
         if self.status == Status.OK:
             return None
-        return explain(self.data, self.method.name, self.status, self._kept.get("direction"))
+        return explain(self.data, self.method, self.status, self._kept.get("direction"))
 
     def raise_for_status(self) -> None:
         """Raise the fit's error, if it has one."""
@@ -79,14 +80,7 @@ class Fit:
     @property
     def withheld(self) -> str:
         """Why the intervals are withheld, or an empty string."""
-        if self.status != Status.OK or not self.values.get("withheld", False):
-            return ""
-        return (
-            f"The intervals of {self.method.name!r} are withheld: {self.values['resamples_left_out']:,} of "
-            f"{self.method.resamples:,} resamples and {self.values['jackknife_left_out']:,} jackknife fits "
-            "had no finite estimate, and above 10% the rest are not a fair sample. A rare exposure, or few "
-            "sets for each exposure, is the usual cause. 'ridge' and 'lasso' give intervals here."
-        )
+        return self.method.withheld(self.values) if self.status == Status.OK else ""
 
     def summary(self, *, standardised: bool = False) -> pd.DataFrame:
         """A row for each term: `estimate`, `se`, `lower`, `upper`, the same as odds ratios, and `theme`.
@@ -126,7 +120,7 @@ class Fit:
         vector = self._contrast_vector(weights) / self.data.scale
         if self.is_bayesian:
             values = self._summarise(self.working("coefficients") @ vector[:, None])
-        elif getattr(self.method, "interval", None) == "wald":
+        elif self.method.interval_kind == "Wald":
             estimate, variance = (
                 self.values["estimate"] @ vector,
                 vector @ self.working("covariance") @ vector,

@@ -2,48 +2,34 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from rrjax.core.text import counted
 from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.results.display import Report, by_theme, decimals_for, interval, number, odds_ratio
 
 if TYPE_CHECKING:
     from rrjax.matched.results.fit import Fit
 
-TITLES = {
-    "full": "Full MLE",
-    "reduced": "Reduced MLE",
-    "eb1": "EB1",
-    "eb2": "EB2",
-    "two_stage": "Two-stage lasso",
-    "lasso": "Bayesian lasso",
-    "ridge": "Bayesian ridge",
-    "firth": "Firth",
-    "partial_factor": "Partial factor prior",
-}
 FEW_CLUSTERS = 30
 
 
-def title(method: Any) -> str:
-    return TITLES.get(method.name, method.name)
+def title(method: MatchedMethod) -> str:
+    return method.title or method.name
 
 
-def level_text(method: Any) -> str:
-    return f"{100 * getattr(method, 'level', 0.95):g}%"
+def level_text(method: MatchedMethod) -> str:
+    return f"{100 * method.level:g}%"
 
 
 def interval_kind(fit: Fit) -> str:
-    if fit.is_bayesian:
-        return "credible"
-    if hasattr(fit.method, "resamples"):
-        return "BCa bootstrap"
-    if getattr(fit.method, "interval", None) == "profile":
-        return "profile-likelihood"
-    return "Wald" if fit.data.arrays.cluster is None else "robust Wald"
+    return (
+        fit.method.interval_kind if fit.data.arrays.cluster is None else f"robust {fit.method.interval_kind}"
+    )
 
 
 def unit_text(data: MatchedData) -> str:
@@ -76,24 +62,7 @@ def data_notes(data: MatchedData) -> list[str]:
 
 
 def fit_notes(fit: Fit) -> list[str]:
-    values, name = fit.values, fit.method.name
-    if fit.withheld:
-        return [fit.withheld]
-    if "resamples_left_out" in values:
-        if values["resamples_left_out"] + values["jackknife_left_out"] == 0:
-            return [f"{name}: all {fit.method.resamples:,} resamples and the jackknife had finite estimates."]
-        return [
-            f"{name}: {values['resamples_left_out']:,} of {fit.method.resamples:,} resamples and "
-            f"{values['jackknife_left_out']:,} jackknife fits had no finite estimate and were left out."
-        ]
-    if fit.is_bayesian:
-        return [
-            f"{name}: effective sample size at least {values['ess'].min():,.0f}, "
-            f"R-hat at most {values['rhat'].max():.3f}."
-        ]
-    if name == "reduced" and np.isnan(values["se"]).any():
-        return ["reduced: an exposure in no theme is fixed at 0, and has no interval."]
-    return []
+    return fit.method.notes(fit.values)
 
 
 def fit_report(fit: Fit) -> Report:
@@ -122,7 +91,7 @@ def fit_report(fit: Fit) -> Report:
     caption = f"Effects {unit_text(data)}, with {level} {interval_kind(fit)} intervals:"
     tables = [(caption, by_theme(table, data.theme_of, len(data.exposures)))]
     notes = [*data_notes(data), *fit_notes(fit)]
-    if fit.method.name == "partial_factor":
+    if "loadings" in fit._kept:
         notes += _factor_notes(fit)
     return Report(heading, tables, notes)
 

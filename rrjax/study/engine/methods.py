@@ -13,8 +13,8 @@ from jaxtyping import PRNGKeyArray
 
 from rrjax.core.method import Estimates, Method
 from rrjax.errors import SettingsError
-from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.methods import registry as matched_methods
+from rrjax.matched.methods.base import MatchedMethod
 from rrjax.study.engine.identity import is_built_in, signature
 
 Methods = Sequence[Any] | Mapping[str, Any]
@@ -72,18 +72,8 @@ def resolve(design: Any, method: Any) -> Any:
 
 def check_suits(method: Any, data: Any, design_name: str) -> None:
     """Refuse a matched method that cannot fit data of these shapes."""
-    if not hasattr(method, "needs_themes"):
-        return
-    if not isinstance(data, MatchedArrays):
-        raise SettingsError(
-            f"Method {name_of(method)!r} fits matched sets, which {design_name} does not return. Make its "
-            "data with rrjax.study.matched_arrays."
-        )
-    if method.needs_themes and not data.themes.size:
-        raise SettingsError(
-            f"Method {name_of(method)!r} needs themes, and this {design_name} has none. Give some, or use "
-            "'full', 'ridge' or 'lasso'."
-        )
+    if isinstance(method, MatchedMethod):
+        method.check(data)
 
 
 def labelled(design: Any, methods: Methods) -> dict[str, Any]:

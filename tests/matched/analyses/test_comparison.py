@@ -67,8 +67,8 @@ def test_a_method_without_an_estimate_is_reported_and_the_rest_stand():
 
 def test_options_are_honoured_or_refused():
     weighted = study(weights="count")
-    assert "'ridge' cannot honour set weights" in repr(rrjax.compare(weighted))
-    with pytest.raises(SettingsError, match="set weights"):
+    assert "'ridge' cannot honour counts of sets" in repr(rrjax.compare(weighted))
+    with pytest.raises(SettingsError, match="counts of sets"):
         rrjax.compare(weighted, ["full", "ridge"])
     with pytest.raises(SettingsError, match="has the option 'ess'"):
         rrjax.compare(study(), ["full"], ess=2000)

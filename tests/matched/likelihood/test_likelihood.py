@@ -9,8 +9,10 @@ from scipy.special import logsumexp
 from rrjax import Status
 from rrjax.matched.data.packing import pack_sets
 from rrjax.matched.likelihood import conditional as likelihood
+from rrjax.matched.likelihood.many_cases import ManyCases
 from rrjax.matched.likelihood.newton import maximise
-from rrjax.matched.likelihood.sets import ManyCases, OneCase, Pairs
+from rrjax.matched.likelihood.one_case import OneCase
+from rrjax.matched.likelihood.pairs import Pairs
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -213,15 +213,23 @@ def test_new_rows_are_read_as_the_fitted_ones_were():
 @pytest.mark.parametrize(
     ("method", "given", "options", "message"),
     [
-        *[(name, {"weights": "count"}, {}, "set weights") for name in ("eb1", "ridge", "lasso", "two_stage")],
+        *[
+            (name, {"weights": "count"}, {}, "counts of sets")
+            for name in ("eb1", "ridge", "lasso", "two_stage")
+        ],
         *[(name, {"cluster": "clinic"}, {}, "clusters") for name in ("eb2", "ridge", "firth")],
         ("firth", {"weights": "sampling"}, {}, "sampling weights"),
-        ("full", {"cluster": "clinic"}, {"interval": "profile"}, "profile intervals cannot honour"),
+        (
+            "full",
+            {"cluster": "clinic"},
+            {"interval": "profile"},
+            "profile-likelihood intervals cannot honour",
+        ),
         *[(name, {"themes": None}, {}, "needs themes") for name in ("reduced", "eb1", "eb2", "two_stage")],
         ("ridge", {}, {"interval": "profile"}, "no option 'interval'"),
         ("full", {}, {"ess": 4000}, "no option 'ess'"),
-        ("full", {}, {"level": 95}, "level must lie"),
-        ("full", {}, {"interval": "exact"}, "'wald' or 'profile'"),
+        ("full", {}, {"level": 95}, "level must be"),
+        ("full", {}, {"interval": "exact"}, "'wald', 'profile'"),
         ("full", {}, {"seed": -1}, "seed"),
         ("eb1", {}, {"resamples": 10}, "resamples"),
         ("rigde", {}, {}, "no method 'rigde'"),

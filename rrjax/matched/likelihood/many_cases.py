@@ -1,8 +1,4 @@
-"""The three kinds of matched set, each with its exact conditional likelihood.
-
-A group holds sets of one kind, padded to one shape. Its methods take the linear predictor
-`x @ coefficients + offset`. Padding adds exactly zero to the likelihood and its derivatives.
-"""
+"""The exact conditional likelihood of sets with several cases and several controls."""
 
 from __future__ import annotations
 
@@ -14,73 +10,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Complex, Float
 
-ABSENT = 1e30  # the offset of a control that is only padding: the case beats it with certainty
+from rrjax.matched.likelihood.base import Likelihood, Scatter
+
 FREQUENCY_CELLS_AT_ONCE = 2**22
+FLOAT32_MEMBERS = 512  # rounding grows with the number of members whose factors are multiplied
 
 
-class Pairs(NamedTuple):
-    """1:1 sets. `x` and `offset` are the case's values less the control's."""
-
-    x: Float[Array, "sets terms"]
-    offset: Float[Array, " sets"]
-    weight: Float[Array, " sets"] | None = None
-
-    def log_likelihood(self, predictor: Float[Array, " sets"]) -> Float[Array, " sets"]:
-        return jax.nn.log_sigmoid(predictor)
-
-    def residual(self, predictor: Float[Array, " sets"]) -> Float[Array, " sets"]:
-        """The derivative of each set's log likelihood by its linear predictor."""
-        return 1 / (1 + jnp.exp(predictor))
-
-    def information(self, predictor: Float[Array, " sets"]) -> Float[Array, "terms terms"]:
-        smaller_odds = jnp.exp(-jnp.abs(predictor))
-        variance = weighted(self, smaller_odds / (1 + smaller_odds) ** 2)
-        return (self.x * variance[:, None]).T @ self.x
-
-    def sum_within_sets(self, values: Array) -> Array:
-        """Add up values that are laid out like `x` or `offset`."""
-        return values
-
-    def spread_over_members(self, values: Float[Array, " sets"]) -> Array:
-        """One value for each set, in a shape that broadcasts against `offset`."""
-        return values
-
-
-class OneCase(NamedTuple):
-    """1:M sets, as the case's values less each control's. M:1 sets have the same likelihood."""
-
-    x: Float[Array, "controls sets terms"]
-    offset: Float[Array, "controls sets"]
-    weight: Float[Array, " sets"] | None = None
-
-    def _odds(self, predictor: Array) -> tuple[Array, Array, Array]:
-        """The controls' odds, the sum of all members' odds, and the log of the unit that they are in."""
-        log_unit = jax.lax.stop_gradient(jnp.maximum(jnp.max(-predictor, axis=0), 0))
-        odds = jnp.exp(-predictor - log_unit)
-        return odds, jnp.exp(-log_unit) + odds.sum(axis=0), log_unit
-
-    def log_likelihood(self, predictor: Float[Array, "controls sets"]) -> Float[Array, " sets"]:
-        _, total, log_unit = self._odds(predictor)
-        return -jnp.log(total) - log_unit
-
-    def residual(self, predictor: Float[Array, "controls sets"]) -> Float[Array, "controls sets"]:
-        odds, total, _ = self._odds(predictor)
-        return odds / total
-
-    def information(self, predictor: Float[Array, "controls sets"]) -> Float[Array, "terms terms"]:
-        chance = self.residual(predictor)
-        mean = self.sum_within_sets(chance[..., None] * self.x)
-        second_moment = jnp.einsum("cs,csi,csj->ij", weighted(self, chance), self.x, self.x)
-        return second_moment - weighted(self, mean.T) @ mean
-
-    def sum_within_sets(self, values: Array) -> Array:
-        return values.sum(axis=0)
-
-    def spread_over_members(self, values: Float[Array, " sets"]) -> Array:
-        return values[None, :]
-
-
-class ManyCases(NamedTuple):
+class ManyCases(Likelihood):
     """m:n sets, centred within each set.
 
     The likelihood is that of independent outcomes with log odds `predictor + tilt`, given that they add up to
@@ -109,24 +45,36 @@ class ManyCases(NamedTuple):
         return self.case - self._each_set(_inclusion_probability, predictor)
 
     def information(self, predictor: Float[Array, "sets members"]) -> Float[Array, "terms terms"]:
-        weight = weighted(self, jnp.ones(len(self.x), self.x.dtype))
+        weight = self.weighted(jnp.ones(len(self.x), self.x.dtype))
         scaled = self.x * jnp.sqrt(weight)[:, None, None]
         left, right = self._each_set(_covariance_factors, scaled, predictor)
         information = jnp.einsum("sri,srj->ij", left, right)
         return (information + information.T) / 2
 
-    def sum_within_sets(self, values: Array) -> Array:
+    def occupied(self) -> Bool[Array, " sets"]:
+        return self.present.any(axis=1)
+
+    @property
+    def n_units(self) -> int:
+        return self.case.shape[0]
+
+    @property
+    def working_cells(self) -> int:
+        return min(self.case.size * self.case.shape[1], 4 * FREQUENCY_CELLS_AT_ONCE)
+
+    @property
+    def suits_float32(self) -> bool:
+        return self.case.shape[1] <= FLOAT32_MEMBERS
+
+    def sum_by_unit(self, values: Array) -> Array:
         return values.sum(axis=1)
 
-    def spread_over_members(self, values: Float[Array, " sets"]) -> Array:
+    def spread_over_rows(self, values: Array) -> Array:
         return values[:, None]
 
-
-Group = Pairs | OneCase | ManyCases
-
-
-def weighted(group: Group, values: Float[Array, "... sets"]) -> Float[Array, "... sets"]:
-    return values if group.weight is None else values * group.weight
+    def scatter(self) -> Scatter:
+        rows = self.x.reshape(-1, self.x.shape[-1])
+        return Scatter(rows.T @ rows, (self.present.sum() - self.occupied().sum()).astype(rows.dtype))
 
 
 class _Spectrum(NamedTuple):

@@ -1,0 +1,130 @@
+"""The Likelihood interface: all that any method needs to know about how outcomes depend on the terms."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+ByRow = Float[Array, "*rows"]
+ByUnit = Float[Array, " units"]
+
+
+class Scatter(NamedTuple):
+    """The terms' sums of squares and products about the means that the likelihood conditions on."""
+
+    products: Float[Array, "terms terms"]
+    degrees_of_freedom: Float[Array, ""]
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Likelihood(ABC):
+    """A log likelihood that is concave in the linear predictor, `x @ coefficients + offset`.
+
+    The predictor has a value for each *row*, and rows may be laid out on any number of axes. They belong to
+    *units*, which are what is weighted, resampled and left out: matched sets, or people. Units that are only
+    padding add exactly zero to the likelihood and its derivatives, and their `x` is zero.
+
+    A subclass lists its arrays as fields, the three below among them, and is made a frozen dataclass and a
+    pytree. The defaults suit a likelihood in which each row is a unit.
+
+    Attributes:
+        x: The terms, on the last axis.
+        offset: What each row's predictor is when the coefficients are zero.
+        weight: How many times each unit counts, or None for once.
+    """
+
+    x: Float[Array, "*rows terms"]
+    offset: ByRow
+    weight: ByUnit | None
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+    @abstractmethod
+    def log_likelihood(self, predictor: ByRow) -> ByUnit:
+        """Each unit's part of the log likelihood, before it is multiplied by the unit's weight."""
+
+    @abstractmethod
+    def residual(self, predictor: ByRow) -> ByRow:
+        """The derivative of the whole log likelihood by each row's predictor, per unit of its weight."""
+
+    @abstractmethod
+    def information(self, predictor: ByRow) -> Float[Array, "terms terms"]:
+        """Minus the second derivative of the whole, weighted log likelihood by the coefficients."""
+
+    @abstractmethod
+    def occupied(self) -> Bool[Array, " units"]:
+        """Which units are real, and not padding."""
+
+    @property
+    def n_units(self) -> int:
+        """The number of units, padding included. Like every property here, it reads only shapes."""
+        return self.offset.shape[-1]
+
+    @property
+    def working_cells(self) -> int:
+        """Roughly how many numbers one evaluation holds at once, besides `x`."""
+        return self.offset.size
+
+    @property
+    def suits_float32(self) -> bool:
+        """Whether single precision gives each unit's log likelihood to about five decimals."""
+        return True
+
+    def sum_by_unit(self, values: Float[Array, "*rows_and_more"]) -> Float[Array, "units *more"]:
+        """Add up, within each unit, values that are laid out like `offset` or like `x`."""
+        return values
+
+    def spread_over_rows(self, values: Array) -> Array:
+        """A value for each unit, in a shape that broadcasts against `offset`."""
+        return values
+
+    def unit_scores(self, predictor: ByRow) -> Float[Array, "units terms"]:
+        """The derivative of the whole score by each unit's weight: what robust variances are made from."""
+        return self.sum_by_unit(self.residual(predictor)[..., None] * self.x)
+
+    def scatter(self) -> Scatter:
+        """How the terms vary among the rows that are compared, whatever the outcomes and the weights."""
+        rows, total = self.occupied().sum().astype(self.x.dtype), self.x.sum(axis=0)
+        return Scatter(self.x.T @ self.x - jnp.outer(total, total) / rows, rows - 1)
+
+    def without_offset(self) -> Self:
+        """The same data, with a predictor of zero in every real row when the coefficients are zero."""
+        return self.replace(offset=jnp.zeros_like(self.offset))
+
+    def keeping(self, kept: Bool[ArrayLike, " units"]) -> Self:
+        """The same shapes, where the units that are not kept say nothing about the coefficients."""
+        return self.replace(x=self.x * self.spread_over_rows(kept)[..., None])  # type: ignore[arg-type]
+
+    def value_and_residual(
+        self, predictors: Float[Array, "*rows chains"]
+    ) -> tuple[Float[Array, " chains"], Float[Array, "*rows chains"]]:
+        """For many chains at once, the whole log likelihood and its derivative by each row's predictor."""
+
+        def one_chain(predictor: ByRow) -> tuple[ByUnit, ByRow]:
+            return self.weighted(self.log_likelihood(predictor)), self.weighted_residual(predictor)
+
+        by_unit, residual = jax.vmap(one_chain, -1, -1)(predictors)
+        return by_unit.sum(axis=0), residual
+
+    def predictor(self, coefficients: Float[Array, " terms"]) -> ByRow:
+        """Each row's linear predictor."""
+        return self.x @ coefficients + self.offset
+
+    def weighted(self, values: Float[Array, "... units"]) -> Float[Array, "... units"]:
+        """Each unit's value times its weight."""
+        return values if self.weight is None else values * self.weight
+
+    def weighted_residual(self, predictor: ByRow) -> ByRow:
+        """The derivative of the whole, weighted log likelihood by each row's predictor."""
+        residual = self.residual(predictor)
+        return residual if self.weight is None else residual * self.spread_over_rows(self.weight)
+
+    def replace(self, **arrays: ArrayLike | None) -> Self:
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **arrays)  # type: ignore[type-var]

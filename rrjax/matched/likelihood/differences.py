@@ -1,0 +1,35 @@
+"""What the sets with one case share: they are held as the case's values less each control's."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from rrjax.matched.likelihood.base import ByRow, ByUnit, Likelihood, Scatter
+
+ABSENT = 1e30  # the offset of a control that is only padding: the case beats it with certainty
+
+
+class Differences(Likelihood):
+    """A row for each control. Give a row that is only padding an `x` of zero and the offset `ABSENT`."""
+
+    x: Float[Array, "*rows terms"]
+    offset: ByRow
+    weight: ByUnit | None = None
+
+    def _is_real(self) -> Bool[Array, "*rows"]:
+        return self.offset < ABSENT / 2
+
+    def occupied(self) -> Bool[Array, " units"]:
+        return self.sum_by_unit(self._is_real()) > 0
+
+    def scatter(self) -> Scatter:
+        # The case is one more row of each set, and a row of zeros.
+        rows, totals = self.x.reshape(-1, self.x.shape[-1]), self.sum_by_unit(self.x)
+        controls = self.sum_by_unit(self._is_real().astype(self.x.dtype))
+        return Scatter(rows.T @ rows - (totals.T / (controls + 1)) @ totals, controls.sum())
+
+    def without_offset(self) -> Self:
+        return self.replace(offset=jnp.where(self._is_real(), 0, self.offset))

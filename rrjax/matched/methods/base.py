@@ -1,0 +1,155 @@
+"""The MatchedMethod interface: all that fitting, studies, reports and figures need to know of a method."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, Literal, Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from rrjax.core.method import Estimates, Method, MethodLike, PlainMethod
+from rrjax.core.status import Status
+from rrjax.errors import SettingsError
+from rrjax.matched.likelihood.conditional import MatchedArrays, occupied
+
+Outputs = Mapping[str, np.ndarray]  # one fit's values or draws, by name, on the working scale
+
+
+class MatchedMethod(Method):
+    """A method for `MatchedArrays`. Make it a frozen dataclass with a `name`, and write `estimate`.
+
+    Attributes:
+        level: The coverage of its intervals.
+        needs_themes: Whether it refuses data that have no themes.
+        takes_counts: Whether it honours weights that count identical sets.
+        takes_clusters: Whether it honours clusters and sampling weights, with robust standard errors.
+        rests_on: The models whose maximum likelihood estimates it needs. A failure is explained by the first
+            of them that has none.
+    """
+
+    level: float = 0.95
+    needs_themes: ClassVar[bool] = False
+    takes_counts: ClassVar[bool] = False
+    rests_on: ClassVar[tuple[Literal["full", "reduced"], ...]] = ("full",)
+
+    @abstractmethod
+    def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
+        """Fit one data set that has passed `check`. Each value has an entry for each term."""
+
+    def __call__(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
+        self.check(data)
+        fitted = self.estimate(key, data)
+        if self.least_sets(data) == 1:
+            return fitted
+        # While tracing, `check` could not tell sets from padding.
+        enough = occupied(data.groups).sum() >= self.least_sets(data)
+        return fitted._replace(status=jnp.where(enough, fitted.status, Status.NOT_IDENTIFIED))
+
+    def check(self, data: MatchedArrays) -> None:
+        """Refuse data of which the method would have to ignore a part, or that have too few sets.
+
+        Args:
+            data: NumPy arrays, or anything that has their shapes.
+
+        Raises:
+            SettingsError: Says what the method lacks, and which methods have it.
+        """
+        opening = f"Method {self.name!r}"
+        if not isinstance(data, MatchedArrays):
+            raise SettingsError(
+                f"{opening} fits matched sets, and these data are a {type(data).__name__}. In a design, make "
+                "them with rrjax.study.matched_arrays."
+            )
+        if self.needs_themes and not data.themes.size:
+            raise SettingsError(f"{opening} needs themes. Give some, or use 'full', 'ridge' or 'lasso'.")
+        if data.cluster is not None and not self.takes_clusters:
+            raise SettingsError(
+                f"{opening} with {self.interval_kind} intervals cannot honour sampling weights or clusters, "
+                "which need robust standard errors. Use 'full' or 'reduced' with Wald intervals."
+            )
+        weighted = any(group.weight is not None for group in data.groups)
+        if weighted and data.cluster is None and not self.takes_counts:
+            raise SettingsError(
+                f"{opening} cannot honour counts of sets. Repeat the sets, or use 'full' or 'firth'."
+            )
+        if (least := self.least_sets(data)) > 1 and (sets := _most_sets(data)) < least:
+            raise SettingsError(
+                f"{opening} estimates variances from the spread between sets, and needs at least {least} of "
+                f"them here; there are {sets}. Use 'ridge' or 'lasso'."
+            )
+
+    @property
+    def takes_clusters(self) -> bool:
+        return False
+
+    def least_sets(self, data: MatchedArrays) -> int:
+        """The fewest sets that it can fit, given the shapes of the data."""
+        return 1
+
+    @property
+    def interval_kind(self) -> str:
+        """The words before "intervals" in printed output, such as "Wald" or "credible"."""
+        return "its own"
+
+    def notes(self, values: Outputs) -> list[str]:
+        """What a reader should know about a fit that has these values, as sentences."""
+        return []
+
+    def withheld(self, values: Outputs) -> str:
+        """Why a fit that has these values has no intervals, or an empty string if it has them."""
+        return ""
+
+    def pilot(self) -> MatchedMethod | None:
+        """The method whose estimate from the same data centres the prior, if there is one."""
+        return None
+
+    def log_prior_about(self, centre: np.ndarray, draws: Outputs) -> np.ndarray:
+        """The part of each draw's log prior that depends on the pilot's estimates for the exposures."""
+        raise NotImplementedError("A method that has a pilot must say how its prior depends on it.")
+
+    @property
+    def options(self) -> list[str]:
+        """The names of the settings that `fit` takes for it."""
+        return _options(self)
+
+    def with_options(self, **options: object) -> Self:
+        """The same method with some of its `options` changed."""
+        return dataclasses.replace(self, **options)  # type: ignore[type-var]
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnMethod(PlainMethod, MatchedMethod):
+    """A user's function or object, with `MatchedMethod`'s defaults for the members that it lacks."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for member in ("level", "needs_themes", "takes_counts"):
+            object.__setattr__(self, member, getattr(self.given, member, getattr(self, member)))
+        own_check = getattr(self.given, "check", lambda data: None)
+        object.__setattr__(self, "check", lambda data: (MatchedMethod.check(self, data), own_check(data))[0])
+
+    def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
+        return self.given(key, data)
+
+    @property
+    def options(self) -> list[str]:
+        return _options(self.given)
+
+    def with_options(self, **options: object) -> Self:
+        return type(self)(dataclasses.replace(self.given, **options))  # type: ignore[type-var]
+
+
+def _options(method: MethodLike) -> list[str]:
+    fields = dataclasses.fields(method) if dataclasses.is_dataclass(method) else ()
+    return [field.name for field in fields if field.init and field.repr]
+
+
+def _most_sets(data: MatchedArrays) -> int:
+    """The real sets, or where only shapes are known, the sets and their padding."""
+    if isinstance(data.groups[0].offset, np.ndarray):
+        return sum(int(group.occupied().sum()) for group in data.groups)
+    return sum(group.n_units for group in data.groups)
