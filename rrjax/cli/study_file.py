@@ -17,7 +17,7 @@ from rrjax.matched.data.columns import as_names
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.data.themes import named_exposures
 from rrjax.study.engine.design import Design, Plan, grid
-from rrjax.study.engine.methods import labelled, resolve
+from rrjax.study.methods import labelled, resolve
 
 DESIGNS = {
     "threshold": "rrjax.study.threshold:ThresholdDesign",

@@ -1,7 +1,7 @@
 """Simulation studies: designs, the runner, measures and the store."""
 
 from rrjax.study.calibration import Calibration, PriorDesign, calibrate
-from rrjax.study.datasets import Dataset, make_dataset
+from rrjax.study.engine.datasets import Dataset, make_dataset
 from rrjax.study.engine.design import Design, Measure, Plan, Truth, grid
 from rrjax.study.engine.runner import simulate
 from rrjax.study.engine.store import load_study

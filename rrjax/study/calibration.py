@@ -20,7 +20,6 @@ from rrjax.core.method import Estimates
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays, log_likelihood
 from rrjax.study.engine.design import Design, Measure
-from rrjax.study.engine.methods import as_method, name_of, resolve
 from rrjax.study.engine.runner import simulate, whole_number
 from rrjax.study.matched_sets import (
     check_count,
@@ -30,6 +29,7 @@ from rrjax.study.matched_sets import (
     matched_arrays,
     split_key,
 )
+from rrjax.study.methods import as_method, name_of, resolve
 
 DRAWS = 99  # spread over all the chains, and so few that they are nearly independent
 BINS = 10

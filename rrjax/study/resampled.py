@@ -18,7 +18,6 @@ from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import Truth, grid
 from rrjax.study.engine.identity import array_digest
-from rrjax.study.engine.methods import Methods
 from rrjax.study.engine.programs import call_compiled
 from rrjax.study.engine.runner import simulate
 from rrjax.study.linear import finite_numbers
@@ -30,6 +29,7 @@ from rrjax.study.matched_sets import (
     matched_frame,
     split_key,
 )
+from rrjax.study.methods import Methods
 from rrjax.study.result import StudyResult
 
 if TYPE_CHECKING:

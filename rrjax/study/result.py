@@ -187,7 +187,7 @@ class StudyResult:
 
     def dataset(self, design: int | Design, replicate: int) -> Any:
         """Make one replicate's data again, as a `Dataset`. Give the design, or its place in the study."""
-        from rrjax.study.datasets import dataset_of_study
+        from rrjax.study.engine.datasets import dataset_of_study
 
         return dataset_of_study(self._outline, self._designs, design, replicate)
 

@@ -16,9 +16,9 @@ from rrjax.study.engine import programs
 from rrjax.study.engine.chunks import Chunk, Family
 from rrjax.study.engine.design import Design
 from rrjax.study.engine.identity import array_digest, describe, is_built_in, signature
-from rrjax.study.engine.methods import Methods, as_method, check_suits, labelled, resolve
 from rrjax.study.engine.programs import Numbers, Template
 from rrjax.study.engine.records import Outline
+from rrjax.study.methods import Methods, as_method, check_suits, labelled, resolve
 
 MAX_DATA_SET_BYTES = 2**31
 

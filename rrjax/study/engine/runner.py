@@ -19,9 +19,9 @@ from rrjax.core.threads import cpu_cores, thread_pool
 from rrjax.errors import SettingsError, StoreError
 from rrjax.study.engine.chunks import Task, chunk_rows, run_chunk
 from rrjax.study.engine.design import Design
-from rrjax.study.engine.methods import Methods
 from rrjax.study.engine.planning import Members, plan_study
 from rrjax.study.engine.records import Finished, Records
+from rrjax.study.methods import Methods
 from rrjax.study.result import StudyResult
 
 MAX_DATA_SETS = 10**8

@@ -18,7 +18,7 @@ from rrjax.study import load_study, simulate
 from rrjax.study.engine import runner, store
 from tests.study.toys import DESIGNS, METHODS, Noisy, Normal, average, wald
 
-FIXTURES = Path(__file__).parent / "stores"
+FIXTURES = Path(__file__).parents[1] / "stores"
 
 
 def run(folder, **changes):

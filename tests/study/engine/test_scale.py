@@ -15,7 +15,7 @@ from rrjax.errors import StoreError
 from rrjax.study import ThresholdDesign, load_study, simulate
 from tests.study.toys import DESIGNS, METHODS, Slowed, wait_for_chunks
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 MATCHED = [ThresholdDesign(rho2=rho2) for rho2 in (0, 0.2)]
 STUDIES = {
     "toy": {"designs": DESIGNS, "methods": METHODS, "replicates": 160, "chunk_size": 8},
@@ -26,7 +26,7 @@ CHILD = """
 import signal, sys
 from rrjax.study import simulate
 from rrjax.study.engine import runner
-from tests.study.test_scale import STUDIES
+from tests.study.engine.test_scale import STUDIES
 from tests.study.toys import slowly
 signal.signal(signal.SIGINT, signal.default_int_handler)
 run_chunk = runner.run_chunk
@@ -39,7 +39,7 @@ import sys, jax, numpy as np
 from rrjax import batching
 from rrjax.study.engine import chunks
 from rrjax.study import simulate
-from tests.study.test_scale import STUDIES
+from tests.study.engine.test_scale import STUDIES
 seen, fit_block = set(), batching.fit_block
 def watched(*arguments):
     fitted = fit_block(*arguments)
