@@ -12,7 +12,7 @@ import pandas as pd
 from rrjax.core.text import listed, repeated
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
 from rrjax.matched.data.packing import pack_sets
-from rrjax.matched.data.scaling import SetLayout, centre_and_scale, control_medians
+from rrjax.matched.data.scaling import SetLayout, control_medians, within_sets, without_wild_values
 from rrjax.matched.data.selection import Roles, Selection, select_rows
 from rrjax.matched.data.terms import Terms, Values
 from rrjax.matched.data.themes import Themes, build_themes
@@ -78,8 +78,14 @@ def assemble(
             count:
         ]
     layout = SetLayout(used.set_index)
-    x, unit = centre_and_scale(x, layout, described, used.weight)
-    x /= unit
+    plain = within_sets(x, layout, used.weight)
+    if constant := [name for name, size in zip(described, plain.unit, strict=True) if size == 0]:
+        raise DataError(
+            f"Column {listed(constant)} does not vary within sets, so the matching has already removed its "
+            "effect and none can be estimated. Leave it out, or use its interaction with an exposure."
+        )
+    unit, _ = without_wild_values(x, plain, layout, used.weight)
+    x = plain.centred / unit
     offset = np.zeros(len(x)) if offset is None else layout.centre(offset)
     used, order = _in_content_order(used, x, offset)
     if scale == "none":

@@ -1,12 +1,12 @@
-"""Rows to groups of sets of like size, in NumPy."""
+"""Rows to groups of sets of like size. NumPy and JAX both run `group_of_sets`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from rrjax.matched.data.scaling import Numbers
 from rrjax.matched.likelihood.base import Likelihood
 from rrjax.matched.likelihood.conditional import Groups
 from rrjax.matched.likelihood.differences import ABSENT
@@ -17,6 +17,38 @@ from rrjax.matched.likelihood.pairs import Pairs
 MAX_MANY_CASES_SIZE = 50_000  # members of a set that has several cases and several controls
 PADDING_ALLOWED = 1.3
 FREE_CELLS = 256  # this much padding costs less than compiling another group
+
+
+def group_of_sets(
+    x: Numbers, case: Numbers, present: Numbers, offset: Numbers, weight: Numbers | None = None
+) -> Likelihood:
+    """The likelihood of sets that are padded to one size.
+
+    Args:
+        x: Every member's terms, with shape (sets, members, terms).
+        case: The place of each set's one case, or a (sets, members) mask of its cases.
+        present: A (sets, members) mask of the members that are not padding.
+        offset: Added to each member's log odds.
+        weight: A weight for each set.
+    """
+    xp = x.__array_namespace__()
+    if case.ndim == 2:
+        centred_offset = _centred(offset[..., None], present)[..., 0]
+        return ManyCases(_centred(x, present), centred_offset, (case != 0) & present, present, weight)
+    sets, places = xp.arange(len(x)), xp.arange(x.shape[1] - 1)[:, None]
+    controls = places + (places >= case)
+    exists = present[sets, controls]
+    differences = (x[sets, case] - x[sets, controls]) * exists[..., None]
+    margins = xp.where(exists, offset[sets, case] - offset[sets, controls], ABSENT)
+    if len(places) == 1:
+        return Pairs(differences[0], margins[0], weight)
+    return OneCase(differences, margins, weight)
+
+
+def _centred(values: Numbers, present: Numbers) -> Numbers:
+    shifted = (values - values[:, :1]) * present[..., None]  # exactly zero for a column constant in a set
+    mean = shifted.sum(axis=1, keepdims=True) / present.sum(axis=1).clip(min=1)[:, None, None]
+    return (shifted - mean) * present[..., None]
 
 
 def pack_sets(
@@ -48,10 +80,14 @@ def pack_sets(
             count = _round_up(len(sets), least_step=1 if width > 16 else 8)
             slot = np.concatenate([sets, np.full(count - len(sets), -1)])
             present = np.arange(width) < np.where(slot < 0, 0, sizes[slot])[:, None]
-            # Padding repeats a set's first row, so that its difference from that row is zero.
             rows = order[starts[slot][:, None] + np.arange(width) * present]
             weight = None if set_weight is None else np.where(slot < 0, 0.0, set_weight[slot])
-            groups.append((_many_cases if many else _one_case)(x, offset, case, rows, present, weight))
+            # A set with one control has the likelihood of one with one case, once every sign is changed.
+            sign = np.where(many | case[rows[:, :1]], 1.0, -1.0)
+            chosen = case[rows] if many else np.zeros(count, int)
+            members = x[rows]
+            members *= sign[..., None]
+            groups.append(group_of_sets(members, chosen, present, sign * offset[rows], weight))
             slots.append(slot)
     return tuple(groups), np.concatenate(slots)
 
@@ -70,24 +106,3 @@ def _like_sizes(sets: np.ndarray, sizes: np.ndarray) -> Iterator[np.ndarray]:
         taken = np.flatnonzero(padded <= PADDING_ALLOWED * real + FREE_CELLS)[-1] + 1
         yield sets[np.isin(sizes[sets], distinct[:taken])]
         distinct, counts = distinct[taken:], counts[taken:]
-
-
-def _one_case(x: Any, offset: Any, case: Any, rows: Any, present: Any, weight: Any) -> Likelihood:
-    lead, others = rows[:, 0], rows[:, 1:].T
-    sign = np.where(case[lead], 1.0, -1.0)
-    differences = x[others]
-    differences -= x[lead]
-    differences *= -sign[:, None]
-    margins: Any = np.where(present[:, 1:].T, sign * (offset[lead] - offset[others]), ABSENT)
-    if len(others) == 1:
-        return Pairs(differences[0], margins[0], weight)
-    return OneCase(differences, margins, weight)
-
-
-def _many_cases(x: Any, offset: Any, case: Any, rows: Any, present: Any, weight: Any) -> Likelihood:
-    def centre(values: Any) -> Any:
-        shifted = values[rows] - values[rows[:, :1]]  # exactly zero for a column that is constant in a set
-        mean = shifted.sum(axis=1, keepdims=True) / np.maximum(present.sum(axis=1), 1)[:, None, None]
-        return (shifted - mean) * present[..., None]
-
-    return ManyCases(centre(x), centre(offset[:, None])[..., 0], case[rows] & present, present, weight)
