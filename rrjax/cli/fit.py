@@ -37,7 +37,8 @@ def fit(
     reference: Annotated[Names, _option("Model", "COLUMN=LEVEL; repeat it for each column.")] = None,
     scale: Annotated[str, _option("Model", "auto, none, or median (above the controls' median).")] = "auto",
     offset: Annotated[str | None, _option("Model", "A column added to the log odds.")] = None,
-    weights: Annotated[str | None, _option("Model", "A column of set weights.")] = None,
+    weights: Annotated[str | None, _option("Model", "A column of sampling weights.")] = None,
+    counts: Annotated[str | None, _option("Model", "A column that counts identical sets.")] = None,
     cluster: Annotated[str | None, _option("Model", "A column for cluster-robust standard errors.")] = None,
     method: Annotated[
         Names,
@@ -85,7 +86,7 @@ def fit(
     themes_layout = Layout(["exposure", "exposures", "theme", "themes"], encoding=encoding, decimal=decimal)
     table = None if themes is None else read_table(themes, themes_layout)
     common: dict[str, Any] = {"themes": table, "scale": scale, "case_value": case_value, "weights": weights}
-    common |= {"reference": _references(reference), "cluster": cluster}
+    common |= {"reference": _references(reference), "cluster": cluster, "counts": counts}
     sets = _split(strata) or ([] if formula and "strata(" in formula else ["set"])
     if formula:
         names = _words(formula)
@@ -95,7 +96,8 @@ def fit(
         names, ids = [case, *exposures, *_split(confounders), *filter(None, [offset])], sets
     ids = [*ids, *filter(None, [cluster])]
     frame = read_table(
-        file, Layout(names[:1], [*names, *ids, *filter(None, [weights])], ids, encoding, decimal, sheet)
+        file,
+        Layout(names[:1], [*names, *ids, *filter(None, [weights, counts])], ids, encoding, decimal, sheet),
     )
 
     with warnings.catch_warnings():

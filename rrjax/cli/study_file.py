@@ -27,7 +27,7 @@ DESIGNS = {
     "weak_factor": "rrjax.study.regression_example:WeakFactorDesign",
 }
 STUDY_KEYS = ("design", "methods", "replicates", "seed")
-COLUMN_ROLES = ("case", "strata", "exposures", "confounders", "offset", "weights", "cluster")
+COLUMN_ROLES = ("case", "strata", "exposures", "confounders", "offset", "weights", "counts", "cluster")
 
 
 def read_study(path: Path) -> Plan:

@@ -45,7 +45,7 @@ class ConditionalLogistic(Distribution):
     def __init__(
         self, data: MatchedData, coefficients: ArrayLike, *, validate_args: bool | None = None
     ) -> None:
-        if data.recipe.roles.weights is not None or data.arrays.cluster is not None:
+        if data.has_counts or data.has_sampling_weights or data.has_clusters:
             raise SettingsError("ConditionalLogistic cannot honour set weights or clusters.")
         self.coefficients = jnp.asarray(coefficients)
         if self.coefficients.shape[-1:] != (len(data.terms),):

@@ -149,7 +149,7 @@ def real_data(frame, **options):
 @pytest.mark.parametrize("most_cases", [1, 2])
 def test_resampled_sets_are_real_ones_with_cases_from_the_stated_effects(most_cases, float64):
     original = real_frame(most_cases)
-    data = real_data(original, offset="shift", weights="count")
+    data = real_data(original, offset="shift", counts="count")
     arrays, truth, frame = make_dataset(ResampledDesign(data, {"dose": 0.08}, sets=3000))
 
     def kinds(table):

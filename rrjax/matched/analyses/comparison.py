@@ -101,9 +101,7 @@ class Comparison(Mapping[str, Fit]):
                 tables.append((f"{shown} and interval ({intervals}).{marks * bayesian}", table))
         notes = [note for fit in self.values() for note in reports.fit_notes(fit)]
         heading = [f"Log odds ratios {reports.unit_text(self.data)}", str(self.usage)]
-        return Report(
-            heading, tables, [*reports.data_notes(self.data), *notes, *map(str, self.failures.values())]
-        )
+        return Report(heading, tables, [*self.data.notes, *notes, *map(str, self.failures.values())])
 
     def __repr__(self) -> str:
         return self.report().text()

@@ -120,7 +120,7 @@ def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.D
 def _pooled(fit: Fit, name: str) -> np.ndarray:
     """All chains' draws. With very many sets, each of which then matters little, they are thinned."""
     draws = np.concatenate(fit.working(name))
-    return draws[:: max(len(draws) // max(CELLS_KEPT // fit.usage.sets, LEAST_DRAWS), 1)]
+    return draws[:: max(len(draws) // max(CELLS_KEPT // len(fit.data.set_labels), LEAST_DRAWS), 1)]
 
 
 @jax.jit(static_argnames="efficiency")
@@ -145,7 +145,7 @@ def _moved_centre(fit: Fit, pilot: MatchedMethod) -> np.ndarray:
     Without this the left-out set would still inform the prior, and flatter the method.
     """
     # Set -1 is no set, so the first fit is the one to all the data.
-    batches = _without_each(fit, pilot, np.arange(-1, fit.usage.sets), 0)
+    batches = _without_each(fit, pilot, np.arange(-1, len(fit.data.set_labels)), 0)
     centres = np.concatenate([batch.values["estimate"][:, : len(fit.data.exposures)] for _, batch in batches])
     names = {"coefficients", *fit.draw_names} - {"beta", "confounders"}
     draws = {name: _pooled(fit, name) for name in names}

@@ -20,6 +20,8 @@ from rrjax.matched.data.terms import ColumnTerms, Terms, Values, find_levels, re
 from rrjax.matched.data.themes import Themes, named_exposures
 from rrjax.matched.likelihood.conditional import MatchedArrays
 
+FEW_CLUSTERS = 30
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MatchedData:
@@ -61,6 +63,7 @@ class MatchedData:
         reference: Mapping[Any, Any] | None = None,
         offset: Any = None,
         weights: Any = None,
+        counts: Any = None,
         cluster: Any = None,
     ) -> MatchedData:
         """Read a pandas or Polars frame with a row for each person, in any order.
@@ -81,14 +84,14 @@ class MatchedData:
             case_value: The value of `case` that marks a case.
             reference: The reference level of categorical columns. Naming a column here makes it categorical.
             offset: A column that is added to the log odds with a coefficient of one.
-            weights: A column of set weights. Whole numbers count identical sets; any others are sampling
-                weights, and bring robust standard errors.
+            weights: A column of sampling weights, which bring robust standard errors.
+            counts: A column that says how many identical sets each set stands for.
             cluster: A column that groups dependent sets, for cluster-robust standard errors.
         """
         frame = columns.as_pandas(frame)
         exposures = named_exposures(themes) if exposures is None else as_names(exposures)
         confounders, reference = as_names(confounders), reference or {}
-        roles = Roles(case, as_names(strata), case_value, weights, cluster)
+        roles = Roles(case, as_names(strata), case_value, weights, cluster, counts)
         predictors = [*exposures, *confounders]
         columns.require_columns(frame, [*roles.names, *predictors, *as_names(offset)])
         if twice := repeated([case, *predictors]):
@@ -121,6 +124,7 @@ class MatchedData:
         case_value: Any = None,
         reference: Mapping[Any, Any] | None = None,
         weights: Any = None,
+        counts: Any = None,
         cluster: Any = None,
     ) -> MatchedData:
         """Read a frame through a formula such as `"case ~ log(lead) + bmi + strata(set) | C(smoking)"`.
@@ -139,7 +143,12 @@ class MatchedData:
             if argument is not None and inside:
                 raise DataError(f"Give {role} in the formula or as an argument, not both.")
         roles = Roles(
-            parsed.case, parsed.strata or as_names(strata), case_value, weights, parsed.cluster or cluster
+            parsed.case,
+            parsed.strata or as_names(strata),
+            case_value,
+            weights,
+            parsed.cluster or cluster,
+            counts,
         )
         columns.require_columns(frame, roles.names)
         values = read_values(frame, parsed.variables, parsed.categorical)
@@ -159,6 +168,7 @@ class MatchedData:
         case_value: Any = None,
         offset: Any = None,
         weights: Any = None,
+        counts: Any = None,
         cluster: Any = None,
     ) -> MatchedData:
         """Read plain arrays, each with a row for each person.
@@ -173,7 +183,14 @@ class MatchedData:
             raise DataError(
                 f"There are {counted(len(names), 'name')} for {counted(len(predictors), 'column')}."
             )
-        given = {"case": case, "strata": strata, "offset": offset, "weights": weights, "cluster": cluster}
+        given = {
+            "case": case,
+            "strata": strata,
+            "offset": offset,
+            "weights": weights,
+            "counts": counts,
+            "cluster": cluster,
+        }
         roles: dict[str, Any] = {role: role for role, values in given.items() if values is not None}
         if twice := repeated([*names, *roles]):
             raise DataError(f"The name {listed(twice)} is used more than once.")
@@ -217,6 +234,42 @@ class MatchedData:
     def cutoffs(self) -> pd.Series | None:
         """Under `scale="median"`, the value above which each exposure counts as present."""
         return None if self.recipe.cutoffs is None else pd.Series(self.recipe.cutoffs, list(self.exposures))
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether each set stands for a number of identical ones."""
+        return self.recipe.roles.counts is not None
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        """Whether the sets have sampling weights."""
+        return self.recipe.roles.weights is not None
+
+    @property
+    def has_clusters(self) -> bool:
+        """Whether a column groups dependent sets."""
+        return self.recipe.roles.cluster is not None
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know about how the data enter every fit. Each printed result shows them."""
+        notes, roles = [], self.recipe.roles
+        if references := [f"{name} = {level}" for name, level in self.recipe.terms.references.items()]:
+            notes.append(f"Reference levels: {', '.join(references)}.")
+        if self.rows.offset.any():
+            notes.append("The model has an offset.")
+        if self.has_counts:
+            distinct = counted(len(self.set_labels), "set")
+            notes.append(f"The totals count each of {distinct} as many times as {roles.counts!r} says.")
+        if self.has_sampling_weights:
+            notes.append(f"Sets are weighted by {roles.weights!r}, read as sampling weights.")
+        if self.has_clusters and self.arrays.cluster is not None:
+            clusters = int(self.arrays.cluster.max()) + 1
+            caution = " With so few they tend to be too small." if clusters < FEW_CLUSTERS else ""
+            notes.append(
+                f"Standard errors are robust to dependence within {counted(clusters, 'cluster')}.{caution}"
+            )
+        return notes
 
     def __repr__(self) -> str:
         sizes = {"exposure": self.exposures, "theme": self.themes.names, "confounder": self.confounders}

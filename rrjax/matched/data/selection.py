@@ -23,10 +23,12 @@ class Roles(NamedTuple):
     case_value: Any = None
     weights: Any = None
     cluster: Any = None
+    counts: Any = None
 
     @property
     def names(self) -> list[Any]:
-        return [self.case, *self.strata, *columns.as_names(self.weights), *columns.as_names(self.cluster)]
+        optional = (self.weights, self.counts, self.cluster)
+        return [self.case, *self.strata, *(name for each in optional for name in columns.as_names(each))]
 
 
 class LeftOut(NamedTuple):
@@ -37,7 +39,14 @@ class LeftOut(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """How much of the table was analysed. `left_out` is keyed by reason, and counts no row twice."""
+    """How much of the table was analysed. Under `counts=`, a set and its rows count that many times.
+
+    Attributes:
+        rows: The people analysed.
+        sets: The sets analysed.
+        cases: The cases among those people.
+        left_out: The rows and whole sets left out, by reason. No row appears under two reasons.
+    """
 
     rows: int
     sets: int
@@ -75,11 +84,11 @@ def select_rows(frame: pd.DataFrame, roles: Roles, values: Values) -> Selection:
     outcome = columns.outcome(frame[roles.case], roles.case_value)
     missing = {name: pd.isna(column) for name, column in {roles.case: outcome, **values}.items()}
     weight = cluster = None
-    if roles.weights is not None:
-        weight = columns.numbers(frame[roles.weights])
-        missing[roles.weights] = np.isnan(weight)
-        if (weight < 0).any():
-            raise DataError(f"Column {roles.weights!r} has a negative weight, {weight[weight < 0][0]:g}.")
+    weighting, noun = (roles.weights, "weight") if roles.counts is None else (roles.counts, "count")
+    if weighting is not None:
+        weight = _weights(frame[weighting], roles)
+        missing[weighting] = np.isnan(weight)
+    copies = np.ones(len(frame)) if weight is None or roles.counts is None else np.fmax(weight, 1)
     if roles.cluster is not None:
         cluster, _ = columns.identifiers(frame, columns.as_names(roles.cluster))
         missing[columns.as_names(roles.cluster)[0]] = cluster < 0
@@ -93,18 +102,21 @@ def select_rows(frame: pd.DataFrame, roles: Roles, values: Values) -> Selection:
     def count_by_set(rows: np.ndarray) -> np.ndarray:
         return np.bincount(codes[rows & (codes >= 0)], minlength=len(labels) + 1)
 
+    def total_sets(rows: np.ndarray) -> int:
+        return int(copies[rows][np.unique(codes[rows], return_index=True)[1]].sum())
+
     def leave_out(reason: str, rows: np.ndarray) -> None:
         if (rows := rows & kept).any():
-            before = np.count_nonzero(count_by_set(kept))
             kept[rows] = False
-            left_out[reason] = LeftOut(int(rows.sum()), int(before - np.count_nonzero(count_by_set(kept))))
+            emptied = rows & (codes >= 0) & (count_by_set(kept)[codes] == 0)
+            left_out[reason] = LeftOut(int(copies[rows].sum()), total_sets(emptied))
 
     leave_out("missing set id", codes < 0)
     incomplete = [name for name, rows in missing.items() if (rows & kept).any()]
     leave_out(f"missing value in {listed(incomplete)}", np.any(list(missing.values()), axis=0))
     if weight is not None:
-        weight = _one_per_set(weight, codes, kept, labels, roles.weights, "A weight applies to a whole set")
-        leave_out("zero weight", weight[codes] == 0)
+        weight = _one_per_set(weight, codes, kept, labels, weighting, f"A {noun} applies to a whole set")
+        leave_out(f"zero {noun}", weight[codes] == 0)
     if cluster is not None:
         cluster = _one_per_set(
             cluster, codes, kept, labels, roles.cluster, "Each set must lie in one cluster"
@@ -121,13 +133,36 @@ def select_rows(frame: pd.DataFrame, roles: Roles, values: Values) -> Selection:
     weight = None if weight is None else weight[sets]
     if cluster is not None:
         cluster = np.unique(cluster[sets], return_inverse=True)[1]
-    elif weight is not None and (weight % 1).any():
+    elif roles.weights is not None:
         cluster = np.arange(len(sets))  # sampling weights need robust standard errors
     if cluster is not None and cluster.max() == 0:
         source = listed(columns.as_names(roles.cluster) or roles.strata)
         raise DataError(f"Column {source} has one cluster; robust standard errors need many.")
-    usage = Usage(len(case), len(sets), int(case.sum()), left_out)
+    usage = Usage(int(copies[kept].sum()), total_sets(kept), int(copies[kept] @ case), left_out)
     return Selection(np.flatnonzero(kept), case, set_index, labels[sets], weight, cluster, usage)
+
+
+def _weights(column: pd.Series, roles: Roles) -> np.ndarray:
+    """The counts or the sampling weights. The two give very different standard errors, so none is guessed."""
+    if roles.weights is not None and roles.counts is not None:
+        raise DataError("Give counts or weights, not both. To use both, repeat each set as its count says.")
+    values = columns.numbers(column)
+    if (values < 0).any():
+        raise DataError(f"Column {column.name!r} has a negative weight or count, {values[values < 0][0]:g}.")
+    fractions = values[values % 1 > 0]
+    if roles.counts is not None and len(fractions):
+        raise DataError(
+            f"Counts are whole numbers, but column {column.name!r} has {fractions[0]:g}. For sampling "
+            "weights use weights= (--weights on the command line)."
+        )
+    if roles.counts is None and roles.cluster is None and not len(fractions):
+        sets = roles.strata[0] if len(roles.strata) == 1 else list(roles.strata)
+        raise DataError(
+            f"The weights in {column.name!r} are whole numbers, which can mean two things. If they count "
+            f"identical sets, pass counts={column.name!r} in place of weights. If they are sampling weights, "
+            f"also name the sampled unit, as in cluster={sets!r}. (On the command line: --counts, --cluster.)"
+        )
+    return values
 
 
 def _one_per_set(

@@ -25,7 +25,7 @@ def _at_each_draw(groups: Groups, draws: Array, slots: Array) -> Array:
 
 def pointwise_log_likelihood(data: MatchedData, coefficients: np.ndarray) -> np.ndarray:
     """Each set's log likelihood, in the order of `data.set_labels`, at working coefficients (..., terms)."""
-    slots = np.argsort(data.slots)[-data.usage.sets :]
+    slots = np.argsort(data.slots)[-len(data.set_labels) :]
     with jax.enable_x64(True):
         values = _at_each_draw(
             data.arrays.groups, coefficients.reshape(-1, len(data.terms)).astype(float), slots

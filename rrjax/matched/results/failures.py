@@ -35,7 +35,7 @@ def explain(
             "has no finite maximum. The methods 'firth', 'ridge' and 'lasso' give finite estimates."
         )
     if status == Status.NOT_IDENTIFIED:
-        comparisons = data.usage.rows - data.usage.sets
+        comparisons = len(data.rows.x) - len(data.set_labels)
         if len(names) > comparisons:
             cause = (
                 f"the {model} model has {len(names)} terms, but the sets allow only {comparisons} comparisons"

@@ -7,15 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from rrjax.core.text import counted
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.results.display import Report, by_theme, decimals_for, interval, number, odds_ratio
 
 if TYPE_CHECKING:
     from rrjax.matched.results.fit import Fit
-
-FEW_CLUSTERS = 30
 
 
 def title(method: MatchedMethod) -> str:
@@ -36,29 +33,6 @@ def unit_text(data: MatchedData) -> str:
     return (
         "for exposures above the controls' median" if data.cutoffs is not None else "per unit of each column"
     )
-
-
-def data_notes(data: MatchedData) -> list[str]:
-    """What a reader must know about how the data entered every fit."""
-    notes, roles = [], data.recipe.roles
-    if references := [f"{name} = {level}" for name, level in data.recipe.terms.references.items()]:
-        notes.append(f"Reference levels: {', '.join(references)}.")
-    if data.rows.offset.any():
-        notes.append("The model has an offset.")
-    if roles.weights is not None:
-        counts = all(
-            group.weight is not None and not (group.weight % 1).any() for group in data.arrays.groups
-        )
-        notes.append(
-            f"Sets are weighted by {roles.weights!r}, read as {'counts' if counts else 'sampling weights'}."
-        )
-    if roles.cluster is not None and data.arrays.cluster is not None:
-        clusters = int(data.arrays.cluster.max()) + 1
-        caution = " With so few they tend to be too small." if clusters < FEW_CLUSTERS else ""
-        notes.append(
-            f"Standard errors are robust to dependence within {counted(clusters, 'cluster')}.{caution}"
-        )
-    return notes
 
 
 def fit_notes(fit: Fit) -> list[str]:
@@ -90,7 +64,7 @@ def fit_report(fit: Fit) -> Report:
         table["association"] = [">0.999" if p > 0.999 else number(p) for p in summary["association"]]
     caption = f"Effects {unit_text(data)}, with {level} {interval_kind(fit)} intervals:"
     tables = [(caption, by_theme(table, data.theme_of, len(data.exposures)))]
-    notes = [*data_notes(data), *fit_notes(fit)]
+    notes = [*data.notes, *fit_notes(fit)]
     if "loadings" in fit._kept:
         notes += _factor_notes(fit)
     return Report(heading, tables, notes)

@@ -66,7 +66,7 @@ def test_a_method_without_an_estimate_is_reported_and_the_rest_stand():
 
 
 def test_options_are_honoured_or_refused():
-    weighted = study(weights="count")
+    weighted = study(counts="count")
     assert "'ridge' cannot honour counts of sets" in repr(rrjax.compare(weighted))
     with pytest.raises(SettingsError, match="counts of sets"):
         rrjax.compare(weighted, ["full", "ridge"])

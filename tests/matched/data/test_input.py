@@ -120,9 +120,9 @@ def test_formula_levels_and_missing_values():
 
 
 def test_zero_weights_and_masked_values_are_left_out():
-    with pytest.warns(RrjaxWarning, match=r"zero weight"):
-        data = study(FRAME.assign(count=FRAME["count"] - 1), weights="count")
-    assert data.usage.sets == FRAME.query("count > 1")["set"].nunique()
+    with pytest.warns(RrjaxWarning, match=r"zero count"):
+        data = study(FRAME.assign(count=FRAME["count"] - 1), counts="count")
+    assert data.usage.sets == (FRAME.groupby("set")["count"].first() - 1).sum()
     with pytest.warns(RrjaxWarning, match="1 row .missing value in 'x1'"):
         MatchedData.from_arrays(np.ma.masked_equal([1, 0, 99, 0, 1], 99), [1, 0, 0, 1, 0], [1, 1, 1, 2, 2])
 
@@ -146,8 +146,8 @@ def with_value(column, value):
         (with_value("known", -np.inf), {"offset": "known"}, "'known' has an infinite"),
         (with_value("case", 9), {}, "'case' must tell cases from controls.*0, 1, 9"),
         (with_value("dose", "High"), {"confounders": ["dose"]}, "only in letter case"),
-        (with_value("count", 50), {"weights": "count"}, "'count' varies within set"),
-        (with_value("count", -1), {"weights": "count"}, "negative weight"),
+        (with_value("count", 50), {"counts": "count"}, "'count' varies within set"),
+        (with_value("count", -1), {"counts": "count"}, "negative weight or count"),
         (with_value("clinic", 99), {"cluster": "clinic"}, "one cluster, but column 'clinic' varies"),
         (FRAME.assign(clinic=1), {"cluster": "clinic"}, "'clinic' has one cluster"),
         (FRAME.assign(case=0), {}, "both a case and a control.*no case in the set"),

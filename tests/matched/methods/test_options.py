@@ -26,7 +26,7 @@ def assert_matches_r(table, name):
     ("name", "options"),
     [
         ("offset", {"offset": "known"}),
-        ("counts", {"weights": "count"}),
+        ("counts", {"counts": "count"}),
         ("sampling", {"weights": "sampling"}),
         ("cluster", {"cluster": "clinic"}),
         ("everything", EVERYTHING),
@@ -47,7 +47,7 @@ def test_whole_number_weights_equal_repeated_sets(scale):
     frame = bdendo().assign(ob=lambda f: f["ob"] + f["known"])
     repeated = pd.concat([frame[frame["count"] > copy].assign(copy=copy) for copy in range(3)])
     weighted, plain = (
-        study(frame, weights="count", scale=scale),
+        study(frame, counts="count", scale=scale),
         study(repeated, strata=["set", "copy"], scale=scale),
     )
     np.testing.assert_allclose(weighted.scale, plain.scale)
@@ -214,7 +214,7 @@ def test_new_rows_are_read_as_the_fitted_ones_were():
     ("method", "given", "options", "message"),
     [
         *[
-            (name, {"weights": "count"}, {}, "counts of sets")
+            (name, {"counts": "count"}, {}, "counts of sets")
             for name in ("eb1", "ridge", "lasso", "two_stage")
         ],
         *[(name, {"cluster": "clinic"}, {}, "clusters") for name in ("eb2", "ridge", "firth")],

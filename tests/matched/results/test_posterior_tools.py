@@ -168,7 +168,7 @@ def test_the_distribution_scores_and_samples_every_choice_of_cases(float64):
     counts = np.bincount(draws @ 2 ** np.arange(8, -1, -1), minlength=512)[possible]
     assert counts.sum() == 5000 and stats.chisquare(counts, 5000 * chances).pvalue > 1e-3
     with pytest.raises(SettingsError, match="weights"):
-        ConditionalLogistic(study(weights="count"), np.zeros(6))
+        ConditionalLogistic(study(counts="count"), np.zeros(6))
 
 
 def test_a_numpyro_model_has_the_mle_as_its_flat_prior_mode():
