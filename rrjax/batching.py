@@ -10,9 +10,11 @@ from jaxtyping import Array
 
 from rrjax.core.compiling import compiled
 from rrjax.core.devices import Devices, accelerator_bytes, devices_of, over_rows, sharded_by_rows
-from rrjax.core.method import Estimates, Method, MethodLike, as_method
+from rrjax.core.method import Estimates, Method, MethodLike
 from rrjax.core.status import Status
 from rrjax.core.threads import cpu_cores, map_on_threads
+from rrjax.core.tracing import as_it_is_now
+from rrjax.errors import SettingsError
 
 CPU_BLOCK_BYTES = 4 * 2**20  # a block should stay near the cache
 CPU_BLOCK_LIMIT = 32
@@ -84,7 +86,7 @@ def run_batch(
     get NaN for every floating-point value.
     """
     key_data = np.asarray(keys if isinstance(keys, np.ndarray) else jax.random.key_data(keys))
-    method, devices = as_method(method), devices_of(data)
+    method, devices = as_it_is_now(method, _one_data_set(data)), devices_of(data)
     if len(jax.tree.leaves(data)[0]) == 1:
         devices = devices[:1]
     if accelerator_bytes(devices[0]):
@@ -100,7 +102,7 @@ def run_batch(
             stronger = method.retry()
         if stronger is None:
             break
-        method, attempt = as_method(stronger), attempt + 1
+        method, attempt = as_it_is_now(stronger, _one_data_set(data)), attempt + 1
         rerun = _run_pass(method, key_data, attempt, data, pending, devices, keep_draws, threads)
         batch.status[pending], batch.passes[pending] = rerun.status, rerun.passes
         for name, value in batch.values.items():
@@ -108,11 +110,19 @@ def run_batch(
         for index, draws in zip(pending, rerun.draws, strict=True):
             batch.draws[index] = draws
 
+    if unknown := set(batch.status.tolist()) - set(Status):
+        raise SettingsError(
+            f"The method {method.name!r} returned the status {min(unknown)}, which is not an rrjax.Status."
+        )
     failed = batch.status != Status.OK
     for value in batch.values.values():
         if np.issubdtype(value.dtype, np.floating):
             value[failed] = np.nan
     return batch
+
+
+def _one_data_set(data: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), data)
 
 
 def _run_pass(
@@ -126,8 +136,7 @@ def _run_pass(
     threads: int,
 ) -> Batch:
     first_leaf = jax.tree.leaves(data)[0]
-    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), data)
-    width = 1 if len(first_leaf) == 1 else block_width(method, shapes, devices[0])
+    width = 1 if len(first_leaf) == 1 else block_width(method, _one_data_set(data), devices[0])
     if accelerator_bytes(devices[0]):
         # Few widths, so few compilations. Padding counts at first, so a study's last chunk is like the rest.
         share = -(-(len(indices) if attempt else len(first_leaf)) // len(devices))
@@ -137,10 +146,10 @@ def _run_pass(
 
     def fit_rows(rows: np.ndarray) -> Any:
         padded = rows if len(rows) == width else np.resize(rows, width)
-        if isinstance(first_leaf, np.ndarray):
-            block = jax.tree.map(lambda leaf: leaf[padded], data)
-        elif attempt == 0 and width == len(first_leaf):
+        if attempt == 0 and width == len(first_leaf):
             block = data
+        elif isinstance(first_leaf, np.ndarray):
+            block = jax.tree.map(lambda leaf: leaf[padded], data)
         else:
             block = _take_rows(data, padded, sharded_over)
         with jax.default_device(devices[0]):

@@ -7,8 +7,7 @@ import pytest
 
 from rrjax import Estimates, Status, batching
 from rrjax.batching import run_batch
-
-TRACES = []
+from rrjax.core import compiling
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,6 @@ class Patient:
     name = "patient"
 
     def __call__(self, key, data):
-        TRACES.append(self.reach)
         steps = jax.lax.while_loop(lambda step: step < data["x"][0] % 7, lambda step: step + 1, 0.0)
         status = jnp.where(data["x"][0] < self.reach, Status.OK, Status.NOT_CONVERGED)
         values = {"sum": data["x"].sum() + steps, "random": jax.random.uniform(key)}
@@ -50,11 +48,11 @@ def test_fits_that_fall_short_are_rerun_and_failures_are_blanked():
 def test_any_batch_size_shares_one_compilation_and_gives_the_same_fits():
     keys, data = batch_of(90)
     whole = run_batch(Patient(), keys, data)
-    traces = len(TRACES)
+    programs = set(compiling._PROGRAMS.kept)
     for count, threads in [(2, 1), (33, 1), (90, 3)]:
         part = run_batch(Patient(), keys[:count], {"x": data["x"][:count]}, threads=threads)
         np.testing.assert_array_equal(part.values["random"], whole.values["random"][:count])
-    assert len(TRACES) == traces
+    assert set(compiling._PROGRAMS.kept) == programs
 
 
 def test_rows_beyond_the_keys_are_padding():

@@ -7,8 +7,10 @@ caches hold thousands of programs, so a script that met a few hundred shapes of 
 from __future__ import annotations
 
 import inspect
+import threading
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import lru_cache, wraps
+from functools import wraps
 from typing import ParamSpec, TypeVar
 
 import jax
@@ -18,6 +20,30 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 MAX_PROGRAMS = 64
+
+
+class _Programs:
+    """The programs that were used last. JAX keeps what it compiled only while the function lives."""
+
+    def __init__(self) -> None:
+        self.kept: OrderedDict[Hashable, Callable] = OrderedDict()
+        self.reserved = 0
+        self.lock = threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], Callable[..., Result]]) -> Callable[..., Result]:
+        with self.lock:
+            program = self.kept[key] = self.kept.pop(key, None) or make()
+            while len(self.kept) > max(MAX_PROGRAMS, self.reserved):
+                self.kept.popitem(last=False)
+            return program
+
+
+_PROGRAMS = _Programs()
+
+
+def reserve_programs(count: int) -> None:
+    """Make room, until the next call, for a job that uses `count` programs in turn."""
+    _PROGRAMS.reserved = count
 
 
 def compiled(*static: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
@@ -31,21 +57,17 @@ def compiled(*static: str) -> Callable[[Callable[Arguments, Result]], Callable[A
             given = signature.bind(*args, **kwargs).arguments
             constants = tuple((name, given.pop(name)) for name in static if name in given)
             leaves, structure = jax.tree.flatten(given)
-            return _program(function, constants, (structure, *map(np.shape, leaves)))(given)
+            key = (function, constants, structure, *map(np.shape, leaves))
+            return _PROGRAMS.get(key, lambda: _program(function, dict(constants)))(given)
 
         return call
 
     return decorate
 
 
-@lru_cache(MAX_PROGRAMS)
-def _program(
-    function: Callable[..., Result], constants: tuple[tuple[str, Hashable], ...], shapes: Hashable
-) -> Callable[..., Result]:
-    """A new function for each set of shapes. JAX keeps what it compiled only while that function lives."""
-
+def _program(function: Callable[..., Result], constants: dict[str, Hashable]) -> Callable[..., Result]:
     def program(given: dict[str, object]) -> Result:
-        return function(**given, **dict(constants))
+        return function(**given, **constants)
 
     program.__name__ = function.__name__
     return jax.jit(program)
