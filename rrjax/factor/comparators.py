@@ -11,9 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rrjax.errors import SettingsError
-from rrjax.factor import gibbs
+from rrjax.factor import gibbs, settings
 from rrjax.factor.latent import count_by_variance_rule, factor_weights, find_mode, principal_variances
-from rrjax.factor.ridge import settings
 from rrjax.factor.scaling import find_scaling, standardise_responses
 from rrjax.factor.spectral import RANK_TOLERANCE, TINY, decompose, ridge_path
 

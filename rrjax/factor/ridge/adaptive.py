@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from rrjax.factor.folds import Folds
-from rrjax.factor.spectral import TINY, batch_size, decompose, ridge_path
+from rrjax.factor.ridge.folds import Folds
+from rrjax.factor.ridge.two_penalties import batch_size
+from rrjax.factor.spectral import TINY, decompose, ridge_path
 
 STAGES = 3
 BLEND_STEPS = 8

@@ -13,12 +13,12 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from rrjax.core.status import Status
 from rrjax.errors import DataError, EstimationError, SettingsError
-from rrjax.factor.folds import Folds, make_folds
+from rrjax.factor import settings
 from rrjax.factor.gibbs import sample_factor_model
 from rrjax.factor.latent import count_by_variance_rule, find_mode, principal_variances
 from rrjax.factor.limits import check_size
-from rrjax.factor.ridge import settings
 from rrjax.factor.ridge.adaptive import STAGES, blend, reweighted_ridges
+from rrjax.factor.ridge.folds import Folds, make_folds
 from rrjax.factor.ridge.tuning import Surface, tune
 from rrjax.factor.ridge.uncertainty import Uncertainty, calibrate
 from rrjax.factor.scaling import find_scaling, standardise_responses

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rrjax.factor import spectral
-from rrjax.factor.folds import Folds
-from rrjax.factor.spectral import Problem, Spectrum
+from rrjax.factor.ridge import two_penalties
+from rrjax.factor.ridge.folds import Folds
+from rrjax.factor.ridge.two_penalties import Problem
+from rrjax.factor.spectral import Spectrum, penalty_grid
 
 FACTOR_GRID_POINTS = 12
 REFINING_STEPS = 80
@@ -47,21 +48,21 @@ def tune(
     """Fit at the best penalties. Unless those come from cross-validation, the surface is a single point."""
     problem = Problem.of(spectrum, F, y)
     if isinstance(penalties, str):
-        tau_f = spectral.penalty_grid(jnp.sum(problem.table[:, :-1] ** 2), len(y), FACTOR_GRID_POINTS)
-        tau_r = spectral.penalty_grid(spectrum.values.sum(), len(y))
+        tau_f = penalty_grid(jnp.sum(problem.table[:, :-1] ** 2), len(y), FACTOR_GRID_POINTS)
+        tau_r = penalty_grid(spectrum.values.sum(), len(y))
         if penalties == "evidence":
             tau_f, tau_r = maximise_evidence(problem, tau_f, tau_r)[:, None]
     else:
         tau_f, tau_r = penalties[:, None]
 
     if complementary and folds.held.shape[1] <= max(SMALL_FOLD, min(R.shape) // 2):
-        errors = spectral.errors_by_deletion(problem, folds, tau_f, tau_r)
+        errors = two_penalties.errors_by_deletion(problem, folds, tau_f, tau_r)
     else:
-        errors = spectral.errors_by_refitting(F, R, y, folds, tau_f, tau_r)
+        errors = two_penalties.errors_by_refitting(F, R, y, folds, tau_f, tau_r)
     mean_square = jnp.sum(errors**2, axis=(2, 3)) / folds.real.sum()
     best_f, best_r = jnp.unravel_index(jnp.nanargmin(mean_square), mean_square.shape)
 
-    fit = spectral.solve(problem, tau_f[best_f][None], tau_r[best_r])
+    fit = two_penalties.solve(problem, tau_f[best_f][None], tau_r[best_r])
     return Tuned(
         tau_f=tau_f[best_f],
         tau_r=tau_r[best_r],
@@ -77,7 +78,7 @@ def maximise_evidence(problem: Problem, tau_f: Array, tau_r: Array) -> Float[Arr
     import optax
 
     def loss(log_penalties: Array) -> Array:
-        return -spectral.log_evidence(problem, *jnp.exp(log_penalties))
+        return -two_penalties.log_evidence(problem, *jnp.exp(log_penalties))
 
     grid = jnp.log(jnp.stack(jnp.meshgrid(tau_f, tau_r), axis=-1).reshape(-1, 2))
     start = grid[jnp.argmin(jax.vmap(loss)(grid))]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from rrjax.factor.folds import Folds
+from rrjax.factor.ridge.folds import Folds
 from rrjax.factor.spectral import decompose, ridge_path
 
 MIN_DEGREES = 2.0

@@ -11,7 +11,7 @@ from rrjax import PartialFactorRegressor
 from rrjax.errors import DataError, StoreError
 from tests.factor.examples import factor_data, interleaved_folds
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 
 
 def test_a_saved_model_comes_back_whole(tmp_path):

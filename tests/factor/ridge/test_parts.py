@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rrjax.factor import spectral
-from rrjax.factor.folds import make_folds
+from rrjax.factor.ridge import two_penalties
 from rrjax.factor.ridge.adaptive import blend, reweighted_ridges
+from rrjax.factor.ridge.folds import make_folds
 from rrjax.factor.scaling import find_scaling
 from rrjax.reference import factor_ridge as reference
 from tests.factor.examples import factor_data, interleaved_folds, standardised
@@ -71,12 +72,12 @@ def test_the_guard_is_free_of_units_and_row_order(seed, rows, power):
 def test_the_shortcut_equals_refitting_on_large_uneven_folds():
     X, y, _, _ = factor_data(rows=53, columns=60)
     folds, _ = make_folds(3, None, 53, None)
-    assert folds.held.shape[1] > spectral.SMALL_SYSTEM
+    assert folds.held.shape[1] > two_penalties.SMALL_SYSTEM
 
     @jax.jit
     def both(F, R, y, tau):
-        problem = spectral.Problem.of(spectral.decompose(R), F, y)
-        return spectral.errors_by_deletion(problem, folds, tau, tau), spectral.errors_by_refitting(
+        problem = two_penalties.Problem.of(spectral.decompose(R), F, y)
+        return two_penalties.errors_by_deletion(problem, folds, tau, tau), two_penalties.errors_by_refitting(
             F, R, y, folds, tau, tau
         )
 
