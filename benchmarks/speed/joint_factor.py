@@ -12,8 +12,8 @@ from benchmarks.harness import Table, main, require_agreement, timed
 from benchmarks.joint_factor_data import simulate
 from rrjax.factor.joint.chains import advance, start_chains
 from rrjax.factor.joint.model import Prior, Rows, contrast_rows
-from rrjax.factor.joint.moves.sweep import pair_turns
-from rrjax.factor.joint.precision import diagnose_draws
+from rrjax.factor.joint.moves.sweep import pairs_per_sweep
+from rrjax.factor.joint.summaries import diagnose_in_blocks
 from rrjax.reference import joint_factor as reference
 
 FACTORS = 3
@@ -29,11 +29,11 @@ def compiled_chain(rows: Rows, sweeps: int) -> Callable[[], dict[str, np.ndarray
     """Each call runs one chain on, and keeps every sweep."""
     keys = iter(jax.random.split(jax.random.key(0), 10))
     state = jax.tree.map(lambda leaf: leaf[0], start_chains(next(keys), rows, Prior(), FACTORS, 1))
-    frame = np.eye(FACTORS, rows.x.shape[1])
+    basis = np.eye(FACTORS, rows.x.shape[1])
 
     def run_on() -> dict[str, np.ndarray]:
         nonlocal state
-        state, (draws, _) = advance(next(keys), state, np.ones(sweeps, int), rows, Prior(), frame, None)
+        state, draws, _ = advance(next(keys), state, np.ones(sweeps, int), rows, Prior(), basis, None)
         return jax.tree.map(np.asarray, draws)
 
     return run_on
@@ -48,7 +48,7 @@ def against_numpy(rows: Rows) -> list[dict[str, Any]]:
     ours = timed(compiled_chain(rows, SWEEPS))
     timings = {
         "rrjax": ours,
-        "NumPy reference": timed(numpy_chain(rows, pair_turns(FACTORS))),
+        "NumPy reference": timed(numpy_chain(rows, pairs_per_sweep(FACTORS))),
         "NumPy reference, without the rotations": timed(numpy_chain(rows, 0)),
     }
     table = []
@@ -64,7 +64,7 @@ def against_numpy(rows: Rows) -> list[dict[str, Any]]:
                 "Sweeps / s": SWEEPS / timing.seconds,
                 "rrjax is faster by": timing.seconds / ours.seconds,
                 "Median ESS of a coefficient / s": float(
-                    np.median(diagnose_draws({"": coef[None]})[""].ess) / timing.seconds
+                    np.median(diagnose_in_blocks({"coef": coef[None]}).ess) / timing.seconds
                 ),
                 "Compiling (s)": ours.compile_seconds if timing is ours else None,
             }

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rrjax.core.compiling import compiled
 from rrjax.errors import SettingsError
 from rrjax.factor import gibbs, settings
 from rrjax.factor.latent import count_by_variance_rule, factor_weights, find_mode, principal_variances
-from rrjax.factor.scaling import find_scaling, standardise_responses
+from rrjax.factor.scaling import find_scaling, standardise
 from rrjax.factor.spectral import RANK_TOLERANCE, TINY, decompose, ridge_path
 
 QUADRATURE_POINTS = 200
@@ -30,13 +30,13 @@ def _in_users_units(fit: Callable[[Array, Array, Array], Array], X: Array, y: Ar
     """Run `fit(X, y, used)` on standardised data. Rows of `X` beyond those of `y` are unlabelled."""
     settings.require_float64()
     scaling = find_scaling(X)
-    Y, y_mean, y_scale = standardise_responses(y[:, None])
+    y, y_mean, y_scale = standardise(y)
     trust = scaling.reliability
-    coef = fit(scaling.apply(X) * trust, Y[0], scaling.used) * trust * scaling.used / scaling.scale * y_scale
-    return Linear(coef, y_mean[0] - coef @ X[: len(y)].mean(axis=0))
+    coef = fit(scaling.apply(X) * trust, y, scaling.used) * trust * scaling.used / scaling.scale * y_scale
+    return Linear(coef, y_mean - coef @ X[: len(y)].mean(axis=0))
 
 
-@jax.jit
+@compiled()
 def conjugate_ridge(X: Float[Array, "rows columns"], y: Float[Array, " rows"]) -> Linear:
     """beta ~ N(0, sigma^2 / tau), with tau integrated out.
 
@@ -53,7 +53,7 @@ def conjugate_ridge(X: Float[Array, "rows columns"], y: Float[Array, " rows"]) -
     return _in_users_units(fit, X, y)
 
 
-@jax.jit
+@compiled()
 def g_prior(X: Float[Array, "rows columns"], y: Float[Array, " rows"], g: float | None = None) -> Linear:
     """beta ~ N(0, g sigma^2 (X'X)^+): the shortest least-squares solution, times g / (1 + g).
 
@@ -76,27 +76,33 @@ def g_prior(X: Float[Array, "rows columns"], y: Float[Array, " rows"], g: float 
     return _in_users_units(fit, X, y)
 
 
-@eqx.filter_jit
 def factor_regression(
     key: PRNGKeyArray,
     X: Float[Array, "rows columns"],
     y: Float[Array, " rows"],
     unlabelled: Float[Array, "more columns"],
     *,
-    n_factors: Any = "90%",
+    n_factors: int | str = "90%",
 ) -> Linear:
     """y depends on x only through the factors: it is one more column of the factor model.
 
     The Gibbs sampler draws the missing responses of the unlabelled rows along with the rest.
     """
-    rows, columns = len(X) + len(unlabelled), X.shape[1]
-    counts, width = settings.factor_counts(n_factors, rows, columns)
+    counts, width = settings.factor_counts(n_factors, len(X) + len(unlabelled), X.shape[1])
     if counts is not None and len(counts) > 1:
         raise SettingsError(f"Factor regression takes one number of factors or '90%', not {n_factors!r}.")
-    settings.check_estimate("gibbs", key, columns, width)
+    settings.check_gibbs_size(X.shape[1], width)
+    return _factor_regression(key, X, y, unlabelled, width, by_rule=counts is None)
+
+
+@compiled("width", "by_rule")
+def _factor_regression(
+    key: PRNGKeyArray, X: Array, y: Array, unlabelled: Array, width: int, by_rule: bool
+) -> Linear:
+    rows = len(X) + len(unlabelled)
 
     def fit(X: Array, y: Array, used: Array) -> Array:
-        count = count_by_variance_rule(principal_variances(X)) if counts is None else jnp.array(counts[0])
+        count = count_by_variance_rule(principal_variances(X)) if by_rule else jnp.array(width)
         active, used = jnp.arange(width) < count, jnp.append(used, True)
         response = jnp.pad(y, (0, len(unlabelled)))
         joint = jnp.column_stack([X, response])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,9 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rrjax.factor.latent import PSI_DEGREES, PSI_SCALE, FactorDraws
+
+Chain = TypeVar("Chain")
+Kept = TypeVar("Kept")
 
 DRAWS = 100
 THINNING = 4
@@ -67,10 +70,15 @@ def sweep(
     return State(loadings * active * used[:, None], whitening, factors)
 
 
-def run_chain(key: PRNGKeyArray, step: Callable, start: Any, keep: Callable) -> Any:
+def run_chain(
+    key: PRNGKeyArray,
+    step: Callable[[PRNGKeyArray, Chain], Chain],
+    start: Chain,
+    keep: Callable[[Chain], Kept],
+) -> Kept:
     """Run `step(key, state)`, and stack `keep(state)` for the thinned states after the warm-up."""
 
-    def advance(state: Any, keys: PRNGKeyArray) -> tuple[Any, Any]:
+    def advance(state: Chain, keys: PRNGKeyArray) -> tuple[Chain, Kept]:
         state, _ = jax.lax.scan(lambda state, key: (step(key, state), None), state, keys)
         return state, keep(state)
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 # Each psi is inverse gamma with this many degrees of freedom and this scale, on standardised columns.
 PSI_DEGREES = 2.0
@@ -22,7 +23,7 @@ class FactorDraws(NamedTuple):
     loadings: Float[Array, "draws columns factors"]  # B / sqrt(psi)
     whitening: Float[Array, "draws columns"]  # 1 / sqrt(psi)
 
-    def trusting(self, reliability: Float[Array, " columns"]) -> FactorDraws:
+    def discounted(self, reliability: Float[Array, " columns"]) -> FactorDraws:
         """Inflate psi for the columns whose scale is poorly known."""
         return FactorDraws(self.loadings * reliability[:, None], self.whitening * reliability)
 
@@ -77,7 +78,8 @@ def find_mode(
     rows, columns = X.shape
     gram = X.T @ X if rows > columns else None
 
-    def best_loadings(whitening: Array) -> Array:
+    def best_loadings(psi: Array) -> Array:
+        whitening = psi**-0.5
         if gram is None:
             whitened = X * whitening
             values, vectors = jnp.linalg.eigh(whitened @ whitened.T, symmetrize_input=False)
@@ -90,24 +92,38 @@ def find_mode(
     def with_prior(residual: Array) -> Array:
         return jnp.where(used, (rows * residual + PSI_DEGREES * PSI_SCALE) / (rows + PSI_DEGREES), 1.0)
 
-    # The loop runs once more after psi settles, so that the loadings returned belong to the last psi.
-    def step(state: tuple) -> tuple:
-        steps, psi, _, settled, _ = state
-        loadings = best_loadings(psi**-0.5)
-        updated = with_prior(jnp.maximum(1 - psi * jnp.sum(loadings**2, axis=1), 0))
-        moving = jnp.abs(jnp.log(updated / psi)).sum() >= MODE_TOLERANCE * used.sum()
-        return (
-            steps + 1,
-            jnp.where(settled, psi, updated),
-            loadings,
-            ~moving | (steps + 1 >= MODE_STEPS),
-            settled,
-        )
-
-    left_over = jnp.sum(jnp.where(jnp.arange(len(variances)) < count, 0, variances)) / jnp.maximum(
-        used.sum(), 1
-    )
+    varying = jnp.maximum(used.sum(), 1)
+    left_over = jnp.sum(jnp.where(jnp.arange(len(variances)) < count, 0, variances)) / varying
     start = jnp.where(used, jnp.maximum(left_over, with_prior(jnp.zeros(()))), 1.0)
-    state = (0, start, jnp.zeros((columns, width)), jnp.array(False), jnp.array(False))
-    _, psi, loadings, _, _ = jax.lax.while_loop(lambda state: ~state[-1], step, state)
-    return FactorDraws(loadings[None], psi[None] ** -0.5)
+    _, psi = alternate(best_loadings, with_prior, start, MODE_TOLERANCE * varying / columns, MODE_STEPS)
+    return FactorDraws(best_loadings(psi)[None], psi[None] ** -0.5)
+
+
+def alternate(
+    best_loadings: Callable[[Array], Array],
+    regularise: Callable[[Array], Array],
+    psi: Float[Array, " columns"],
+    tolerance: Float[ArrayLike, ""],
+    most_steps: int,
+) -> tuple[Float[Array, "columns factors"], Float[Array, " columns"]]:
+    """Fit a factor model of standardised columns: the best loadings for psi, then the psi that they leave.
+
+    Args:
+        best_loadings: Takes psi to B / sqrt(psi), from the leading eigenpairs of the whitened correlations.
+        regularise: Takes the variances that B leaves to the next psi, which must be positive.
+        psi: Where to start.
+        tolerance: The mean change in log psi at which to stop.
+        most_steps: The most steps to take.
+
+    Returns:
+        B, and the psi that it leaves.
+    """
+
+    def step(state: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
+        _, psi, _, steps = state
+        loadings = jnp.sqrt(psi)[:, None] * best_loadings(psi)
+        updated = regularise(jnp.maximum(1 - jnp.sum(loadings**2, axis=1), 0))
+        return loadings, updated, jnp.abs(jnp.log(updated / psi)).mean(), steps + 1
+
+    start = (jnp.zeros_like(jax.eval_shape(best_loadings, psi)), psi, jnp.array(jnp.inf, psi.dtype), 0)
+    return jax.lax.while_loop(lambda state: (state[2] > tolerance) & (state[3] < most_steps), step, start)[:2]

@@ -26,7 +26,7 @@ def test_the_g_prior_shrinks_the_shortest_least_squares_solution():
     X, y, _, _ = factor_data()
     shortest = np.linalg.pinv(standardised(X)[0], rtol=1e-10) @ y / X.std(axis=0)
     np.testing.assert_allclose(GPriorRegressor(3.0).fit(X, y).coef_, 0.75 * shortest, atol=1e-9)
-    with pytest.raises(SettingsError, match="g=-1"):
+    with pytest.raises(SettingsError, match=r"g must.*not -1"):
         GPriorRegressor(-1).fit(X, y)
 
 
@@ -56,7 +56,7 @@ def test_factor_regression_finds_the_true_coefficients_with_half_the_responses_m
         BayesianFactorRegressor("average").fit(X, y)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learn_estimator_checks():
     results = check_estimator(ConjugateRidge(), on_fail=None)

@@ -1,9 +1,9 @@
-import io
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from rrjax import PartialFactorRegressor
 from rrjax.errors import DataError, SettingsError
@@ -23,13 +23,21 @@ def test_figures_show_the_fit_and_keep_names_as_text():
         plot_predictions(model, new, observed),
     ]
     for figure in figures:
-        figure.savefig(io.BytesIO(), dpi=30)  # mathtext would fail on these names
+        assert figure._repr_png_().startswith(b"\x89PNG")  # mathtext would fail on these names
     surface, coefficients, loadings, predictions = (figure.axes for figure in figures)
     np.testing.assert_allclose(10 ** surface[0].lines[0].get_xydata()[0], [model.tau_r_[2], model.tau_f_[2]])
     heights = [segment[1, 1] for segment in coefficients[0].collections[0].get_segments()]
     np.testing.assert_allclose(heights, model.coef_ * X.std(axis=0))
     np.testing.assert_allclose(loadings[1].lines[-1].get_ydata(), model.loadings(2)["factor2"])
     np.testing.assert_allclose(predictions[0].lines[-1].get_xydata().T, [observed, model.predict(new)])
+
+    own = Figure().subplots(4)
+    plot_cv_surface(model, ax=own[0])
+    plot_coefficients(model, ax=own[1])
+    plot_factor_loadings(model, 1, ax=own[2])
+    assert plot_predictions(model, new, observed, ax=own[3]) is own[3].figure
+    own[3].figure.draw_without_rendering()
+    assert all(axes.has_data() for axes in own)
 
     with pytest.raises(SettingsError, match="Choose from"):
         plot_cv_surface(model, 4)
@@ -44,5 +52,5 @@ def test_one_of_several_responses_is_chosen_by_name():
     points = plot_predictions(model, X, y, "water").axes[0].lines[-1].get_xydata()
     np.testing.assert_allclose(points.T, [y["water"], model.predict(X)[:, 1]])
     assert plot_cv_surface(model, response="water").axes[0].get_title().startswith("water")
-    with pytest.raises(SettingsError, match="'salt' is not one of"):
+    with pytest.raises(SettingsError, match=r"one of.*not 'salt'"):
         plot_coefficients(model, "salt")

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from jaxtyping import Array, ArrayLike, Bool, Float
+
+from rrjax.core.compiling import compiled
 
 # With fewer loadings a factor is not identified, and could stand in for a direct effect or for noise.
 MIN_LOADINGS = 3
@@ -35,7 +36,7 @@ class Prior(NamedTuple):
     noise_shape: Float[ArrayLike, ""] = 0.5
     noise_scale: Float[ArrayLike, ""] = 5e-5
 
-    def doubting(self, reliability: ArrayLike, rows: int) -> Prior:
+    def with_reliability(self, reliability: ArrayLike, rows: int) -> Prior:
         """Expect a residual variance of about 1 / reliability^2 in a column whose own rests on few rows.
 
         New values of such a column can be huge, and this keeps its coefficient small.
@@ -108,7 +109,7 @@ def pack_rows(x: Array, y: Array, unlabelled: Array, k: int) -> Rows:
     return Rows(stacked.T, labelled[:, -1], len(x), len(unlabelled))
 
 
-@partial(jax.jit, static_argnames="k")
+@compiled("k")
 def contrast_rows(x: Array, y: Array, unlabelled: Array, k: int) -> Rows:
     """Integrate out the means of x and y under flat priors, which costs one labelled row."""
     n, m = len(x), len(unlabelled)

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any
 
-import numpy as np
-
+from rrjax.core.checks import flag, number, whole_number
 from rrjax.errors import DataError, SettingsError
-from rrjax.factor.joint.chains import FIRST_THINNING, WARM_UP, kept_draws
+from rrjax.factor.joint.chains import CHUNK
 from rrjax.factor.joint.model import Prior
+from rrjax.factor.joint.moves import jumps
+from rrjax.factor.settings import check_rank
 from rrjax.sampling.diagnostics import Precision
 
+CHAINS = 4
+WARM_UP = 1000
+FIRST_THINNING = 3
+LEAST_DRAWS = 400  # of a chain; fewer would give noisy diagnostics
 DEFAULT_FACTORS = 3
 MAX_FACTORS = 50
 MAX_COLUMNS = 20_000
 MAX_WORK = 2e9  # multiplications in a sweep
-MAX_KEPT_VALUES = 200_000_000
+MAX_KEPT_VALUES = 100_000_000
 SWITCHES = ("sparse_loadings", "sparse_factor_effects", "sparse_direct_effects")
 
 
@@ -36,25 +40,38 @@ class JointSettings:
 
     def __post_init__(self) -> None:
         if self.n_factors is not None:
-            _check_range("n_factors", self.n_factors, 1, MAX_FACTORS, whole=True)
+            whole_number("n_factors", self.n_factors, 1, MAX_FACTORS)
         for name in SWITCHES:
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise SettingsError(f"{name}={getattr(self, name)!r} must be True or False.")
-        _check_range("slab_variance", self.slab_variance, 1e-6, 1e6)
-        _check_range("ess", self.ess, 1, 100_000)
-        _check_range("rhat", self.rhat, 1.0001, 2)
-        least = WARM_UP + FIRST_THINNING * kept_draws(self.ess)
-        _check_range("max_sweeps", self.max_sweeps, least, 10**9, whole=True)
+            flag(name, getattr(self, name))
+        number("slab_variance", self.slab_variance, 1e-6, 1e6)
+        number("ess", self.ess, 1, 100_000)
+        number("rhat", self.rhat, 1.0001, 2)
+        whole_number("max_sweeps", self.max_sweeps, self.least_sweeps, 10**9)
+
+    @property
+    def kept_draws(self) -> int:
+        """How many draws a chain keeps. Longer runs are thinned more, so memory does not grow."""
+        return CHUNK * math.ceil(max(self.ess, LEAST_DRAWS) / CHUNK)
+
+    @property
+    def least_sweeps(self) -> int:
+        """The sweeps of the warm-up and the first round."""
+        return WARM_UP + FIRST_THINNING * self.kept_draws
 
     @property
     def target(self) -> Precision:
+        """What every reported quantity must reach."""
         return Precision(float(self.ess), float(self.rhat))
 
     @property
     def prior(self) -> Prior:
-        return Prior(
-            slab_variance=float(self.slab_variance), **{name: getattr(self, name) for name in SWITCHES}
-        )
+        """The priors, before any column's reliability is known."""
+        switches = {name: getattr(self, name) for name in SWITCHES}
+        return Prior(slab_variance=float(self.slab_variance), **switches)
+
+    def can_jump(self, k: int) -> bool:
+        """Whether jumps between orientations apply to a model with k factors."""
+        return bool(self.sparse_loadings) and 1 < k <= jumps.MAX_FACTORS
 
     def factors_for(self, labelled: int, unlabelled: int, columns: int) -> int:
         """The number of factors for data of this size, which must be within the limits."""
@@ -65,25 +82,12 @@ class JointSettings:
                 f"{MAX_COLUMNS:,} columns, with min(rows, columns)^2 x columns up to {MAX_WORK:,.0f}. Use "
                 "fewer columns, or PartialFactorRegressor."
             )
-        if 8 * kept_draws(self.ess) * columns > MAX_KEPT_VALUES:
+        if self.kept_draws > (most_draws := MAX_KEPT_VALUES // CHAINS // columns):
             raise SettingsError(
                 f"ess={self.ess!r} with {columns:,} columns would keep more than {MAX_KEPT_VALUES:,} "
-                f"draws of coefficients. Use ess={MAX_KEPT_VALUES // 8 // columns // 50 * 50} or less."
+                f"draws of coefficients. Use ess={most_draws // CHUNK * CHUNK} or less."
             )
-        rank = min(labelled + unlabelled - 1, columns)
-        if self.n_factors is not None and self.n_factors > rank:
-            raise SettingsError(
-                f"n_factors={self.n_factors} is above the rank of X, which with {labelled + unlabelled} "
-                f"rows and {columns} varying feature(s) is at most {rank}. Use fewer factors."
-            )
-        return min(DEFAULT_FACTORS, rank) if self.n_factors is None else int(self.n_factors)
-
-
-def _check_range(name: str, value: Any, low: float, high: float, *, whole: bool = False) -> None:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral if whole else Real)
-        or not low <= float(value) <= high
-    ):
-        kind = "a whole number" if whole else "a number"
-        raise SettingsError(f"{name}={value!r} must be {kind} from {low:,} to {high:,}.")
+        if self.n_factors is None:
+            return min(DEFAULT_FACTORS, labelled + unlabelled - 1, columns)
+        check_rank(self.n_factors, labelled + unlabelled, columns)
+        return int(self.n_factors)

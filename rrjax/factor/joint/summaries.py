@@ -1,14 +1,21 @@
-"""What is kept of a draw: quantities that do not depend on the order or the signs of the factors."""
+"""What is kept of a draw, and its precision. Nothing kept depends on the order or signs of the factors."""
 
 from __future__ import annotations
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
+from rrjax.core.compiling import compiled
 from rrjax.factor.joint.model import Prior, State
+from rrjax.sampling.diagnostics import Diagnostics, Precision, diagnose
+
+Draws = dict[str, Array]  # by quantity; with the axes (chain, draw, ...) where there are many
+
+BLOCK = 64  # elements diagnosed together: one shape to compile, and little memory when columns are many
 
 
-def identified(state: State, prior: Prior) -> dict[str, Array]:
+def identified(state: State, prior: Prior) -> Draws:
     """The regression of y on x that a state implies, and which of its parts are not zero."""
     loadings, k = state.loadings, len(state.theta)
     net = state.theta - loadings @ state.direct
@@ -29,3 +36,29 @@ def identified(state: State, prior: Prior) -> dict[str, Array]:
         "n_factors_used": used.sum() == jnp.arange(k + 1),
         "dimension": pure & (used.sum() == jnp.arange(k + 1)),
     }
+
+
+@compiled()
+def diagnose_together(draws: Draws) -> Diagnostics:
+    """Every element's diagnostics. An event that happens in every draw, or in none, meets any target."""
+    values = jnp.dstack([part.astype("float32") for part in draws.values()])
+    ess, rhat = diagnose(values)
+    settled = (values == 0).all((0, 1)) | (values == 1).all((0, 1))
+    return Diagnostics(jnp.where(settled, values[..., 0].size, ess), jnp.where(settled, 1.0, rhat))
+
+
+def diagnose_in_blocks(draws: Draws) -> Diagnostics:
+    """`diagnose_together` for NumPy arrays of any size."""
+    found = []
+    for values in map(np.atleast_3d, draws.values()):
+        for start in range(0, values.shape[2], BLOCK):
+            block = values.take(start + np.arange(BLOCK), axis=2, mode="clip").astype("float32")
+            found.append(np.array(diagnose_together({"block": block}))[:, : values.shape[2] - start])
+    return Diagnostics(*np.hstack(found))
+
+
+def shortfalls(found: Diagnostics, target: Precision) -> Array:
+    """About how many times longer the chains had to be, for each quantity. Infinite if it is not known."""
+    xp = found.ess.__array_namespace__()
+    factor = xp.maximum(target.ess / found.ess, (found.rhat - 1) / (target.rhat - 1))
+    return xp.where(xp.isnan(factor), xp.inf, factor)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from numpy.typing import ArrayLike
 
+from rrjax.core.checks import whole_number
 from rrjax.errors import DataError, SettingsError
+
+Splits = Iterable[tuple[ArrayLike, ArrayLike]]  # the training rows and the test rows of each fold
 
 MAX_FOLDS = 1_000
 
@@ -25,18 +28,18 @@ class Folds(NamedTuple):
     real: Bool[Array, "folds size"]  # False where `held` is padding
 
 
-def make_folds(cv: Any, groups: Any, rows: int, key: PRNGKeyArray | None) -> tuple[Folds, bool]:
+def make_folds(
+    cv: int | Splits, groups: ArrayLike | None, rows: int, key: PRNGKeyArray | None
+) -> tuple[Folds, bool]:
     """Build folds from a count, or from (train, test) pairs of row numbers.
 
     The flag says whether every fold trains on all the rows that it does not hold out.
     """
-    if not isinstance(cv, Integral):
+    if isinstance(cv, Iterable):
         if groups is not None:
             raise SettingsError("groups has no effect when cv lists the folds. Pass one or the other.")
         return _pack(_checked_pairs(cv, rows), rows)
-    count = int(cv)
-    if not 2 <= count <= MAX_FOLDS:
-        raise SettingsError(f"cv={cv} is out of range. Use between 2 and {MAX_FOLDS:,} folds.")
+    count = whole_number("cv", cv, 2, MAX_FOLDS)
     labels = np.arange(rows) % count if groups is None else _deal_groups(groups, count, rows)
     pairs = [(np.flatnonzero(labels != fold), np.flatnonzero(labels == fold)) for fold in np.unique(labels)]
     folds, _ = _pack(pairs, rows)
@@ -46,7 +49,7 @@ def make_folds(cv: Any, groups: Any, rows: int, key: PRNGKeyArray | None) -> tup
     return folds, True
 
 
-def _deal_groups(groups: Any, count: int, rows: int) -> np.ndarray:
+def _deal_groups(groups: ArrayLike, count: int, rows: int) -> np.ndarray:
     """A fold for each row. Groups go, largest first, to the fold that has fewest rows."""
     if isinstance(groups, jax.core.Tracer):
         raise SettingsError("groups sets array shapes, so under jit or vmap it must be a NumPy array.")
@@ -64,7 +67,7 @@ def _deal_groups(groups: Any, count: int, rows: int) -> np.ndarray:
     return fold_of[codes]
 
 
-def _checked_pairs(cv: Iterable[Any], rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _checked_pairs(cv: Splits, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
     everything = np.arange(rows)
     try:
         pairs = [(everything[np.asarray(train)], everything[np.asarray(test)]) for train, test in cv]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from numpy.typing import ArrayLike as Labels
 
+from rrjax.core.checks import choice, flag
+from rrjax.core.compiling import compiled
 from rrjax.core.status import Status
 from rrjax.errors import DataError, EstimationError, SettingsError
 from rrjax.factor import settings
@@ -18,10 +20,10 @@ from rrjax.factor.gibbs import sample_factor_model
 from rrjax.factor.latent import count_by_variance_rule, find_mode, principal_variances
 from rrjax.factor.limits import check_size
 from rrjax.factor.ridge.adaptive import STAGES, blend, reweighted_ridges
-from rrjax.factor.ridge.folds import Folds, make_folds
-from rrjax.factor.ridge.tuning import Surface, tune
+from rrjax.factor.ridge.folds import Folds, Splits, make_folds
+from rrjax.factor.ridge.tuning import Penalties, Surface, checked_penalties, tune
 from rrjax.factor.ridge.uncertainty import Uncertainty, calibrate
-from rrjax.factor.scaling import find_scaling, standardise_responses
+from rrjax.factor.scaling import AnyArray, find_scaling, standardise
 from rrjax.factor.spectral import decompose
 
 
@@ -42,13 +44,14 @@ class PartialFactorRidge(eqx.Module):
     With several responses, every field that depends on y has an axis for them.
 
     Attributes:
-        coef: coefficients in the units of X and y.
-        intercept: the prediction at x = 0.
-        members: for each number of factors, the factor model, the penalties and their error surface.
-        shares: the weights of the members' average and of the three reweighted ridges.
-        cv_rmse: the root mean squared held-out error. It also tuned the model, so it is a little low.
-        x_scale: each column's standard deviation.
-        status: a `rrjax.Status` code. Under `jit` or `vmap` bad data cannot raise, and give NaN.
+        coef: The coefficients, in the units of X and y.
+        intercept: The prediction at x = 0.
+        members: For each number of factors, the factor model, the penalties and their error surface.
+        shares: The weights of the members' average and of the three reweighted ridges.
+        cv_rmse: The root mean squared held-out error. It also tuned the model, so it is a little low.
+        x_scale: Each column's standard deviation.
+        uncertainty: What `standard_error` needs, and the `degrees` of freedom for Student's t.
+        status: A `rrjax.Status` code. Under `jit` or `vmap` bad data cannot raise, and give NaN.
     """
 
     coef: Float[Array, "*responses columns"]
@@ -61,11 +64,33 @@ class PartialFactorRidge(eqx.Module):
     status: Int[Array, ""]
 
     def __call__(self, x: Float[ArrayLike, " columns"]) -> Float[Array, "*responses"]:
-        """The prediction for one row. Use `jax.vmap(model)` for many."""
+        """Predict from one row. Use `jax.vmap(model)` for many.
+
+        Args:
+            x: A value for each column.
+
+        Returns:
+            The prediction of each response.
+
+        Raises:
+            DataError: If `x` is not one row of the right length.
+            SettingsError: If JAX has 64-bit floats off.
+        """
         return self.coef @ self._one_row(x) + self.intercept
 
     def standard_error(self, x: Float[ArrayLike, " columns"]) -> Float[Array, "*responses"]:
-        """The scale of a new response's error at one row, for Student's t on `uncertainty.degrees`."""
+        """The scale of a new response's error at one row.
+
+        Args:
+            x: A value for each column.
+
+        Returns:
+            For each response, the scale of a Student's t with `uncertainty.degrees` degrees of freedom.
+
+        Raises:
+            DataError: If `x` is not one row of the right length.
+            SettingsError: If JAX has 64-bit floats off.
+        """
         return self.uncertainty(self._one_row(x))
 
     def _one_row(self, x: ArrayLike) -> Array:
@@ -84,46 +109,51 @@ class PartialFactorRidge(eqx.Module):
         y: Float[ArrayLike, "rows *responses"],
         *,
         key: PRNGKeyArray | None = None,
-        n_factors: int | Sequence[int] | Literal["average", "90%"] = "average",
-        penalties: Literal["cv", "evidence"] | tuple[float, float] = "cv",
-        estimate: Literal["mode", "gibbs"] = "mode",
+        n_factors: settings.FactorCounts = "average",
+        penalties: Penalties = "cv",
+        estimate: str = "mode",
         adaptive: bool | None = None,
-        cv: int | Iterable[tuple[Any, Any]] = 10,
-        groups: Any = None,
+        cv: int | Splits = 10,
+        groups: Labels | None = None,
         unlabelled: Float[ArrayLike, "more columns"] | None = None,
     ) -> PartialFactorRidge:
         """Fit the model. This needs 64-bit floats, and works under `jit` and `vmap`.
 
         Args:
-            X: predictors, in any units.
-            y: one response, or a column for each of several. They share the factor model.
-            key: shuffles rows into folds and drives the Gibbs sampler. Without it row i is in fold i % cv.
-            n_factors: a number; a list, whose fits are averaged; "average", for 1, 2, 3, 5, 8, 12 and 20 as
-                far as the rank allows; or "90%", for the principal axes that hold 90% of the variance.
-            penalties: choose tau_f and tau_r by cross-validation ("cv") or by marginal likelihood
-                ("evidence"), or give them as a pair.
-            estimate: the factor model's "mode", or its posterior mean by "gibbs" sampling.
-            adaptive: whether to blend in reweighted ridges, which help when few columns matter. By default
-                they are used when `n_factors` is "average" and the penalties are not given.
-            cv: a number of folds (with fewer rows, one row each), or (train, test) pairs of row numbers.
-            groups: a label for each row. Rows with one label, such as replicates, stay in one fold.
-            unlabelled: rows with no response. They help to estimate the scales and the factor model.
+            X: The predictors, in any units.
+            y: One response, or a column for each of several. They share the factor model.
+            key: Shuffles rows into folds and drives the Gibbs sampler. Without it row i is in fold i % cv.
+            n_factors: As in `PartialFactorRegressor`.
+            penalties: As in `PartialFactorRegressor`. A pair may be traced.
+            estimate: As in `PartialFactorRegressor`.
+            adaptive: As in `PartialFactorRegressor`.
+            cv: A number of folds (with fewer rows, one row each), or (train, test) pairs of row numbers.
+            groups: A label for each row. Rows with one label stay in one fold. It cannot be traced.
+            unlabelled: Rows with no response. They help to estimate the scales and the factor model.
+
+        Returns:
+            The fitted model.
+
+        Raises:
+            DataError: If the arrays do not match, are too large, or hold a value that is not finite.
+            SettingsError: If an option is not understood, or JAX has 64-bit floats off.
+            EstimationError: If the calculation overflows.
         """
         settings.require_float64()
         X, y, unlabelled = _checked_arrays(X, y, unlabelled)
         counts, width = settings.factor_counts(n_factors, len(X) + len(unlabelled), X.shape[1])
-        settings.check_estimate(estimate, key, X.shape[1], width)
-        penalties = settings.checked_penalties(penalties)
+        if choice("estimate", estimate, ["mode", "gibbs"]) == "gibbs":
+            if key is None:
+                raise SettingsError("estimate='gibbs' draws random numbers. Pass key=jax.random.key(seed).")
+            settings.check_gibbs_size(X.shape[1], width)
+        penalties = checked_penalties(penalties)
+        rule, given = (penalties, None) if isinstance(penalties, str) else (None, penalties)
         if adaptive is None:
-            adaptive = isinstance(n_factors, str) and n_factors == "average" and isinstance(penalties, str)
-        elif not isinstance(adaptive, bool | np.bool_):
-            raise SettingsError(f"adaptive={adaptive!r} is not understood. Use True, False or None.")
+            adaptive = isinstance(n_factors, str) and n_factors == "average" and given is None
         folds, complementary = make_folds(cv, groups, len(X), key)
-        sampler_key = jax.random.fold_in(key, 1) if estimate == "gibbs" and key is not None else None
 
-        model = _fit(
-            X, y, unlabelled, folds, complementary, counts, width, penalties, bool(adaptive), sampler_key
-        )
+        plan = _Plan(counts, width, rule, estimate == "gibbs", flag("adaptive", adaptive), complementary)
+        model = _fit(key, X, y, unlabelled, folds, given, plan)
         if not settings.is_traced(model.status) and int(model.status) != Status.OK:
             raise EstimationError(
                 f"No fit: {Status(int(model.status)).message}. Rescale any values near the limits of float64."
@@ -131,16 +161,27 @@ class PartialFactorRidge(eqx.Module):
         return model
 
 
-def _checked_arrays(X: Any, y: Any, unlabelled: Any) -> tuple[Array, Array, Array]:
+class _Plan(NamedTuple):
+    """The options that shape the compiled program."""
+
+    counts: tuple[int, ...] | None  # of factors; None for the 90% rule
+    width: int  # the most factors that any member has
+    rule: str | None  # that chooses the penalties; None if they are given
+    gibbs: bool
+    adaptive: bool
+    complementary: bool
+
+
+def _checked_arrays(X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) -> tuple[AnyArray, ...]:
+    """Float64 arrays: NumPy's, unless they are traced."""
     if jnp.ndim(X) != 2 or jnp.ndim(y) not in (1, 2) or jnp.shape(y)[0] != jnp.shape(X)[0]:
         raise DataError(
             f"X has shape {jnp.shape(X)} and y has {jnp.shape(y)}. "
             "Give X as (rows, columns), and y as (rows,) or (rows, responses)."
         )
     check_size(*jnp.shape(X))
-    X, y = jnp.asarray(X, float), jnp.asarray(y, float)
-    unlabelled = np.zeros((0, X.shape[1])) if unlabelled is None else unlabelled
-    unlabelled = jnp.asarray(unlabelled, float)
+    given = X, y, np.zeros((0, np.shape(X)[1])) if unlabelled is None else unlabelled
+    X, y, unlabelled = ((jnp if settings.is_traced(part) else np).asarray(part, float) for part in given)
     if unlabelled.shape[1:] != X.shape[1:]:
         raise DataError(f"unlabelled has shape {unlabelled.shape}, and needs the {X.shape[1]} columns of X.")
     check_size(len(X) + len(unlabelled), X.shape[1])
@@ -152,43 +193,35 @@ def _checked_arrays(X: Any, y: Any, unlabelled: Any) -> tuple[Array, Array, Arra
     return X, y, unlabelled
 
 
-@eqx.filter_jit
+@compiled("plan")
 def _fit(
-    X: Array,
-    y: Array,
-    unlabelled: Array,
-    folds: Folds,
-    complementary: bool,
-    counts: tuple[int, ...] | None,
-    width: int,
-    penalties: Any,
-    adaptive: bool,
-    sampler_key: PRNGKeyArray | None,
+    key: PRNGKeyArray, X: Array, y: Array, unlabelled: Array, folds: Folds, given: Array | None, plan: _Plan
 ) -> PartialFactorRidge:
+    penalties = plan.rule if given is None else given
     everything = jnp.vstack([X, unlabelled])
     scaling = find_scaling(everything)
     everything = scaling.apply(everything)
     labelled = everything[: len(X)]
-    Y, y_mean, y_scale = standardise_responses(y.reshape(len(y), -1))
+    responses, y_mean, y_scale = standardise(y.reshape(len(y), -1))
+    Y = responses.T
     variances = principal_variances(everything)
 
     def fit_member(count: Array) -> tuple[Members, Array, Array]:
-        draws = find_mode(everything, scaling.used, variances, count, width)
-        if sampler_key is not None:
-            draws = sample_factor_model(
-                jax.random.fold_in(sampler_key, count), everything, scaling.used, count, draws
-            )
+        draws = find_mode(everything, scaling.used, variances, count, plan.width)
+        if plan.gibbs:
+            sampler_key = jax.random.fold_in(jax.random.fold_in(key, 1), count)
+            draws = sample_factor_model(sampler_key, everything, scaling.used, count, draws)
         loadings = jnp.mean(draws.loadings / draws.whitening[..., None], axis=0)
         psi = jnp.mean(draws.whitening**-2, axis=0)
 
-        draws = draws.trusting(scaling.reliability)
+        draws = draws.discounted(scaling.reliability)
         F, R = draws.features(labelled)
         spectrum = decompose(R)
-        fits = jax.lax.map(lambda y: tune(F, R, spectrum, y, folds, complementary, penalties), Y)
+        fits = jax.lax.map(lambda y: tune(F, R, spectrum, y, folds, plan.complementary, penalties), Y)
         member = Members(count, loadings, psi, fits.tau_f, fits.tau_r, fits.surface)
         return member, draws.coefficients(fits.on_factors, fits.on_residuals), fits.held_out
 
-    chosen = count_by_variance_rule(variances)[None] if counts is None else jnp.array(counts)
+    chosen = count_by_variance_rule(variances)[None] if plan.counts is None else jnp.array(plan.counts)
     members, coef, held_out = jax.lax.map(fit_member, chosen)
     coef, held_out = coef.mean(axis=0), held_out.mean(axis=0)
     typical_psi = jnp.exp(jnp.log(members.psi).mean(axis=0))
@@ -201,14 +234,14 @@ def _fit(
         shares = blend(errors, folds)
         return shares, shares @ jnp.vstack([coef, others]), jnp.tensordot(shares, errors, 1)
 
-    if adaptive:
+    if plan.adaptive:
         shares, coef, held_out = jax.lax.map(blend_response, (Y, coef, held_out))
     else:
         shares = jnp.zeros((len(Y), STAGES + 1)).at[:, 0].set(1)
 
     per_unit = scaling.used / scaling.scale
     coef = coef * per_unit * y_scale[:, None]
-    tuned = 2 * isinstance(penalties, str) + STAGES * adaptive
+    tuned = 2 * (given is None) + STAGES * plan.adaptive
     uncertainty = calibrate(X, per_unit * scaling.reliability * typical_psi**-0.5, Y, held_out, folds, tuned)
     intercept = y_mean - coef @ uncertainty.mean
     sound = (

@@ -2,59 +2,77 @@
 
 from __future__ import annotations
 
-from numbers import Integral, Real
+from numbers import Integral
 from os import PathLike
-from typing import Any
+from typing import Protocol, Self, runtime_checkable
 
 import jax
 import numpy as np
 import pandas as pd
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 from scipy import stats
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
+from rrjax.core.compiling import compiled
 from rrjax.errors import SettingsError, StoreError
-from rrjax.factor.inputs import check_new_rows, check_training, column_names, key_from, without_wild_values
+from rrjax.factor.estimator import LinearEstimator, RandomState, key_from, tails
+from rrjax.factor.inputs import check_new_rows, check_training, column_names
 from rrjax.factor.ridge import saving
+from rrjax.factor.ridge.folds import Splits
 from rrjax.factor.ridge.module import PartialFactorRidge
+from rrjax.factor.ridge.tuning import Penalties
+from rrjax.factor.ridge.uncertainty import Uncertainty
+from rrjax.factor.settings import FactorCounts
 
 
-class PartialFactorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+@runtime_checkable
+class Splitter(Protocol):
+    """A scikit-learn cross-validator, such as `GroupKFold`."""
+
+    def split(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None) -> Splits: ...
+
+    def get_n_splits(self) -> int: ...
+
+
+class PartialFactorRegressor(MultiOutputMixin, LinearEstimator):
     """Linear regression for many correlated predictors, with shrinkage learned from their factor structure.
 
     Columns may be in any units, and every penalty is tuned inside `fit`.
 
     Args:
-        n_factors: a number; a list, whose fits are averaged; "average", for 1, 2, 3, 5, 8, 12 and 20 as far
+        n_factors: A number; a list, whose fits are averaged; "average", for 1, 2, 3, 5, 8, 12 and 20 as far
             as the rank allows; or "90%", for the principal axes that hold 90% of the variance.
-        penalties: choose tau_f and tau_r by cross-validation ("cv") or by marginal likelihood ("evidence"),
+        penalties: Choose tau_f and tau_r by cross-validation ("cv") or by marginal likelihood ("evidence"),
             or give them as a pair.
-        estimate: the factor model's "mode", or its posterior mean by "gibbs" sampling.
-        adaptive: whether to blend in reweighted ridges, which help when few columns matter. By default they
+        estimate: The factor model's "mode", or its posterior mean by "gibbs" sampling.
+        adaptive: Whether to blend in reweighted ridges, which help when few columns matter. By default they
             are used when `n_factors` is "average" and the penalties are not given.
-        cv: a number of shuffled folds, a scikit-learn splitter, or a list of (train, test) row numbers.
-        random_state: seeds the shuffle and the Gibbs sampler.
+        cv: A number of shuffled folds, a scikit-learn splitter, or a list of (train, test) row numbers.
+        random_state: Seeds the shuffle and the Gibbs sampler.
 
     Attributes:
         coef_: (columns,) or (responses, columns), in the units of X and y.
-        intercept_: with `coef_`, the whole predictor.
-        n_factors_: the numbers of factors that were averaged.
-        tau_f_, tau_r_: the penalties for each of those, and for each response if y has two axes.
-        shares_: the weights of the partial factor average and of the three reweighted ridges.
-        cv_rmse_: the root mean squared held-out error. It also tuned the model, so it is a little low.
-        response_names_: the names of y.
-        model_: the fitted `PartialFactorRidge`, holding NumPy arrays.
+        intercept_: With `coef_`, the whole predictor.
+        n_factors_: The numbers of factors that were averaged.
+        tau_f_: The penalty on the factors for each of those, and for each response if y has two axes.
+        tau_r_: Likewise, the penalty on the residuals.
+        shares_: The weights of the partial factor average and of the three reweighted ridges.
+        cv_rmse_: The root mean squared held-out error. It also tuned the model, so it is a little low.
+        response_names_: The names of y.
+        model_: The fitted `PartialFactorRidge`, holding NumPy arrays.
     """
 
     def __init__(
         self,
-        n_factors: Any = "average",
+        n_factors: FactorCounts = "average",
         *,
-        penalties: Any = "cv",
-        estimate: Any = "mode",
+        penalties: Penalties = "cv",
+        estimate: str = "mode",
         adaptive: bool | None = None,
-        cv: Any = 10,
-        random_state: Any = 0,
+        cv: int | Splitter | Splits = 10,
+        random_state: RandomState = 0,
     ) -> None:
         self.n_factors = n_factors
         self.penalties = penalties
@@ -63,17 +81,34 @@ class PartialFactorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.cv = cv
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, *, unlabelled: Any = None, groups: Any = None) -> PartialFactorRegressor:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        unlabelled: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Fit one response or several.
 
-        `unlabelled` holds rows with no response, which help to estimate the factor model. Rows that share a
-        label in `groups`, such as replicate spectra of one sample, stay in one fold.
+        Args:
+            X: The predictors, as an array or a frame.
+            y: One response, or a column for each of several.
+            unlabelled: Rows with no response, which help to estimate the factor model.
+            groups: A label for each row. Rows with one label stay in one fold.
+
+        Returns:
+            The estimator itself.
+
+        Raises:
+            DataError: If a value is missing or not a number, or the tables do not match or are too large.
+            SettingsError: If an option is not understood.
+            EstimationError: If the calculation overflows.
         """
-        if hasattr(self, "model_"):
-            delattr(self, "model_")  # if this fit fails, the last must not answer to the new columns
-        data = check_training(self, X, y, unlabelled, several_responses=True)
+        self._fitted = False
+        data = check_training(self, X, y, unlabelled, several=True)
         cv = self.cv
-        if hasattr(cv, "get_n_splits"):
+        if isinstance(cv, Splitter):
             try:
                 cv, groups = list(cv.split(data.X, data.y, groups)), None
             except ValueError as error:
@@ -93,44 +128,73 @@ class PartialFactorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             )
         return self._adopt(jax.tree.map(np.array, model), data.responses)
 
-    def _adopt(self, model: PartialFactorRidge, responses: list[str]) -> PartialFactorRegressor:
-        self.model_, self.response_names_ = model, responses
-        self.coef_, self.intercept_ = np.asarray(model.coef), model.intercept[()]
+    def _adopt(self, model: PartialFactorRidge, responses: list[str]) -> Self:
+        self.model_, self.response_names_, self._fitted = model, responses, True
+        self.coef_, self.intercept_ = np.asarray(model.coef), np.asarray(model.intercept)[()]
         self.n_factors_ = model.members.n_factors
         self.tau_f_, self.tau_r_ = model.members.tau_f, model.members.tau_r
         self.shares_, self.cv_rmse_ = model.shares, model.cv_rmse[()]
         return self
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
+    def predict(self, X: ArrayLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
+        """Predict `X @ coef_.T + intercept_`. A lone value that is wildly out of range gets a warning.
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """`X @ coef_.T + intercept_`; with `return_std`, also the standard error of each new response."""
+        Args:
+            X: Rows with the columns that the model was fitted on.
+            return_std: Whether to return the standard error of each new response too.
+
+        Returns:
+            The predictions, or the predictions and their standard errors.
+
+        Raises:
+            DataError: If the columns differ from the training data's, or a value is missing.
+        """
         rows = check_new_rows(self, X)
-        trusted = without_wild_values(
-            self, rows, self.model_.uncertainty.mean, self.model_.x_scale, self.cv_rmse_
-        )
-        prediction = trusted @ self.coef_.T + self.intercept_
+        prediction = self._predict(rows, self.model_.uncertainty.mean, self.model_.x_scale, self.cv_rmse_)
         if not return_std:
             return prediction
         with jax.enable_x64(True):
             return prediction, np.array(_standard_errors(self.model_.uncertainty, rows))
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper ends of an interval that holds each new response with probability `level`."""
-        if not (isinstance(level, Real) and 0 < level < 1):
-            raise SettingsError(f"level={level!r} must lie between 0 and 1. For a 90% interval use 0.9.")
+    def predict_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Intervals for new responses.
+
+        Args:
+            X: Rows with the columns that the model was fitted on.
+            level: The probability that an interval holds its response.
+
+        Returns:
+            The lower ends and the upper ends.
+
+        Raises:
+            DataError: As `predict` does.
+            SettingsError: If `level` is not between 0 and 1.
+        """
         prediction, error = self.predict(X, return_std=True)
-        margin = stats.t.ppf((1 + level) / 2, self.model_.uncertainty.degrees) * error
+        margin = stats.t.ppf(tails(level)[1], self.model_.uncertainty.degrees) * error
         return prediction - margin, prediction + margin
 
     def coefficients(self) -> pd.DataFrame:
-        """`coef_` by name: a row for each column of X, and a column for each response."""
+        """`coef_` by name.
+
+        Returns:
+            A row for each column of X, and a column for each response.
+        """
         check_is_fitted(self)
         return pd.DataFrame(np.atleast_2d(self.coef_).T, column_names(self), self.response_names_)
 
     def loadings(self, n_factors: int | None = None) -> pd.DataFrame:
-        """The loadings of the standardised columns in one of the fits, by default that with most factors."""
+        """The loadings of the standardised columns in one of the fits.
+
+        Args:
+            n_factors: Which fit. By default, that with most factors.
+
+        Returns:
+            A row for each column of X, and a column for each factor.
+
+        Raises:
+            SettingsError: If no fit has that many factors.
+        """
         member = self.member_index(n_factors)
         count = int(self.n_factors_[member])
         values = np.asarray(self.model_.members.loadings[member, :, :count])
@@ -139,7 +203,17 @@ class PartialFactorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return pd.DataFrame(values, column_names(self), [f"factor{index + 1}" for index in range(count)])
 
     def member_index(self, n_factors: int | None = None) -> int:
-        """Where the fit with `n_factors` factors lies in `n_factors_`, `tau_f_` and `model_.members`."""
+        """Where the fit with `n_factors` factors lies in `n_factors_`, `tau_f_` and `model_.members`.
+
+        Args:
+            n_factors: Which fit. By default, that with most factors.
+
+        Returns:
+            Its index.
+
+        Raises:
+            SettingsError: If no fit has that many factors.
+        """
         check_is_fitted(self)
         counts = self.n_factors_.tolist()
         if n_factors is not None and n_factors not in counts:
@@ -147,20 +221,37 @@ class PartialFactorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return counts.index(max(counts) if n_factors is None else n_factors)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted model to one file, which later releases can read. It holds no code."""
+        """Write the fitted model to one file, which later releases can read. It holds no code.
+
+        Args:
+            path: The file. One that exists is replaced in a single step.
+
+        Raises:
+            StoreError: If the file cannot be written.
+        """
         check_is_fitted(self)
         parameters = self.get_params(deep=False)
         if not isinstance(self.cv, Integral):
             del parameters["cv"]  # the user's folds belong to the training rows
         if not isinstance(self.random_state, Integral):
             parameters["random_state"] = None
-        columns = column_names(self) if hasattr(self, "feature_names_in_") else None
-        about = {"parameters": parameters, "columns": columns, "responses": self.response_names_}
+        columns = list(self.feature_names_in_) if "feature_names_in_" in vars(self) else None
+        about = saving.About(parameters=parameters, columns=columns, responses=self.response_names_)
         saving.write(path, self.model_, about)
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> PartialFactorRegressor:
-        """Read a model that `save` wrote."""
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a model that `save` wrote.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The fitted estimator.
+
+        Raises:
+            StoreError: If the file is missing, damaged, or from a later release.
+        """
         model, about = saving.read(path)
         try:
             estimator = cls(**about["parameters"])._adopt(model, about["responses"])
@@ -172,6 +263,6 @@ class PartialFactorRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return estimator
 
 
-@jax.jit
-def _standard_errors(uncertainty: Any, rows: Any) -> Any:
+@compiled()
+def _standard_errors(uncertainty: Uncertainty, rows: np.ndarray) -> Array:
     return jax.vmap(uncertainty)(rows)

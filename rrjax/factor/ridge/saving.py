@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
+import inspect
+import io
 import json
-import uuid
 import zlib
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, TypeVar
 from zipfile import BadZipFile
 
 import jax
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
+from rrjax.core.files import write_atomically
 from rrjax.errors import StoreError
 from rrjax.factor.ridge.module import Members, PartialFactorRidge
 from rrjax.factor.ridge.tuning import Surface
@@ -22,30 +23,30 @@ from rrjax.factor.ridge.uncertainty import Uncertainty
 
 FORMAT = "rrjax partial factor regression"
 VERSION = 1
-NESTED = {"members": Members, "surface": Surface, "uncertainty": Uncertainty}
+NESTED: dict[str, type] = {"members": Members, "surface": Surface, "uncertainty": Uncertainty}
+
+Part = TypeVar("Part")
 
 
-def write(path: str | PathLike[str], model: PartialFactorRidge, about: dict[str, Any]) -> None:
+class About(TypedDict):
+    """What the header says of the estimator."""
+
+    parameters: dict[str, object]
+    columns: list[str] | None
+    responses: list[str]
+
+
+def write(path: str | PathLike[str], model: PartialFactorRidge, about: About) -> None:
     """Replace `path` in one step, so that a failure leaves an earlier file whole."""
     header = {"format": FORMAT, "version": VERSION, **about}
     arrays = {".".join(step.name for step in place): leaf for place, leaf in jax.tree.leaves_with_path(model)}
     arrays["header"] = np.array(json.dumps(header, default=lambda value: np.asarray(value).tolist()))
-    target = Path(path)
-    partial = target.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        with partial.open("wb") as file:
-            np.savez(file, **arrays)
-        partial.replace(target)
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write {path}: {error.strerror}. Give a file in a writable folder."
-        ) from error
-    finally:
-        if partial.exists():
-            partial.unlink()
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    write_atomically(Path(path), content.getvalue(), "Give a file in a writable folder.")
 
 
-def read(path: str | PathLike[str]) -> tuple[PartialFactorRidge, dict[str, Any]]:
+def read(path: str | PathLike[str]) -> tuple[PartialFactorRidge, About]:
     """The model, holding NumPy arrays, and the header."""
     try:
         with Path(path).open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
@@ -66,13 +67,10 @@ def read(path: str | PathLike[str]) -> tuple[PartialFactorRidge, dict[str, Any]]
         ) from error
 
 
-def _build(kind: Any, archive: NpzFile, prefix: str) -> Any:
-    names = getattr(kind, "_fields", None) or [field.name for field in dataclasses.fields(kind)]
-    return kind(
-        **{
-            name: _build(NESTED[name], archive, f"{prefix}{name}.")
-            if name in NESTED
-            else archive[prefix + name]
-            for name in names
-        }
-    )
+def _build(kind: type[Part], archive: NpzFile, prefix: str) -> Part:
+    """Arrays are stored under their fields' names, so renaming a field changes the format."""
+
+    def field(name: str) -> object:
+        return _build(NESTED[name], archive, f"{prefix}{name}.") if name in NESTED else archive[prefix + name]
+
+    return kind(**{name: field(name) for name in inspect.get_annotations(kind)})

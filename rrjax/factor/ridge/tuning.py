@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
+from rrjax.core.checks import choice
+from rrjax.errors import SettingsError
 from rrjax.factor.ridge import two_penalties
 from rrjax.factor.ridge.folds import Folds
 from rrjax.factor.ridge.two_penalties import Problem
+from rrjax.factor.settings import is_traced
 from rrjax.factor.spectral import Spectrum, penalty_grid
+
+Penalties = str | tuple[float, float] | ArrayLike
 
 FACTOR_GRID_POINTS = 12
 REFINING_STEPS = 80
@@ -36,6 +42,17 @@ class Tuned(NamedTuple):
     surface: Surface
 
 
+def checked_penalties(penalties: Penalties) -> str | Array:
+    """'cv', 'evidence' or an array (tau_f, tau_r), which may be traced."""
+    if isinstance(penalties, str):
+        return choice("penalties", penalties, ["cv", "evidence"])
+    with suppress(TypeError, ValueError):
+        pair = jnp.asarray(penalties, float)
+        if pair.shape == (2,) and (is_traced(pair) or all(0 < tau < jnp.inf for tau in pair.tolist())):
+            return pair
+    raise SettingsError(f"penalties must be 'cv', 'evidence' or two positive numbers, not {penalties!r}.")
+
+
 def tune(
     F: Float[Array, "rows factors"],
     R: Float[Array, "rows columns"],
@@ -43,7 +60,7 @@ def tune(
     y: Float[Array, " rows"],
     folds: Folds,
     complementary: bool,
-    penalties: Literal["cv", "evidence"] | Float[Array, "2"],
+    penalties: str | Float[Array, "2"],
 ) -> Tuned:
     """Fit at the best penalties. Unless those come from cross-validation, the surface is a single point."""
     problem = Problem.of(spectrum, F, y)

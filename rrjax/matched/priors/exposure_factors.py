@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from rrjax.factor.latent import alternate
 from rrjax.matched.likelihood.conditional import MatchedArrays, within_set_covariance
 
 MAX_FACTORS = 10
 MAX_ITERATIONS = 50
+TOLERANCE = 1e-3
 LEAST_UNIQUENESS = 0.02  # keeps one exposure from becoming a factor by itself
 
 
@@ -35,18 +36,18 @@ def find_factors(data: MatchedArrays, count: int | None) -> ExposureFactors:
     # The largest eigenvalue that independent exposures would give (Marchenko and Pastur).
     threshold = (1 + jnp.sqrt(size / degrees)) ** 2 if count is None else 1
 
-    def refine(state: tuple) -> tuple:
-        _, unique, _, iteration = state
+    def best_loadings(unique: Array) -> Array:
         root = jnp.sqrt(unique)
         values, vectors = jnp.linalg.eigh(correlation / jnp.outer(root, root))
         values, vectors = values[::-1][:width], vectors[:, ::-1][:, :width]
-        loadings = root[:, None] * vectors * jnp.sqrt(jnp.where(values > threshold, values - 1, 0))
-        updated = jnp.maximum(1 - jnp.sum(loadings**2, axis=1), LEAST_UNIQUENESS)
-        return loadings, updated, jnp.abs(jnp.log(updated / unique)).mean(), iteration + 1
+        return vectors * jnp.sqrt(jnp.where(values > threshold, values - 1, 0))
 
-    start = (jnp.zeros((size, width)), jnp.ones(size), jnp.array(jnp.inf, float), jnp.zeros((), int))
-    loadings, unique, _, _ = jax.lax.while_loop(
-        lambda s: (s[2] > 1e-3) & (s[3] < MAX_ITERATIONS), refine, start
+    loadings, unique = alternate(
+        best_loadings,
+        lambda left: jnp.maximum(left, LEAST_UNIQUENESS),
+        jnp.ones(size),
+        TOLERANCE,
+        MAX_ITERATIONS,
     )
 
     # B' Psi^-1 B is diagonal here, so the columns of M are those of Psi^-1 B, up to the scale set next.

@@ -9,10 +9,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.joint_factor_data import simulate
 from rrjax import BayesianPartialFactor, RrjaxWarning
 from rrjax.errors import ConvergenceError, DataError, SettingsError
 from rrjax.plots.joint_factor import plot_factors_used, plot_inclusion, plot_slab_sensitivity
+from tests.factor.examples import sparse_factor_data
 
 QUICK = {"ess": 100, "rhat": 1.05}
 
@@ -43,7 +43,9 @@ def test_arviz_agrees_that_the_chains_have_converged(direct_fit):
 
 
 def test_a_fit_that_falls_short_is_continued_and_then_refused():
-    X, y, _ = simulate(0, share=1)  # no zeros fix the rotation, so the number of factors used mixes slowly
+    X, y, _ = sparse_factor_data(
+        0, share=1
+    )  # no zeros fix the rotation, so the number of factors used mixes slowly
     model = BayesianPartialFactor(ess=400, rhat=1.02).fit(X, y)
     assert model.n_sweeps_ > 2200
     assert model.diagnostics_["ess"].min() >= 400
@@ -128,16 +130,16 @@ def test_bad_data_are_refused_by_name(data, direct_fit):
     ],
 )
 def test_bad_settings_are_refused_by_name(data, name, value):
-    with pytest.raises(SettingsError, match=f"{name}="):
+    with pytest.raises(SettingsError, match=f"^{name}"):
         BayesianPartialFactor(**{name: value}).fit(*data)
 
 
 def test_bad_requests_of_a_fit_are_refused(direct_fit, data):
-    with pytest.raises(SettingsError, match="level=95"):
+    with pytest.raises(SettingsError, match=r"level.*not 95"):
         direct_fit.predict_interval(data[0], 95)
-    with pytest.raises(SettingsError, match="Choose from coef"):
+    with pytest.raises(SettingsError, match="one of 'coef'"):
         direct_fit.draws("theta")
-    with pytest.raises(SettingsError, match="slab_variance=-1"):
+    with pytest.raises(SettingsError, match=r"slab_variance.*not -1"):
         direct_fit.slab_sensitivity([1, -1])
 
 

@@ -4,16 +4,16 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.joint_factor_data import simulate
 from rrjax import Status
 from rrjax.batching import run_batch
 from rrjax.factor.joint.method import BayesianPartialFactorMethod
+from tests.factor.examples import sparse_factor_data
 
 
 def test_a_batch_agrees_with_the_estimator_and_keeps_each_status(direct_fit, direct_data):
     X, y = direct_data[0][:50].to_numpy(), direct_data[1][:50]
-    pure = simulate(0, used=1)
-    data = (np.stack([X, pure.X, X]), np.stack([y, pure.y, np.ones(50)]), np.zeros((3, 0, 80)))
+    pure = sparse_factor_data(0, used=1)
+    data = (np.stack([X, pure[0], X]), np.stack([y, pure[1], np.ones(50)]), np.zeros((3, 0, 80)))
     method = BayesianPartialFactorMethod(ess=200, rhat=1.03)
     batch = run_batch(method, jax.random.split(jax.random.key(0), 3), data)
 
@@ -28,7 +28,7 @@ def test_a_batch_agrees_with_the_estimator_and_keeps_each_status(direct_fit, dir
 
 @pytest.mark.slow
 def test_a_fit_that_falls_short_is_run_again_with_jumps_and_never_reported():
-    X, y, _ = simulate(0, n=20, p=12, k=2)
+    X, y, _ = sparse_factor_data(0, n=20, p=12, k=2)
     method = BayesianPartialFactorMethod(n_factors=2, ess=400, rhat=1.0001, max_sweeps=5000)
     batch = run_batch(method, jax.random.split(jax.random.key(0), 1), (X[None], y[None], X[None, :0]))
     assert (batch.status[0], batch.passes[0]) == (Status.NOT_CONVERGED, 2)

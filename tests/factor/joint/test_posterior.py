@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks import factor_data
-from benchmarks.joint_factor_data import DIRECT, simulate
 from rrjax import BayesianPartialFactor
-from rrjax.factor.joint.precision import diagnose_draws
+from rrjax.factor.joint.summaries import diagnose_in_blocks
 from rrjax.reference import joint_factor as reference
+from tests.factor.examples import DIRECT, real_data, sparse_factor_data, split
 
 
 def test_direct_effects_are_found(direct_fit):
@@ -30,7 +29,7 @@ def test_predictors_that_load_are_told_from_those_that_do_not(direct_fit, direct
 
 
 def test_a_pure_factor_response_is_recognised_and_a_wider_slab_favours_it():
-    X, y, _ = simulate(0, n=150)  # the first data set of the published simulation
+    X, y, _ = sparse_factor_data(0, n=150)  # the first data set of the published simulation
     model = BayesianPartialFactor(ess=400, rhat=1.02).fit(X[:50], y[:50])
     assert model.p_pure_factor_ > 0.6
     assert model.factors_used()["pure"].idxmax() == 2
@@ -73,7 +72,7 @@ def test_the_posterior_matches_the_numpy_reference(direct_fit, direct_data):
     theirs["n_factors_used"] = theirs["n_factors_used"][:, None] == np.arange(4)
     for name in ("coef", "direct", "loads", "n_factors_used"):
         ours = direct_fit.draws(name)
-        ess = diagnose_draws({name: theirs[name].reshape(2, 1000, -1)})[name].ess
+        ess = diagnose_in_blocks({name: theirs[name].reshape(2, 1000, -1)}).ess
         spread = np.maximum(ours.std((0, 1)), theirs[name].std(0))
         error = spread * np.sqrt(
             1 / np.minimum(ess, 1000) + 1 / direct_fit.diagnostics_.loc[name, "ess"].to_numpy()
@@ -82,7 +81,7 @@ def test_the_posterior_matches_the_numpy_reference(direct_fit, direct_data):
 
 
 def test_every_point_mass_can_be_switched_off():
-    X, y, _ = simulate(0)
+    X, y, _ = sparse_factor_data(0)
     switches = dict.fromkeys(["sparse_loadings", "sparse_factor_effects", "sparse_direct_effects"], False)
     model = BayesianPartialFactor(ess=400, rhat=1.02, **switches).fit(X, y)
     assert (model.summary()[["p_direct", "p_loading", "p_via_factor"]] == 1).all(axis=None)
@@ -102,7 +101,7 @@ def test_one_predictor_with_many_rows_gives_least_squares():
 
 @pytest.mark.slow
 def test_unlabelled_rows_help_to_learn_the_factors():
-    X, y, loads = simulate(1, n=1000, p=20, k=2, share=0.5)
+    X, y, loads = sparse_factor_data(1, n=1000, p=20, k=2, share=0.5)
     options = {"n_factors": 2, "ess": 400, "rhat": 1.02}
     alone = BayesianPartialFactor(**options).fit(X[:15], y[:15])
     helped = BayesianPartialFactor(**options).fit(X[:15], y[:15], unlabelled=X[15:500])
@@ -114,8 +113,8 @@ def test_unlabelled_rows_help_to_learn_the_factors():
 @pytest.mark.slow
 def test_jumps_bring_chains_together_on_spectra():
     """Without jumps, each chain stays in the orientation that it first finds."""
-    X, y = factor_data.load("gasoline")
-    train, test = factor_data.split(len(y), 0)
+    X, y = real_data("gasoline")
+    train, test = split(len(y), 0)
     model = BayesianPartialFactor(ess=400, rhat=1.02, max_sweeps=30_000).fit(X[train], y[train])
     assert np.ptp(model.draws("n_factors_used").mean(1), axis=0).max() < 0.1
     assert model.score(X[test], y[test]) > 0.9

@@ -14,7 +14,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from benchmarks.factor_data import load, recorded_peers, split
 from rrjax import ConjugateRidge, PartialFactorRegressor, RrjaxWarning
 from rrjax.datasets import load_meats
 from rrjax.errors import DataError, SettingsError
@@ -61,7 +60,7 @@ def test_intervals_cover_and_widen_away_from_the_data():
         covered.append(np.mean((lower < observed) & (observed < upper)))
     assert np.mean(covered) == pytest.approx(0.9, abs=0.01 + 3 * np.std(covered) / np.sqrt(60))
     assert (model.predict(10 * new, return_std=True)[1] > model.predict(new, return_std=True)[1]).all()
-    with pytest.raises(SettingsError, match="level=90"):
+    with pytest.raises(SettingsError, match=r"level.*not 90"):
         model.predict_interval(new, 90)
 
 
@@ -206,7 +205,7 @@ def test_one_predictor_and_fewer_rows_than_folds():
 def test_a_nearly_constant_column_does_not_wreck_predictions(kind):
     X, y, new, observed = factor_data()
     X[:, 5] = 1 + (1e-4 * (np.arange(ROWS) < 2) if kind == "spikes" else 1e-9) * X[:, 5]
-    with pytest.warns(RrjaxWarning, match="nearly constant.*'band 5'"):
+    with pytest.warns(RrjaxWarning, match=r"nearly constant.*'band 5'"):
         model = fit(frame(X), y)
     assert model.score(frame(new), observed) > 0.8
 
@@ -216,7 +215,7 @@ def test_a_column_of_tiny_noise_that_comes_alive_does_not_wreck_predictions(esti
     X, y, new, observed = factor_data()
     X[:, 5] = 1e-8 * np.random.default_rng(0).normal(size=ROWS)
     model = estimator().fit(frame(X), y)
-    with pytest.warns(RrjaxWarning, match="training mean.*'band 5'"):
+    with pytest.warns(RrjaxWarning, match=r"training mean.*'band 5'"):
         assert model.score(frame(new), observed) > 0.8
 
 
@@ -225,7 +224,7 @@ def test_a_lone_wild_value_is_named_at_prediction():
     model = fit(frame(X), y)
     model.predict(frame(1e6 * new))
     new[3, 0] = 1e6
-    with pytest.warns(RrjaxWarning, match="1 prediction.*'band 0'"):
+    with pytest.warns(RrjaxWarning, match=r"1 prediction.*'band 0'"):
         model.predict(frame(new))
 
 
@@ -235,18 +234,7 @@ def test_meats_loads():
     assert meats["fat"].mean() == pytest.approx(18.14, abs=0.01)
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::rrjax.RrjaxWarning")
-@pytest.mark.parametrize(("name", "ratio"), [("pac", 1.0), ("yarn", 0.7)])
-def test_real_data_beat_the_best_peer(name, ratio):
-    X, y = load(name)
-    errors = []
-    for train, test in (split(len(y), seed) for seed in range(40)):
-        errors.append(np.mean((fit(X[train], y[train]).predict(X[test]) - y[test]) ** 2))
-    assert np.mean(errors) < ratio * min(recorded_peers()[name].values())
-
-
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_scikit_learn_estimator_checks():
     results = check_estimator(PartialFactorRegressor(), on_fail=None)

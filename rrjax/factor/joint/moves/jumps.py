@@ -1,8 +1,8 @@
 """Jumps between orientations of the factors.
 
 With point masses on the loadings, each way of turning the factors that puts many loadings near zero is a
-narrow mode, and smooth spectra have several. An atlas is a normal mixture fitted to earlier draws of the
-orientation. It is only a proposal, fixed while draws are kept, so the posterior stays exact.
+narrow mode, and smooth spectra have several. The proposal is a normal mixture fitted to earlier draws of the
+orientation. It is fixed while draws are kept, so the posterior stays exact.
 """
 
 from __future__ import annotations
@@ -14,20 +14,21 @@ import jax.numpy as jnp
 from jax.scipy.special import logit, logsumexp
 from jaxtyping import Array, Float
 
+from rrjax.core.compiling import compiled
 from rrjax.factor.joint.model import Rows, State
 from rrjax.factor.joint.moves.noise import Noise
-from rrjax.factor.joint.moves.rotation import Turn
+from rrjax.factor.joint.moves.rotation import Recombination
 
 MAX_FACTORS = 6  # a jump sums over 2^k patterns of zeros
 CHAIN_PARTS = 16
-SCOUT_SHARE = 0.25
+PILOT_SHARE = 0.25
 REFITS = 10
 
 
-class Atlas(NamedTuple):
-    """A normal mixture over `position`, which measures orientations against `frame`."""
+class Mixture(NamedTuple):
+    """A normal mixture over `position`, which measures orientations against `basis`."""
 
-    frame: Float[Array, "k rows"]
+    basis: Float[Array, "k rows"]
     means: Float[Array, "part dim"]
     roots: Float[Array, "part dim dim"]
     inverse_roots: Float[Array, "part dim dim"]
@@ -38,17 +39,18 @@ class Atlas(NamedTuple):
         return self.log_weights - jnp.log(self.roots.diagonal(0, 1, 2)).sum(1) - (white**2).sum(1) / 2
 
 
-def find_frame(state: State, rows: Rows) -> Float[Array, "k rows"]:
+@compiled()
+def find_basis(state: State, rows: Rows) -> Float[Array, "k rows"]:
     """An orthonormal basis of the factors that a state expects."""
     return jnp.linalg.svd(state.loadings / jnp.sqrt(state.psi) @ rows.x, full_matrices=False)[2]
 
 
-def position(state: State, frame: Array) -> Float[Array, " dim"]:
+def position(state: State, basis: Array) -> Float[Array, " dim"]:
     """The orientation, log xi and logit rho, with the factors in a standard order and sign.
 
     The orientation is the matrix that makes the loadings, in terms of which the modes are nearly normal.
     """
-    dual, order = jnp.linalg.inv(frame @ state.factors.T), jnp.argsort(state.xi)
+    dual, order = jnp.linalg.inv(basis @ state.factors.T), jnp.argsort(state.xi)
     dual = dual * _signs(dual)[:, None]
     return jnp.concatenate([dual[order].ravel(), jnp.log(state.xi[order]), logit(state.rho[order])])
 
@@ -57,31 +59,33 @@ def _signs(dual: Array) -> Array:
     return jnp.sign(dual.max(1) + dual.min(1))
 
 
-def propose_jump(noise: Noise, state: State, rows: Rows, atlas: Atlas) -> Turn:
-    """Draw a position from the atlas. With a rho of 0 the ratio is not a number, and nothing moves."""
+def propose_jump(noise: Noise, state: State, rows: Rows, mixture: Mixture) -> Recombination:
+    """Draw a position from the mixture. With a rho of 0 the ratio is not a number, and nothing moves."""
     k = len(state.theta)
-    part = jnp.argmax(atlas.log_weights + noise.gumbel(len(atlas.means)))
-    new = atlas.means[part] + atlas.roots[part] @ noise.normal(atlas.means.shape[1])
+    part = jnp.argmax(mixture.log_weights + noise.gumbel(len(mixture.means)))
+    new = mixture.means[part] + mixture.roots[part] @ noise.normal(mixture.means.shape[1])
     dual, xi = new[: k * k].reshape(k, k), jnp.exp(new[k * k : -k])
-    matrix = jnp.linalg.inv(state.factors @ atlas.frame.T @ dual.T)
+    matrix = jnp.linalg.inv(state.factors @ mixture.basis.T @ dual.T)
 
     def log_excess(point: Array) -> Array:
         log_odds = point[-k:]
-        return (log_odds - 2 * jax.nn.softplus(log_odds)).sum() - logsumexp(atlas.log_parts(point))
+        return (log_odds - 2 * jax.nn.softplus(log_odds)).sum() - logsumexp(mixture.log_parts(point))
 
     log_ratio = (rows.count + k) * jnp.linalg.slogdet(matrix)[1]
-    log_ratio += log_excess(new) - log_excess(position(state, atlas.frame))
+    log_ratio += log_excess(new) - log_excess(position(state, mixture.basis))
     standard = (_signs(dual) > 0).all() & (jnp.diff(xi) > 0).all()
-    return Turn(jnp.eye(k), matrix, xi, jax.nn.sigmoid(new[-k:]), jnp.where(standard, log_ratio, -jnp.inf))
+    return Recombination(
+        jnp.eye(k), matrix, xi, jax.nn.sigmoid(new[-k:]), jnp.where(standard, log_ratio, -jnp.inf)
+    )
 
 
-@jax.jit
-def chart(
-    frame: Array, scouts: Float[Array, "scout draw dim"], chains: Float[Array, "chain later dim"]
-) -> Atlas:
-    """A mixture with a part for each scout, so that no mode is lost, and more where the chains went."""
+@compiled()
+def fit_mixture(
+    basis: Array, pilots: Float[Array, "pilot draw dim"], chains: Float[Array, "chain later dim"]
+) -> Mixture:
+    """A mixture with a part for each pilot chain, so that no mode is lost, and more where the chains went."""
 
-    def fit(points: Array, shares: Float[Array, "part point"]) -> Atlas:
+    def fit(points: Array, shares: Float[Array, "part point"]) -> Mixture:
         finite = jnp.isfinite(points).all(1)
         points, shares = jnp.where(finite[:, None], points, 0.0), jnp.where(finite, shares, 0.0)
         sizes, dim = shares.sum(1), points.shape[1]
@@ -92,18 +96,20 @@ def chart(
         usable = jnp.isfinite(roots).all((1, 2))
         roots = jnp.where(usable[:, None, None], roots, jnp.eye(dim))
         log_weights = jnp.log(jnp.where(usable, sizes / sizes.sum(), 1e-300))
-        return Atlas(frame, jnp.where(usable[:, None], means, 0.0), roots, jnp.linalg.inv(roots), log_weights)
+        return Mixture(
+            basis, jnp.where(usable[:, None], means, 0.0), roots, jnp.linalg.inv(roots), log_weights
+        )
 
-    def fit_stretches(points: Array, parts: int) -> Atlas:
+    def fit_stretches(points: Array, parts: int) -> Mixture:
         stretch = jnp.arange(len(points)) * parts // len(points)
         return fit(points, jax.nn.one_hot(stretch, parts).T)
 
-    def refit(_: Array, atlas: Atlas) -> Atlas:
-        return fit(visited, jax.nn.softmax(jax.vmap(atlas.log_parts)(visited)).T)
+    def refit(_: Array, mixture: Mixture) -> Mixture:
+        return fit(visited, jax.nn.softmax(jax.vmap(mixture.log_parts)(visited)).T)
 
     visited = chains.reshape(-1, chains.shape[2])
     near = jax.lax.fori_loop(0, REFITS, refit, fit_stretches(visited, CHAIN_PARTS))
-    far = fit_stretches(scouts.reshape(-1, scouts.shape[2]), len(scouts))
-    near = near._replace(log_weights=near.log_weights + jnp.log(1 - SCOUT_SHARE))
-    far = far._replace(log_weights=far.log_weights + jnp.log(SCOUT_SHARE))
-    return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), near, far)._replace(frame=frame)
+    far = fit_stretches(pilots.reshape(-1, pilots.shape[2]), len(pilots))
+    near = near._replace(log_weights=near.log_weights + jnp.log(1 - PILOT_SHARE))
+    far = far._replace(log_weights=far.log_weights + jnp.log(PILOT_SHARE))
+    return jax.tree.map(lambda a, b: jnp.concatenate([a, b]), near, far)._replace(basis=basis)

@@ -1,4 +1,4 @@
-"""A move along the ridge between a loading and its predictor's residual variance.
+"""A move that trades a loading against its predictor's residual variance.
 
 A factor with one or two large loadings can trade them against psi and leave the covariance of (x, y) almost
 as it was. Given the factors, that takes about as many sweeps as there are rows, so here they are
@@ -17,7 +17,7 @@ from rrjax.factor.joint.model import FACTOR, Prior, Rows, State
 from rrjax.factor.joint.moves.noise import Noise, choose
 
 
-def slide_loading(noise: Noise, state: State, rows: Rows, prior: Prior) -> State:
+def trade_loading(noise: Noise, state: State, rows: Rows, prior: Prior) -> State:
     """Stretch one loading and shrink the rest of its factor, holding every variable's variance fixed.
 
     The factors are stale afterwards, and must be drawn next.

@@ -29,11 +29,11 @@ def draw_response(noise: Noise, state: State, rows: Rows, prior: Prior) -> State
     state, root = _step_slabs(noise, state, residuals, rows.y, shape, prior)
     # The noise that the coefficients' draw needs is whitened along with the data.
     whitened = _whiten(root, jnp.vstack([residuals, factors, noise.normal(labelled), rows.y]))
-    walk = _swap_own_effects(noise, whitened, state, shape, prior)
+    effects = _swap_own_effects(noise, whitened, state, shape, prior)
 
-    own, used = walk.own, state.theta != 0
+    own, used = effects.own, state.theta != 0
     gammas = noise.gamma(jnp.array([shape, 1 + used.sum() / 2, 1 + own.sum() / 2]))
-    sigma2 = (prior.noise_scale + walk.with_self[-1] / 2) / gammas[0]
+    sigma2 = (prior.noise_scale + effects.with_self[-1] / 2) / gammas[0]
     sigma = jnp.sqrt(sigma2)
 
     # Matheron's rule: draw from the prior, and correct by the regression on what is left of y.
@@ -41,7 +41,7 @@ def draw_response(noise: Noise, state: State, rows: Rows, prior: Prior) -> State
     shared = jnp.concatenate([jnp.full(p, state.dense * state.slabs[DENSE]), jnp.zeros(k)])
     apart_draw, shared_draw = (sigma * jnp.sqrt(part) * noise.normal(p + k) for part in (apart, shared))
     left = jnp.concatenate([-apart_draw - shared_draw, jnp.array([-sigma, 1.0])]) @ whitened
-    pull = (whitened @ walk.solve(left))[:-2]
+    pull = (whitened @ effects.solve(left))[:-2]
     apart_draw, shared_draw = apart_draw + apart * pull, shared_draw + shared * pull
 
     theta, own_effects = apart_draw[p:], apart_draw[:p]
@@ -94,7 +94,7 @@ def _step_slabs(
     return choose(jnp.log(noise.uniform()) < new - old, (proposed, new_root), (state, old_root))
 
 
-class _Walk(NamedTuple):
+class _OwnEffects(NamedTuple):
     """A set of own effects. Where its first C was whitened, C^-1 is I less a term for each change since."""
 
     own: Bool[Array, " p"]
@@ -107,7 +107,7 @@ class _Walk(NamedTuple):
         return vector - (self.weights * (self.directions @ vector)) @ self.directions
 
 
-def _swap_own_effects(noise: Noise, whitened: Array, state: State, shape: Array, prior: Prior) -> _Walk:
+def _swap_own_effects(noise: Noise, whitened: Array, state: State, shape: Array, prior: Prior) -> _OwnEffects:
     """Drop one own effect or none, then add one or none, weighing all p by their evidence.
 
     This is a Gibbs step, given the set after the drop, so a predictor can give way to its near copy at once.
@@ -117,34 +117,36 @@ def _swap_own_effects(noise: Noise, whitened: Array, state: State, shape: Array,
     # A set of m effects is one of m + 1 ways to have come to the set after the drop.
     log_priors = prior.log_direct(state.dense, jnp.maximum(sizes, 0), p) - jnp.log1p(jnp.maximum(sizes, 0))
 
-    def change(walk: _Walk, index: Array, variance: Array, slot: Array) -> _Walk:
+    def change(effects: _OwnEffects, index: Array, variance: Array, slot: Array) -> _OwnEffects:
         """Add a predictor's term to C, or take it away. An index of p stands for none."""
 
-        def update() -> _Walk:
-            direction = walk.solve(whitened[index])
+        def update() -> _OwnEffects:
+            direction = effects.solve(whitened[index])
             products = whitened @ direction
             weight = variance / (1 + variance * products[index])
-            return _Walk(
-                walk.own ^ (jnp.arange(p) == index),
-                walk.with_self - weight * products**2,
-                walk.with_y - weight * products * products[-1],
-                walk.directions.at[slot].set(direction),
-                walk.weights.at[slot].set(weight),
+            return _OwnEffects(
+                effects.own ^ (jnp.arange(p) == index),
+                effects.with_self - weight * products**2,
+                effects.with_y - weight * products * products[-1],
+                effects.directions.at[slot].set(direction),
+                effects.weights.at[slot].set(weight),
             )
 
-        return jax.lax.cond(index < p, update, lambda: walk)
+        return jax.lax.cond(index < p, update, lambda: effects)
 
-    def step(walk: _Walk, item: tuple[Array, Array, Array]) -> tuple[_Walk, None]:
+    def step(effects: _OwnEffects, item: tuple[Array, Array, Array]) -> tuple[_OwnEffects, None]:
         slot, uniform, gumbel = item
-        walk = change(walk, jnp.argmax(jnp.append(walk.own, True) * uniform), -slab, slot)
-        spread = 1 + slab * walk.with_self[:p]
-        explained = slab * walk.with_y[:p] ** 2 / spread / (2 * prior.noise_scale + walk.with_self[-1])
+        effects = change(effects, jnp.argmax(jnp.append(effects.own, True) * uniform), -slab, slot)
+        spread = 1 + slab * effects.with_self[:p]
+        explained = slab * effects.with_y[:p] ** 2 / spread / (2 * prior.noise_scale + effects.with_self[-1])
         gain = -quick_log(spread) / 2 - shape * quick_log(1 - explained)
-        place = walk.own.sum() - sizes[0]
-        scores = jnp.append(jnp.where(walk.own, -jnp.inf, gain + log_priors[place + 1]), log_priors[place])
-        return change(walk, jnp.argmax(scores + gumbel), slab, slot + 1), None
+        place = effects.own.sum() - sizes[0]
+        scores = jnp.append(jnp.where(effects.own, -jnp.inf, gain + log_priors[place + 1]), log_priors[place])
+        return change(effects, jnp.argmax(scores + gumbel), slab, slot + 1), None
 
     unchanged = jnp.zeros((2 * SWAPS, whitened.shape[1]))
-    walk = _Walk(state.own, (whitened**2).sum(1), whitened @ whitened[-1], unchanged, unchanged[:, 0])
+    effects = _OwnEffects(
+        state.own, (whitened**2).sum(1), whitened @ whitened[-1], unchanged, unchanged[:, 0]
+    )
     draws = (2 * jnp.arange(SWAPS), noise.uniform(SWAPS, p + 1), noise.gumbel(SWAPS, p + 1))
-    return jax.lax.scan(step, walk, draws)[0]
+    return jax.lax.scan(step, effects, draws)[0]

@@ -17,7 +17,7 @@ from rrjax.factor.joint.moves.noise import Noise, choose
 from rrjax.factor.joint.moves.subsets import Subsets, all_subsets
 
 
-class Turn(NamedTuple):
+class Recombination(NamedTuple):
     """A proposal to multiply some of the factors by `matrix`, and give them a new xi and rho."""
 
     pick: Float[Array, "m k"]  # rows of the identity
@@ -27,11 +27,11 @@ class Turn(NamedTuple):
     log_ratio: Float[Array, ""]  # of proposal densities and Jacobians, with xi on the log scale
 
 
-def try_turn(
-    noise: Noise, turn: Turn, state: State, products: Products, prior: Prior
+def try_recombination(
+    noise: Noise, proposal: Recombination, state: State, products: Products, prior: Prior
 ) -> tuple[State, Products]:
     """One Metropolis step, in which the loadings are proposed from X and the effects from y."""
-    pick, same = turn.pick, jnp.eye(len(turn.pick))
+    pick, same = proposal.pick, jnp.eye(len(proposal.pick))
     others = 1 - pick.sum(0)
     score = pick @ products.cross - (pick @ products.gram * others) @ state.loadings
     gram, labelled_gram = pick @ products.gram @ pick.T, pick @ products.labelled_gram @ pick.T
@@ -39,9 +39,9 @@ def try_turn(
     response = pick @ (products.response - products.labelled_gram @ (net * others))
 
     def given_x(matrix: Array, xi: Array, rho: Array) -> tuple[Subsets, Array]:
-        turned = matrix @ gram @ matrix.T
-        subsets = all_subsets(matrix @ score, turned, xi, rho)
-        log_prior = (prior.xi_shape * jnp.log(xi) - prior.xi_rate * xi).sum() - jnp.trace(turned) / 2
+        new_gram = matrix @ gram @ matrix.T
+        subsets = all_subsets(matrix @ score, new_gram, xi, rho)
+        log_prior = (prior.xi_shape * jnp.log(xi) - prior.xi_rate * xi).sum() - jnp.trace(new_gram) / 2
         return subsets, subsets.log_evidence + log_prior
 
     def given_y(matrix: Array, loadings: Array) -> tuple[Subsets, Array]:
@@ -53,17 +53,17 @@ def try_turn(
         return subsets, subsets.log_evidence - shift @ (linear + quadratic @ shift / 2)
 
     old = given_x(same, pick @ state.xi, pick @ state.rho)[1] + given_y(same, pick @ state.loadings)[1]
-    subsets, new_x = given_x(turn.matrix, turn.xi, turn.rho)
+    subsets, new_x = given_x(proposal.matrix, proposal.xi, proposal.rho)
     loadings = subsets.draw(noise)
-    subsets, new_y = given_y(turn.matrix, loadings)
-    accept = jnp.log(noise.uniform()) < new_x + new_y - old + turn.log_ratio
+    subsets, new_y = given_y(proposal.matrix, loadings)
+    accept = jnp.log(noise.uniform()) < new_x + new_y - old + proposal.log_ratio
 
-    whole = jnp.where(accept, jnp.diag(others) + pick.T @ turn.matrix @ pick, jnp.eye(len(others)))
+    whole = jnp.where(accept, jnp.diag(others) + pick.T @ proposal.matrix @ pick, jnp.eye(len(others)))
     proposed = state._replace(
         loadings=others[:, None] * state.loadings + pick.T @ loadings,
         theta=others * state.theta + subsets.draw(noise)[:, 0] @ pick,
-        xi=others * state.xi + turn.xi @ pick,
-        rho=others * state.rho + turn.rho @ pick,
+        xi=others * state.xi + proposal.xi @ pick,
+        rho=others * state.rho + proposal.rho @ pick,
     )
     return choose(accept, proposed, state)._replace(factors=whole @ state.factors), Products(
         whole @ products.cross,
@@ -73,7 +73,7 @@ def try_turn(
     )
 
 
-def propose_pair(noise: Noise, state: State, products: Products, rows: Rows) -> Turn:
+def propose_pair(noise: Noise, state: State, products: Products, rows: Rows) -> Recombination:
     """Rotate or shear a random pair. Sizes are spread widely, as the right one is not known."""
     k, p = state.loadings.shape
     first = jnp.floor(noise.uniform() * k)
@@ -91,7 +91,7 @@ def propose_pair(noise: Noise, state: State, products: Products, rows: Rows) -> 
     fitted = _adjugate(pick @ products.gram @ pick.T) @ score
     squares, dual = fitted @ fitted.T, _adjugate(matrix).T
     growth = jnp.diag(dual @ squares @ dual.T) / jnp.diag(squares)
-    return Turn(pick, matrix, pick @ state.xi / growth, pick @ state.rho, jnp.zeros(()))
+    return Recombination(pick, matrix, pick @ state.xi / growth, pick @ state.rho, jnp.zeros(()))
 
 
 def _adjugate(matrix: Float[Array, "2 2"]) -> Array:

@@ -7,37 +7,39 @@ from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.factor.joint.model import Prior, Rows, State
 from rrjax.factor.joint.moves.factors import draw_factors, draw_psi, rescale_factors
-from rrjax.factor.joint.moves.jumps import Atlas, propose_jump
-from rrjax.factor.joint.moves.loading_variance import slide_loading
+from rrjax.factor.joint.moves.jumps import Mixture, propose_jump
+from rrjax.factor.joint.moves.loading_variance import trade_loading
 from rrjax.factor.joint.moves.loadings import Products, draw_loading_priors, draw_loadings, factor_products
 from rrjax.factor.joint.moves.noise import Noise, with_noise
 from rrjax.factor.joint.moves.response import draw_response
-from rrjax.factor.joint.moves.rotation import propose_pair, try_turn
+from rrjax.factor.joint.moves.rotation import propose_pair, try_recombination
 
-MANY_ROWS = 100  # with fewer, and no more rows than columns, the other moves cross the ridge soon enough
+MANY_ROWS = 100  # with fewer, and no more rows than columns, loadings and psi mix well without trades
 
 
-def pair_turns(k: int) -> int:
-    """How many pairs of factors a sweep tries to turn."""
+def pairs_per_sweep(k: int) -> int:
+    """How many pairs of factors a sweep tries to rotate or shear."""
     return k if k > 2 else k - 1
 
 
-def sweep(key: PRNGKeyArray, state: State, rows: Rows, prior: Prior, atlas: Atlas | None = None) -> State:
+def sweep(key: PRNGKeyArray, state: State, rows: Rows, prior: Prior, mixture: Mixture | None = None) -> State:
     """Update every parameter once. Each move leaves the posterior unchanged."""
 
-    def turn_pair(noise: Noise, carry: tuple[State, Products]) -> tuple[State, Products]:
-        return try_turn(noise, propose_pair(noise, *carry, rows), *carry, prior)
+    def recombine_pair(noise: Noise, carry: tuple[State, Products]) -> tuple[State, Products]:
+        return try_recombination(noise, propose_pair(noise, *carry, rows), *carry, prior)
 
     def moves(noise: Noise) -> State:
         tall = rows.count > min(MANY_ROWS, len(rows.x))
-        new = slide_loading(noise, state, rows, prior) if tall else state
+        new = trade_loading(noise, state, rows, prior) if tall else state
         new = draw_factors(noise, new, rows)
         new = rescale_factors(noise, new, rows, prior)
         products = factor_products(new, rows)
-        if turns := pair_turns(len(new.theta)):
-            new, products = noise.repeat(turn_pair, (new, products), turns)
-        if atlas is not None:
-            new, products = try_turn(noise, propose_jump(noise, new, rows, atlas), new, products, prior)
+        if pairs := pairs_per_sweep(len(new.theta)):
+            new, products = noise.repeat(recombine_pair, (new, products), pairs)
+        if mixture is not None:
+            new, products = try_recombination(
+                noise, propose_jump(noise, new, rows, mixture), new, products, prior
+            )
         new = draw_loadings(noise, new, products, prior)
         new = draw_loading_priors(noise, new, prior)
         new = draw_psi(noise, new, rows, prior, products.cross)

@@ -11,11 +11,11 @@ from scipy import stats
 
 from rrjax.factor.joint.model import Prior, State, pack_rows
 from rrjax.factor.joint.moves.factors import draw_factors
-from rrjax.factor.joint.moves.jumps import chart, position, propose_jump
-from rrjax.factor.joint.moves.loading_variance import slide_loading
+from rrjax.factor.joint.moves.jumps import fit_mixture, position, propose_jump
+from rrjax.factor.joint.moves.loading_variance import trade_loading
 from rrjax.factor.joint.moves.loadings import factor_products
 from rrjax.factor.joint.moves.noise import with_noise
-from rrjax.factor.joint.moves.rotation import propose_pair, try_turn
+from rrjax.factor.joint.moves.rotation import propose_pair, try_recombination
 from rrjax.factor.joint.moves.sweep import sweep
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -173,21 +173,21 @@ def test_a_move_that_is_often_refused_keeps_the_joint_distribution(move):
     state = draw_parameters(rng, 60_000, ALL_ON, **shape)
     present = (state.rho > 0).all(1)  # none of these moves changes this
     state, x, y = draw_data(rng, jax.tree.map(lambda leaf: leaf[present], state), **shape)
-    frame, atlas = np.eye(2, 5), None
+    basis, mixture = np.eye(2, 5), None
     if move == "jump":
-        points = jax.jit(jax.vmap(position, (0, None)))(state, frame)[:4000].clip(-6, 6).reshape(4, 1000, -1)
-        atlas = chart(frame, points, points)
+        points = jax.jit(jax.vmap(position, (0, None)))(state, basis)[:4000].clip(-6, 6).reshape(4, 1000, -1)
+        mixture = fit_mixture(basis, points, points)
 
     def repeat(noise, state, rows):
         def turn(noise, both):
             proposal = (
-                propose_jump(noise, both[0], rows, atlas) if atlas else propose_pair(noise, *both, rows)
+                propose_jump(noise, both[0], rows, mixture) if mixture else propose_pair(noise, *both, rows)
             )
-            return try_turn(noise, proposal, *both, ALL_ON)
+            return try_recombination(noise, proposal, *both, ALL_ON)
 
         if move != "slide":
             return noise.repeat(turn, (state, factor_products(state, rows)), 12)[0]
-        slid = noise.repeat(lambda noise, state: slide_loading(noise, state, rows, ALL_ON), state, 12)
+        slid = noise.repeat(lambda noise, state: trade_loading(noise, state, rows, ALL_ON), state, 12)
         return draw_factors(noise, slid, rows)
 
     def run(key, state, x, y):

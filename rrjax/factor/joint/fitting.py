@@ -1,0 +1,84 @@
+"""The way from checked data to converged draws, and from those back to the user's columns and units."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import PRNGKeyArray
+
+from rrjax.core.progress import progress_bar
+from rrjax.errors import DataError, EstimationError
+from rrjax.factor.inputs import Training
+from rrjax.factor.joint.chains import ThreadedChains
+from rrjax.factor.joint.model import Rows, contrast_rows
+from rrjax.factor.joint.reporting import BY_COLUMN, convergence_error, diagnostics_table
+from rrjax.factor.joint.sampler import sample
+from rrjax.factor.joint.settings import JointSettings
+from rrjax.factor.joint.summaries import Draws
+from rrjax.factor.scaling import Scaling, standardise
+
+
+class Problem(NamedTuple):
+    """One data set as the sampler sees it: standardised, and without the columns that take no part."""
+
+    rows: Rows
+    k: int
+    columns: np.ndarray  # the names of those that take part
+    scaling: Scaling
+    x_mean: np.ndarray  # of the labelled rows
+    y_mean: float
+    y_scale: float
+
+    @classmethod
+    def of(cls, data: Training, columns: np.ndarray, settings: JointSettings) -> Problem:
+        scaling, (y, y_mean, y_scale) = data.scaling, standardise(data.y)
+        if y_scale == 0:
+            raise DataError(f"The response {data.responses[0]!r} is constant. Give one that varies.")
+        x, unlabelled = (scaling.apply(rows)[:, scaling.used] for rows in (data.X, data.unlabelled))
+        k = settings.factors_for(len(x), len(unlabelled), x.shape[1])
+        with jax.enable_x64(True):
+            rows = jax.tree.map(np.asarray, contrast_rows(x, y, unlabelled, k))
+        return cls(rows, k, columns[scaling.used], scaling, data.X.mean(0), float(y_mean), float(y_scale))
+
+    def sample(
+        self, key: PRNGKeyArray, settings: JointSettings, progress: bool | None
+    ) -> tuple[Draws, pd.DataFrame, int]:
+        """Draws that meet the targets, their diagnostics, and the sweeps of each chain."""
+        prior = settings.prior.with_reliability(self.scaling.reliability[self.scaling.used], self.rows.count)
+        with jax.enable_x64(True), progress_bar("sweeps", progress) as report:
+            chains = ThreadedChains(self.rows, jax.tree.map(np.asarray, prior), report)
+            posterior = sample(key, chains, settings, self.k, False, settings.max_sweeps)
+            spent = int(posterior.sweeps)
+            left = settings.max_sweeps - spent
+            if posterior.shortfall > 1 and settings.can_jump(self.k) and left >= settings.least_sweeps:
+                posterior = sample(key, chains, settings, self.k, True, left)
+                posterior = posterior._replace(sweeps=spent + posterior.sweeps)
+        if not np.isfinite(posterior.kept.draws["coef"]).all():
+            raise EstimationError("A draw was not finite. Use fewer factors, or a slab_variance nearer 1.")
+        table = diagnostics_table(posterior, self.columns, self.k)
+        if posterior.shortfall > 1:
+            raise convergence_error(posterior, table, settings, self.k)
+        return posterior.kept.draws, table, int(posterior.sweeps)
+
+    def mixture(self, rows: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """New rows and the draws, standardised. The noise includes the uncertainty of the mean of y."""
+        centred = ((rows - self.x_mean) / self.scaling.scale)[:, self.scaling.used]
+        noise = np.ravel(draws["residual_sd"]) * np.sqrt(1 + 1 / (self.rows.n_labelled + 1))
+        return centred, np.reshape(draws["coef"], (len(noise), -1)), noise
+
+    def restore(self, name: str, values: np.ndarray) -> np.ndarray:
+        """A copy of a quantity's values, with every column of X and in the user's units."""
+        if name == "coef":
+            return self.widen(values) * (self.y_scale / self.scaling.scale)
+        if name == "residual_sd":
+            return values.astype(float) * self.y_scale
+        return self.widen(values) if name in BY_COLUMN else values.copy()
+
+    def widen(self, values: np.ndarray, fill: float = 0) -> np.ndarray:
+        """Put back the columns that took no part."""
+        wide = np.full((*values.shape[:-1], len(self.x_mean)), fill, values.dtype)
+        wide[..., self.scaling.used] = values
+        return wide

@@ -1,0 +1,77 @@
+"""Sampling the posterior in rounds, until every reported quantity is precise enough."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from rrjax.factor.joint.chains import Chains, Stretch, start_chains
+from rrjax.factor.joint.moves.jumps import find_basis, fit_mixture
+from rrjax.factor.joint.settings import CHAINS, FIRST_THINNING, WARM_UP, JointSettings
+from rrjax.factor.joint.summaries import identified, shortfalls
+from rrjax.sampling.diagnostics import Diagnostics
+from rrjax.sampling.driver import OVERSHOOT, Outcome, run_until_precise
+
+# Each pilot chain settles in the mode nearest its start, in the course of a warm-up's sweeps.
+PILOTS = 24
+PILOT_DRAWS = 250
+PILOT_THINNING = 2
+SEPARATE_MODES = 8  # a shortfall above this suggests that the chains are in different modes
+
+
+class Posterior(NamedTuple):
+    """The last round of sampling, and how far it can be trusted."""
+
+    kept: Stretch
+    diagnostics: Diagnostics  # of every element of every draw, in the order of `kept.draws`
+    shortfall: Array
+    sweeps: Array  # of each chain, in all rounds
+
+
+def sample(
+    key: PRNGKeyArray, chains: Chains, settings: JointSettings, k: int, jumps: bool, max_sweeps: int
+) -> Posterior:
+    """Sample with k factors until the targets are met, or cannot be within `max_sweeps`.
+
+    Without `jumps`, chains that seem to be in different modes stop early, for the caller to try with them.
+    """
+    xp, rows, length = jnp if chains.traced else np, chains.rows, settings.kept_draws
+    start_key, pilot_key, key = jax.random.split(key, 3)
+    jumps_possible = settings.can_jump(k)
+    states = start_chains(start_key, rows, chains.prior, k, PILOTS if jumps else CHAINS)
+    first = jax.tree.map(lambda leaf: leaf[0], states)
+    basis, pilots = xp.eye(k, rows.x.shape[1]), xp.zeros((CHAINS, length, k * (k + 2)))
+
+    def gaps_of(draws: int, thinning: Array | int, warm_up: Array | int) -> Array:
+        return thinning + warm_up * (xp.arange(draws) == 0)
+
+    if jumps:
+        basis = find_basis(first, rows)
+        gaps = gaps_of(PILOT_DRAWS, PILOT_THINNING, WARM_UP - PILOT_DRAWS * PILOT_THINNING)
+        states, _, pilots = chains.run(pilot_key, states, gaps, basis, None)
+
+    def run_round(last: Posterior, number: Array, thinning: Array) -> Outcome[Posterior]:
+        mixture = fit_mixture(basis, pilots, last.kept.positions) if jumps else None
+        gaps = gaps_of(length, thinning, (not jumps) * WARM_UP * (number == 0))
+        kept = chains.run(jax.random.fold_in(key, number), last.kept.state, gaps, basis, mixture)
+        diagnostics, sweeps = chains.diagnose(kept.draws), last.sweeps + gaps.sum()
+        shortfall = shortfalls(diagnostics, settings.target).max()
+        hopeless = (sweeps > max_sweeps / 4) & (shortfall * thinning * length > 4.0 * (max_sweeps - sweeps))
+        needs_jumps = (jumps_possible and not jumps) & (shortfall > SEPARATE_MODES)
+        stop = hopeless | needs_jumps | ~xp.isfinite(kept.state.sigma2).all()
+        # Each round improves the jumps' proposal, so with jumps a round is at most twice as long as the last.
+        planned = xp.minimum(shortfall, 2 / OVERSHOOT) if jumps else shortfall
+        return Outcome(Posterior(kept, diagnostics, shortfall, sweeps), planned, xp.where(stop, xp.inf, 1.0))
+
+    shapes = jax.eval_shape(identified, first, chains.prior)
+    draws = jax.tree.map(lambda one: xp.zeros((CHAINS, length, *one.shape), one.dtype), shapes)
+    positions = xp.resize(pilots, (CHAINS, length, pilots.shape[2]))
+    kept = Stretch(jax.tree.map(lambda leaf: leaf[:CHAINS], states), draws, positions)
+    unknown = xp.zeros(sum(one.size for one in shapes.values()), "float32")
+    blank = Posterior(kept, Diagnostics(unknown, unknown), unknown[0], xp.asarray(jumps * WARM_UP, int))
+    budget = (max_sweeps - WARM_UP) / length
+    return run_until_precise(run_round, blank, FIRST_THINNING, budget, traced=chains.traced).state
