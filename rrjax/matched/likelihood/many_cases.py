@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,12 @@ from jaxtyping import Array, Bool, Complex, Float
 
 from rrjax.matched.likelihood.base import Likelihood, Scatter
 
-FREQUENCY_CELLS_AT_ONCE = 2**22
+Result = TypeVar("Result")
+
+CELLS_AT_ONCE = 2**20  # members times frequencies; a cell takes about 100 bytes while it is worked on
+NEGLIGIBLE = 40  # a chance of exp(-40) is below rounding error
+FREQUENCIES = 28  # the fewest for which all that `_period` leaves out is negligible
+MAX_BISECTIONS = 100
 FLOAT32_MEMBERS = 512  # rounding grows with the number of members whose factors are multiplied
 
 
@@ -21,7 +26,7 @@ class ManyCases(Likelihood):
 
     The likelihood is that of independent outcomes with log odds `predictor + tilt`, given that they add up to
     m, whatever the tilt. With the tilt that makes m the expected total, Pr(total = m) is never small, and a
-    discrete Fourier sum gives it to rounding error in O(n^1.5), with no recursion over members.
+    discrete Fourier sum gives it to rounding error in O(n), with no recursion over members.
     """
 
     x: Float[Array, "sets members terms"]
@@ -30,9 +35,9 @@ class ManyCases(Likelihood):
     present: Bool[Array, "sets members"]
     weight: Float[Array, " sets"] | None = None
 
-    def _each_set(self, function: Callable[..., Any], *arrays: Array) -> Any:
+    def _each_set(self, function: Callable[..., Result], *arrays: Array) -> Result:
         sets, members = self.case.shape
-        batch = max(FREQUENCY_CELLS_AT_ONCE // (members * _period(members)), 1)
+        batch = max(CELLS_AT_ONCE // (members * _frequencies(members)), 1)
         arguments = (*arrays, self.case, self.present)
         if sets <= batch:
             return jax.vmap(function)(*arguments)
@@ -42,7 +47,7 @@ class ManyCases(Likelihood):
         return self._each_set(_subset_log_probability, predictor)
 
     def residual(self, predictor: Float[Array, "sets members"]) -> Float[Array, "sets members"]:
-        return self.case - self._each_set(_inclusion_probability, predictor)
+        return self._each_set(_value_and_residual, predictor)[1]
 
     def information(self, predictor: Float[Array, "sets members"]) -> Float[Array, "terms terms"]:
         weight = self.weighted(jnp.ones(len(self.x), self.x.dtype))
@@ -50,6 +55,19 @@ class ManyCases(Likelihood):
         left, right = self._each_set(_covariance_factors, scaled, predictor)
         information = jnp.einsum("sri,srj->ij", left, right)
         return (information + information.T) / 2
+
+    def value_and_residual(self, predictors: Float[Array, "sets members chains"]) -> tuple[Array, Array]:
+        if predictors.size * _frequencies(self.case.shape[1]) <= CELLS_AT_ONCE:
+            return super().value_and_residual(predictors)
+
+        def one_chain(predictor: Array) -> tuple[Array, Array]:
+            values, residual = self._each_set(_value_and_residual, predictor)
+            if self.weight is not None:
+                residual *= self.spread_over_rows(self.weight)
+            return self.weighted(values).sum(), residual
+
+        values, residuals = jax.lax.map(one_chain, jnp.moveaxis(predictors, -1, 0))
+        return values, jnp.moveaxis(residuals, 0, -1)
 
     def occupied(self) -> Bool[Array, " sets"]:
         return self.present.any(axis=1)
@@ -60,7 +78,7 @@ class ManyCases(Likelihood):
 
     @property
     def working_cells(self) -> int:
-        return min(self.case.size * self.case.shape[1], 4 * FREQUENCY_CELLS_AT_ONCE)
+        return min(self.case.size * 2 * _frequencies(self.case.shape[1]), 16 * CELLS_AT_ONCE)
 
     @property
     def suits_float32(self) -> bool:
@@ -83,12 +101,32 @@ class _Spectrum(NamedTuple):
     tilted: Complex[Array, "members frequencies"]  # a member's chance of being a case at each frequency
 
 
-def _period(members: int) -> int:
-    """Totals a whole period from m are confused with it; by Hoeffding's bound they have mass under 1e-19.
+def _frequencies(members: int) -> int:
+    """How many terms of the Fourier sum are computed. Each but the first stands for its conjugate too."""
+    hoeffding = math.ceil(math.sqrt(NEGLIGIBLE / 2 * members)) + 1
+    return min(members // 2 + 1, hoeffding // 2 + 1, FREQUENCIES)
 
-    An odd period keeps every member's factor away from zero.
+
+def _period(members: int, variance: Array) -> Array | int:
+    """Totals a whole period from m are confused with it, so the period is one that they hardly ever reach.
+
+    In a small set that follows from Hoeffding's bound, and every frequency is computed. In a large one it
+    follows from Bernstein's, given the total's variance; the term at angle a is then at most
+    exp(-variance (1 - cos a)), which is negligible beyond the first `FREQUENCIES`. An odd period keeps every
+    member's factor away from zero.
     """
-    return min(members, math.ceil(math.sqrt(23 * members))) | 1
+    complete = 2 * _frequencies(members) - 1
+    if _frequencies(members) < FREQUENCIES:
+        return complete
+    bernstein = NEGLIGIBLE / 3 + jnp.sqrt(NEGLIGIBLE**2 / 9 + 2 * NEGLIGIBLE * variance)
+    return jnp.maximum(jnp.ceil(bernstein).astype("int32") | 1, complete)
+
+
+class _Bracket(NamedTuple):
+    low: Array
+    high: Array
+    excess: Array  # of the expected total over m, at the middle
+    bisections: Array
 
 
 def _tilt(predictor: Array, case: Array, present: Array) -> Array:
@@ -97,26 +135,28 @@ def _tilt(predictor: Array, case: Array, present: Array) -> Array:
     even = jnp.log(jnp.maximum(cases, 1) / jnp.maximum(members - cases, 1)).astype(predictor.dtype)
     known = jnp.where(present, predictor, predictor[0])
 
-    def excess(shift: Array) -> Array:
-        return jnp.sum(jax.nn.sigmoid(predictor + shift), where=present) - cases
+    def bracket(low: Array, high: Array, bisections: Array) -> _Bracket:
+        expected = jnp.sum(jax.nn.sigmoid(predictor + (low + high) / 2), where=present)
+        return _Bracket(low, high, expected - cases, bisections)
 
-    def halve(state: tuple) -> tuple:
-        low, high, gap, count = state
-        middle = (low + high) / 2
-        low, high = jnp.where(gap > 0, low, middle), jnp.where(gap > 0, middle, high)
-        return low, high, excess((low + high) / 2), count + 1
+    def halve(old: _Bracket) -> _Bracket:
+        middle, too_many = (old.low + old.high) / 2, old.excess > 0
+        low, high = jnp.where(too_many, old.low, middle), jnp.where(too_many, middle, old.high)
+        return bracket(low, high, old.bisections + 1)
 
-    low, high = even - known.max(), even - known.min()
-    start = (low, high, excess((low + high) / 2), jnp.zeros((), "int32"))
-    low, high, _, _ = jax.lax.while_loop(lambda s: (jnp.abs(s[2]) > 0.25) & (s[3] < 100), halve, start)
-    return (low + high) / 2
+    first = bracket(even - known.max(), even - known.min(), jnp.zeros((), "int32"))
+    end = jax.lax.while_loop(
+        lambda b: (jnp.abs(b.excess) > 0.25) & (b.bisections < MAX_BISECTIONS), halve, first
+    )
+    return (end.low + end.high) / 2
 
 
 def _spectrum(predictor: Array, case: Array, present: Array) -> _Spectrum:
     log_odds = predictor + _tilt(jax.lax.stop_gradient(predictor), case, present)
     chance = jnp.where(present, jax.nn.sigmoid(log_odds), 0)[:, None]
-    period = _period(len(case))
-    steps = jnp.arange(period // 2 + 1)  # the other frequencies are their conjugates
+    variance = chance * (1 - chance)
+    period = _period(len(case), jax.lax.stop_gradient(variance).sum())
+    steps = jnp.arange(_frequencies(len(case)))
     angle = (2 * math.pi / period * steps).astype(predictor.dtype)
     cosine, sine = jnp.cos(angle), jnp.sin(angle)
 
@@ -126,21 +166,21 @@ def _spectrum(predictor: Array, case: Array, present: Array) -> _Spectrum:
     terms = terms * jnp.where(steps == 0, 1, 2)
     total = terms.real.sum()
 
-    variance, squared_length = chance * (1 - chance), factor.real**2 + factor.imag**2
+    squared_length = factor.real**2 + factor.imag**2
     tilted = jax.lax.complex(
         (chance**2 + variance * cosine) / squared_length, variance * sine / squared_length
     )
     independent = jnp.sum(jax.nn.log_sigmoid(jnp.where(case, log_odds, -log_odds)), where=present)
-    return _Spectrum(independent - jnp.log(total / period), terms / total, tilted)
+    return _Spectrum(independent - jnp.log(total / period).astype(total.dtype), terms / total, tilted)
 
 
 def _real_average(values: Complex[Array, "members frequencies"], share: Array) -> Float[Array, " members"]:
     return jnp.sum(values.real * share.real - values.imag * share.imag, axis=1)
 
 
-def _inclusion_probability(predictor: Array, case: Array, present: Array) -> Array:
+def _value_and_residual(predictor: Array, case: Array, present: Array) -> tuple[Array, Array]:
     spectrum = _spectrum(predictor, case, present)
-    return _real_average(spectrum.tilted, spectrum.share)
+    return spectrum.log_probability, case - _real_average(spectrum.tilted, spectrum.share)
 
 
 @jax.custom_jvp
@@ -152,9 +192,8 @@ def _subset_log_probability(predictor: Array, case: Array, present: Array) -> Ar
 def _subset_log_probability_jvp(
     primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[Array, Array]:
-    spectrum, case = _spectrum(*primals), primals[1]
-    residual = case - _real_average(spectrum.tilted, spectrum.share)
-    return spectrum.log_probability, jnp.sum(residual * tangents[0])
+    value, residual = _value_and_residual(*primals)
+    return value, jnp.sum(residual * tangents[0])
 
 
 def _covariance_factors(x: Array, predictor: Array, case: Array, present: Array) -> tuple[Array, Array]:
