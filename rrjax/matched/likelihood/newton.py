@@ -17,7 +17,12 @@ MAX_EVALUATIONS = 200
 DEPENDENT_SHARE = 1e-11
 # The decrement is the squared length of the Newton step, in standard errors.
 CONVERGED_DECREMENT = 1e-15
+ROUNDED_DECREMENT = 1e-13  # rounding can hold a very large or ill-conditioned fit here
 FLAT_DECREMENT = 1e-10
+SLOWING = 1e-3  # near a maximum the decrement falls by far more than this factor in a step
+# A move is the largest change that a step makes to a linear predictor.
+SETTLED_MOVE, RUNAWAY_MOVE, FIRST_MOVE = 1e-3, 0.1, 10
+ROUNDING = 1e-12  # the relative error of a log likelihood
 RUNNING = -1
 
 
@@ -54,13 +59,6 @@ def maximise(groups: Groups, start: Float[Array, " terms"] | None = None) -> Max
     basis, identified = orthonormal_basis(groups)
     groups = reparametrise(groups, basis, start)
 
-    def largest_move(step: Array) -> Array:
-        moves = [
-            jnp.max(jnp.abs(g.x @ step) * (1 if g.weight is None else g.spread_over_rows(g.weight > 0)))
-            for g in groups
-        ]
-        return jnp.max(jnp.stack(moves))
-
     def advance(search: _Search) -> _Search:
         point = search.point + search.fraction * search.step
         value, gradient = log_likelihood(groups, point), score(groups, point)
@@ -69,13 +67,12 @@ def maximise(groups: Groups, start: Float[Array, " terms"] | None = None) -> Max
         # Far from the maximum the information can vanish; a bounded step uphill then stands in.
         curved = jnp.all(jnp.isfinite(step))
         step = jnp.where(curved, step, gradient)
-        decrement, move = step @ gradient, largest_move(step)
+        decrement, move = step @ gradient, largest_move(groups, step)
 
-        converged = curved & (decrement < CONVERGED_DECREMENT) & (move < 1e-3)
-        slowing = decrement > 1e-3 * search.decrement
-        flat = (decrement < FLAT_DECREMENT) & (~curved | ((move > 0.1) & slowing))
-        # Rounding can hold the decrement of a very large or ill-conditioned fit above the tolerance.
-        converged |= curved & (decrement < 1e-13) & (move < 1e-3) & slowing
+        slowing = decrement > SLOWING * search.decrement
+        tolerance = jnp.where(slowing, ROUNDED_DECREMENT, CONVERGED_DECREMENT)
+        converged = curved & (decrement < tolerance) & (move < SETTLED_MOVE)
+        flat = (decrement < FLAT_DECREMENT) & (~curved | ((move > RUNAWAY_MOVE) & slowing))
         status = jnp.where(converged, Status.OK, jnp.where(flat, Status.SEPARATED, RUNNING))
         moved = _Search(
             status.astype("int32"),
@@ -84,11 +81,11 @@ def maximise(groups: Groups, start: Float[Array, " terms"] | None = None) -> Max
             factor,
             jnp.where(curved | ~flat, step, point),
             decrement,
-            jnp.minimum(jnp.where(curved, 1, jnp.inf), (10 + largest_move(point)) / move),
+            jnp.minimum(jnp.where(curved, 1, jnp.inf), longest_move(groups, point) / move),
             search.evaluations + 1,
         )
         shortened = search._replace(fraction=search.fraction / 2, evaluations=search.evaluations + 1)
-        uphill = value >= search.value - 1e-12 * (1 + jnp.abs(search.value))
+        uphill = value >= search.value - ROUNDING * (1 + jnp.abs(search.value))
         return jax.tree.map(lambda new, old: jnp.where(uphill, new, old), moved, shortened)
 
     first = _Search(
@@ -112,6 +109,20 @@ def maximise(groups: Groups, start: Float[Array, " terms"] | None = None) -> Max
         log_likelihood=end.value * mean_weight,
         direction=basis @ end.step,
     )
+
+
+def largest_move(groups: Groups, step: Float[Array, " terms"]) -> Float[Array, ""]:
+    """The largest change that a step makes to a linear predictor, in the units that have any weight."""
+    moves = [
+        jnp.max(jnp.abs(g.x @ step) * (1 if g.weight is None else g.spread_over_rows(g.weight > 0)))
+        for g in groups
+    ]
+    return jnp.max(jnp.stack(moves))
+
+
+def longest_move(groups: Groups, point: Float[Array, " terms"]) -> Float[Array, ""]:
+    """How far a step from `point` may move a linear predictor. Predictors can about double each time."""
+    return FIRST_MOVE + largest_move(groups, point)
 
 
 def orthonormal_basis(groups: Groups) -> tuple[Float[Array, "terms terms"], Array]:

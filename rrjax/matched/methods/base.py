@@ -24,14 +24,15 @@ class MatchedMethod(Method):
 
     Attributes:
         level: The coverage of its intervals.
+        intervals: The values of its option `interval`, if it has one.
         needs_themes: Whether it refuses data that have no themes.
         takes_counts: Whether it honours weights that count identical sets.
-        takes_clusters: Whether it honours clusters and sampling weights, with robust standard errors.
         rests_on: The models whose maximum likelihood estimates it needs. A failure is explained by the first
             of them that has none.
     """
 
     level: float = 0.95
+    intervals: ClassVar[tuple[str, ...]] = ()
     needs_themes: ClassVar[bool] = False
     takes_counts: ClassVar[bool] = False
     rests_on: ClassVar[tuple[Literal["full", "reduced"], ...]] = ("full",)
@@ -84,6 +85,7 @@ class MatchedMethod(Method):
 
     @property
     def takes_clusters(self) -> bool:
+        """Whether it honours clusters and sampling weights, with robust standard errors."""
         return False
 
     def least_sets(self, data: MatchedArrays) -> int:
@@ -93,7 +95,12 @@ class MatchedMethod(Method):
     @property
     def interval_kind(self) -> str:
         """The words before "intervals" in printed output, such as "Wald" or "credible"."""
-        return "its own"
+        return "confidence"
+
+    @property
+    def gives_wald_intervals(self) -> bool:
+        """Whether its draws hold a `covariance` from which any contrast's interval follows."""
+        return False
 
     def notes(self, values: Outputs) -> list[str]:
         """What a reader should know about a fit that has these values, as sentences."""
@@ -115,6 +122,12 @@ class MatchedMethod(Method):
     def options(self) -> list[str]:
         """The names of the settings that `fit` takes for it."""
         return _options(self)
+
+    def takes(self, option: str, value: object) -> bool:
+        """Whether an option that was given to several methods at once is meant for this one."""
+        if option == "interval" and self.intervals:
+            return value in self.intervals
+        return option in self.options
 
     def with_options(self, **options: object) -> Self:
         """The same method with some of its `options` changed."""

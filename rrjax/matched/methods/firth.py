@@ -1,31 +1,48 @@
-"""Firth's penalised conditional likelihood, whose maximum is finite even under separation."""
+"""Firth's penalised conditional likelihood, whose maximum is finite even under separation.
+
+The penalty rewards information, and a row with a wild value has a great deal of it while its linear predictor
+is near zero. So the surface can have one peak where that row is fitted with ease, and another where it is
+held near zero. In sparse data any row can be such a row.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from rrjax.core.status import Status
-from rrjax.matched.likelihood.conditional import Groups, information, log_likelihood
-from rrjax.matched.likelihood.newton import Maximum, orthonormal_basis
+from rrjax.matched.likelihood.conditional import Groups, log_likelihood
+from rrjax.matched.likelihood.newton import Maximum, maximise
+from rrjax.matched.methods.climbing import Climb, climb, given
 from rrjax.matched.methods.mle import LikelihoodMethod
+from rrjax.matched.methods.profile import Summit, Surface
 
-MAX_EVALUATIONS = 1000
-CONVERGED_DECREMENT = 1e-17
-START_SCALES = (1.0, 0.0, 0.5, 2.0, 4.0)
-SETTLED_VARIANCE = 0.5
+START_SCALES = (1.0, 0.0, 0.5, 0.2, 0.1, 0.05)  # multiples of the unpenalised estimate
+# Along a row's predictor the penalty bends up by at most 1/8, where the likelihood bends down by twice the
+# predictor's precision. So a row makes a second peak only if that variance is over 16. This leaves a margin.
+WILD_VARIANCE = 8.0
+# In small data with wild rows, a profile has ridges that lead to no peak. Its searches then start from
+# multiples of their point too. Small means few informative rows, in all or for each term.
+FEW_ROWS, FEW_ROWS_PER_TERM, SPARSE_SCALES = 300, 8, (0.0, 0.5, 2.0, 4.0)
+MAX_WILD_ROWS = 24  # tried from each new highest peak
+MAX_PEAKS = 8
+SAME_HEIGHT = 1e-6
+ESTIMATE_DECREMENT, PROFILE_DECREMENT = 1e-14, 1e-8  # a profile needs only the height, whose error this is
 
 
 @dataclass(frozen=True)
 class Firth(LikelihoodMethod):
     """The full model, with half the log determinant of the information added to its log likelihood.
 
-    Args:
+    Where that has several peaks, the estimate is the highest, and a profile interval spans all that are high
+    enough.
+
+    Attributes:
         level: The coverage of the intervals.
         interval: "profile" for limits and p-values from the penalised likelihood, or "wald", which is quicker
             but poor near separation.
@@ -40,106 +57,93 @@ class Firth(LikelihoodMethod):
     def takes_clusters(self) -> bool:
         return False
 
-    def objective(self, groups: Groups, coefficients: Array) -> Array:
-        factor = jnp.linalg.cholesky(information(groups, coefficients))
-        return log_likelihood(groups, coefficients) + jnp.log(jnp.diag(factor)).sum()
+    def _surface(self, groups: Groups) -> Surface:
+        unpenalised = maximise(groups)
+        identified = unpenalised.status != Status.NOT_IDENTIFIED
+        tame = _variances(groups, unpenalised.covariance).max() < WILD_VARIANCE
+        tame &= unpenalised.status == Status.OK
+        count = jnp.where(tame, 1, len(START_SCALES)) * identified
+        starts = jnp.outer(jnp.array(START_SCALES), unpenalised.coefficients)
+        # A peak matters if it may be high enough to lie in an interval.
+        reach = NormalDist().inv_cdf((1 + self.level) / 2) ** 2 / 2
+        zero = jnp.zeros_like(unpenalised.coefficients)
+        found = _explore(groups, starts, count, zero, reach, ESTIMATE_DECREMENT)
 
-    def maximise_along(self, groups: Groups, origin: Array, directions: Array) -> tuple[Array, Array]:
-        """With sparse data the penalised likelihood can have several peaks, so other starts are tried too."""
-        metric = directions.T @ information(groups, jnp.zeros_like(origin))
-        free_part = directions @ jnp.linalg.solve(metric @ directions, metric @ origin)
+        top, known = found.best, jnp.isfinite(found.heights)
+        rows = sum(group.x.any(axis=-1).sum() for group in groups)
+        sparse = ~tame & (rows < max(FEW_ROWS, FEW_ROWS_PER_TERM * len(zero)))
+        worth_trying = jnp.concatenate([known & (known.sum() > 1), jnp.full(len(SPARSE_SCALES), sparse)])
 
-        def try_start(search: _Starts) -> _Starts:
-            start = origin + (jnp.array(START_SCALES)[search.tried] - 1) * free_part
-            end = _climb(lambda at: self.objective(groups, start + directions @ at), directions.shape[1])
-            better = end.converged & (end.value > search.value + 1e-9)
-            point = jnp.where(better, start + directions @ end.point, search.point)
-            value = jnp.where(better, end.value, search.value)
-            return _Starts(
-                search.tried + 1, point, value, jnp.isfinite(value) & _well_determined(groups, point)
-            )
+        def highest_given(start: Array, contrast: Array) -> Summit:
+            others = jnp.vstack([found.peaks, jnp.outer(jnp.array(SPARSE_SCALES), start)])
+            others += jnp.outer((start - others) @ contrast, contrast / (contrast @ contrast))
+            starts = jnp.vstack([start, others[jnp.argsort(~worth_trying)]])
+            best = _explore(groups, starts, 1 + worth_trying.sum(), contrast, 0, PROFILE_DECREMENT).best
+            return Summit(best.point + best.step, best.summit_height, best.gradient)
 
-        first = _Starts(jnp.zeros((), "int32"), origin, jnp.array(-jnp.inf, origin.dtype), jnp.array(False))
-        end = jax.lax.while_loop(lambda s: ~s.settled & (s.tried < len(START_SCALES)), try_start, first)
-        return jnp.isfinite(end.value), end.point
-
-    def maximise(self, groups: Groups) -> Maximum:
-        basis, identified = orthonormal_basis(groups)
-        basis, zero = jnp.where(identified, basis, jnp.nan), jnp.zeros(len(basis))
-        # The first round starts from zero, and the second from multiples of what the first found.
-        found, point = jax.lax.fori_loop(
-            0, 2, lambda _, last: self.maximise_along(groups, last[1], basis), (jnp.array(False), zero)
-        )
-        status = jnp.where(
-            identified, jnp.where(found, Status.OK, Status.NOT_CONVERGED), Status.NOT_IDENTIFIED
-        )
-        covariance = basis @ jnp.linalg.solve(basis.T @ information(groups, point) @ basis, basis.T)
-        return Maximum(status.astype("int32"), point, covariance, log_likelihood(groups, point), zero)
+        status = jnp.where(jnp.isfinite(top.height), Status.OK, Status.NOT_CONVERGED)
+        status = jnp.where(identified, status, Status.NOT_IDENTIFIED).astype("int32")
+        best = Maximum(status, top.point, top.covariance, log_likelihood(groups, top.point), zero)
+        return Surface(best, found.peaks, found.heights, highest_given)
 
 
-class _Starts(NamedTuple):
-    tried: Array
-    point: Array
-    value: Array
-    settled: Array
+class _Exploration(NamedTuple):
+    best: Climb
+    peaks: Float[Array, "peaks terms"]  # the highest first
+    heights: Float[Array, " peaks"]
+    turn: Array  # counts the given starts, and then the wild rows of `best`
+    start: Float[Array, " terms"]
+    more: Array
 
 
-def _well_determined(groups: Groups, point: Array) -> Array:
-    """Whether the likelihood bends far more than the penalty can: no linear predictor has much variance."""
-    covariance = jnp.linalg.inv(information(groups, point))
-    variances = [jnp.sum(group.x @ covariance * group.x, axis=-1).max() for group in groups]
-    return jnp.stack(variances).max() < SETTLED_VARIANCE
+def _explore(
+    groups: Groups, starts: Array, count: Array, held: Array, reach: float, tolerance: float
+) -> _Exploration:
+    """Climb from the first `count` starts, then from each wild row's ridge, until none leads higher.
 
-
-class _Climb(NamedTuple):
-    point: Array
-    value: Array
-    gradient: Array
-    inverse_curvature: Array
-    fraction: Array
-    evaluations: Array
-
-    @property
-    def step(self) -> Array:
-        return self.inverse_curvature @ self.gradient
-
-    @property
-    def converged(self) -> Array:
-        return jnp.isfinite(self.value) & (self.step @ self.gradient < CONVERGED_DECREMENT)
-
-
-def _climb(objective: Callable[[Array], Array], size: int) -> _Climb:
-    """BFGS from zero, in coordinates whose curvature is roughly one.
-
-    The penalty's own Hessian costs a factor of `size` more than its gradient. Leaving it out, as Fisher
-    scoring does, can cycle under separation, where the penalty bends as much as the likelihood.
+    The contrast `held` stays as it is at the starts. A wild row is tried if its peak may lie within `reach`
+    of the highest.
     """
 
-    def advance(state: _Climb) -> _Climb:
-        move = state.fraction * state.step
-        value, gradient = jax.value_and_grad(objective)(state.point + move)
-        change = state.gradient - gradient
-        bend = move @ change
-        projector = jnp.eye(size) - jnp.outer(move, change) / bend
-        updated = projector @ state.inverse_curvature @ projector.T + jnp.outer(move, move) / bend
-        inverse_curvature = jnp.where(bend > 0, updated, state.inverse_curvature)
-        fraction = jnp.minimum(
-            1, (3 + jnp.linalg.norm(state.point)) / jnp.linalg.norm(inverse_curvature @ gradient)
-        )
-        moved = _Climb(
-            state.point + move, value, gradient, inverse_curvature, fraction, state.evaluations + 1
-        )
-        shortened = state._replace(fraction=state.fraction / 2, evaluations=state.evaluations + 1)
-        gain = 1e-4 * move @ state.gradient - 1e-12 * (1 + jnp.abs(state.value))
-        uphill = jnp.isfinite(value) & jnp.isfinite(gradient).all() & (value >= state.value + gain)
-        return jax.tree.map(lambda new, old: jnp.where(uphill, new, old), moved, shortened)
+    def advance(old: _Exploration) -> _Exploration:
+        end = climb(groups, old.start, held, tolerance)
+        higher = end.height > old.best.height + SAME_HEIGHT
+        best = jax.tree.map(lambda new, kept: jnp.where(higher, new, kept), end, old.best)
+        seen = (jnp.abs(old.heights - end.height) <= SAME_HEIGHT).any()
+        heights = jnp.append(old.heights, jnp.where(seen, -jnp.inf, end.height))
+        heights, order = jax.lax.top_k(heights, MAX_PEAKS)
+        peaks = jnp.vstack([old.peaks, end.point])[order]
 
-    def running(state: _Climb) -> Array:
-        started = jnp.isfinite(state.value) | (state.evaluations == 0)
-        return started & ~state.converged & (state.evaluations < MAX_EVALUATIONS)
+        turn = jnp.where(higher, jnp.minimum(old.turn + 1, count), old.turn + 1)
+        on_ridge, gain = _wild_ridge(groups, best, held, turn - count)
+        start = jnp.where(turn < count, starts[turn], on_ridge)
+        more = (turn < count) | ((gain > -reach) & (turn < count + MAX_WILD_ROWS))
+        return _Exploration(best, peaks, heights, turn, start, more)
 
-    zero = jnp.zeros(size)
-    first = _Climb(
-        zero, jnp.array(-jnp.inf, zero.dtype), zero, jnp.eye(size), jnp.ones(()), jnp.zeros((), "int32")
-    )
-    return jax.lax.while_loop(running, advance, first)
+    size = len(held)
+    peaks, heights = jnp.zeros((MAX_PEAKS, size)), jnp.full(MAX_PEAKS, -jnp.inf, held.dtype)
+    first = _Exploration(Climb.before(starts[0]), peaks, heights, jnp.zeros_like(count), starts[0], count > 0)
+    return jax.lax.while_loop(lambda state: state.more, advance, first)
+
+
+def _wild_ridge(groups: Groups, peak: Climb, held: Array, rank: Array) -> tuple[Array, Array]:
+    """The nearest point at which a row's predictor is zero, and roughly how much higher a peak there may be.
+
+    Rows are ranked by that gain, which is what the row adds to the penalty less what the move costs the
+    likelihood. It is minus infinity for a row that is not wild, or that is held near zero already.
+    """
+    covariance = given(peak.covariance, held)
+    rows = jnp.vstack([group.x.reshape(-1, len(held)) for group in groups])
+    predictor = jnp.concatenate([group.predictor(peak.point).ravel() for group in groups])
+    variance = _variances(groups, covariance)
+    wild = (variance > WILD_VARIANCE) & (jnp.abs(predictor) > jnp.log(variance))
+    gain = jnp.where(wild, jnp.log(variance / 4) / 2 - predictor**2 / (2 * variance), -jnp.inf)
+    gain, order = jax.lax.top_k(gain, min(MAX_WILD_ROWS, len(gain)))
+    row = order[rank]
+    point = peak.point - covariance @ rows[row] * predictor[row] / variance[row]
+    return point, jnp.where((rank < len(gain)) & jnp.isfinite(peak.height), gain[rank], -jnp.inf)
+
+
+def _variances(groups: Groups, covariance: Array) -> Float[Array, " rows"]:
+    """The variance of each row's linear predictor."""
+    return jnp.concatenate([jnp.sum(group.x @ covariance * group.x, axis=-1).ravel() for group in groups])

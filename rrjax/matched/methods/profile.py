@@ -2,87 +2,121 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from rrjax.core.status import Status
-from rrjax.matched.likelihood.conditional import Groups
 from rrjax.matched.likelihood.newton import Maximum
 
 MAX_STEPS = 100
-TOLERANCE = 1e-8  # on the square root of the likelihood-ratio statistic
+MAX_GROWTH = 4  # of the distance, in one step
+TOLERANCE = 1e-4  # on the root of the likelihood-ratio statistic; a last Newton step squares it
+LOWER, UPPER, TO_ZERO = -1, 1, 0
 
 
-class Model(Protocol):
-    def objective(self, groups: Groups, coefficients: Array) -> Array: ...
+class Summit(NamedTuple):
+    """The highest point that a search found."""
 
-    def maximise_along(self, groups: Groups, origin: Array, directions: Array) -> tuple[Array, Array]: ...
+    point: Float[Array, " terms"]
+    height: Float[Array, ""]  # minus infinity if the search failed
+    gradient: Float[Array, " terms"]
+
+
+class Surface(NamedTuple):
+    """A log likelihood, perhaps penalised, that has been maximised.
+
+    Attributes:
+        best: The estimate.
+        peaks: Every local maximum that is known, the estimate included.
+        heights: The height of each peak.
+        highest_given: Takes a point and a contrast, and maximises while the contrast stays as it is there.
+    """
+
+    best: Maximum
+    peaks: Float[Array, "peaks terms"]
+    heights: Float[Array, " peaks"]
+    highest_given: Callable[[Array, Array], Summit]
+
+
+class Profile(NamedTuple):
+    """For each contrast, its limits and the likelihood-ratio statistic for its being zero."""
+
+    converged: Bool[Array, ""]  # whether every search ended well
+    lower: Float[Array, " contrasts"]
+    upper: Float[Array, " contrasts"]
+    statistic: Float[Array, " contrasts"]
 
 
 class _Search(NamedTuple):
-    """Distances are from the estimate, in standard errors. The answer lies between `inside` and `outside`."""
+    """Distances are from a peak, in standard errors. A limit lies between `inside` and `outside`."""
 
-    distance: Array
+    distance: Array  # the next to try
     inside: Array
     outside: Array
-    anchor: Array  # the best point at the distance `inside`
-    root: Array
+    heading: Array  # the change in all coefficients for each standard error of distance
+    height: Array
     done: Array
     steps: Array
 
 
-def profile(
-    model: Model, groups: Groups, best: Maximum, contrasts: Float[Array, "rows terms"], critical: float
-) -> tuple[Bool[Array, ""], Array, Array, Array]:
-    """Whether every search ended well; then each contrast's two limits, and its statistic for being zero."""
-    peak = model.objective(groups, best.coefficients)
-    whitening = jnp.linalg.cholesky(best.covariance)
+def profile(surface: Surface, contrasts: Float[Array, "contrasts terms"], critical: float) -> Profile:
+    """The outermost values whose likelihood-ratio statistic is `critical` squared."""
+    top = surface.heights.max()
+    tasks = (jnp.tile(contrasts, (3, 1)), jnp.repeat(jnp.array([LOWER, UPPER, TO_ZERO]), len(contrasts)))
+    done, ends, heights = jax.lax.map(lambda task: _search(surface, *task, top - critical**2 / 2), tasks)
+    lower, upper, _ = ends.reshape(3, -1)
+    return Profile(done.all(), lower, upper, 2 * jnp.maximum(top - heights[-len(contrasts) :], 0))
 
-    def search(contrast: Array, side: Array) -> tuple[Array, Array]:
-        """Side -1 or 1 finds a limit. Side 0 walks to where the contrast is zero."""
-        estimate, se = contrast @ best.coefficients, jnp.linalg.norm(contrast @ whitening)
-        sign = jnp.where(side == 0, jnp.where(estimate > 0, -1, 1), side)
-        goal = jnp.where(side == 0, jnp.abs(estimate) / se, jnp.inf)
-        outward = sign * best.covariance @ contrast / se
-        others = whitening @ jnp.linalg.qr((contrast @ whitening)[:, None], mode="complete")[0][:, 1:]
 
-        def advance(state: _Search) -> _Search:
-            # Continuing the line through the last good point follows a ridge that bends away from `outward`.
-            heading = jnp.where(
-                state.inside > 0.1, (state.anchor - best.coefficients) / state.inside, outward
-            )
-            found, point = jnp.array(True), best.coefficients + state.distance * heading
-            if others.size:
-                found, point = model.maximise_along(groups, point, others)
-            value, slope = jax.jvp(lambda at: model.objective(groups, at), (point,), (outward,))
-            root = jnp.sqrt(2 * jnp.maximum(peak - value, 0))
-            found &= jnp.isfinite(root)
-            short = found & ((root < critical) | (side == 0))
-            inside = jnp.where(short, state.distance, state.inside)
-            outside = jnp.where(found & ~short, state.distance, state.outside)
-            newton = state.distance + (root - critical) * root / slope
-            # A bracket that closes on a jump was set by a lower peak of a penalised likelihood.
-            jump = short & (outside - inside < 0.01 * inside) & (newton - outside > outside - inside)
-            outside = jnp.where(jump, jnp.inf, outside)
-            furthest = jnp.where(found, jnp.minimum(outside, 4 * state.distance), state.distance)
-            trusted = found & (newton > inside) & (newton < furthest)
-            following = jnp.where(trusted, newton, (inside + furthest) / 2)
-            following = jnp.where((side == 0) & found, goal, following)
-            done = found & jnp.where(side == 0, state.distance == goal, jnp.abs(root - critical) < TOLERANCE)
-            anchor = jnp.where(short, point, state.anchor)
-            distance = jnp.where(done, state.distance, following)
-            return _Search(distance, inside, outside, anchor, root, done, state.steps + 1)
+def _search(surface: Surface, contrast: Array, side: Array, cut: Array) -> tuple[Array, Array, Array]:
+    """Follow the profile until it falls to `cut`, or to where the contrast is zero.
 
-        zero, skip = jnp.zeros(()), (se == 0) | (best.status != Status.OK)
-        first = jnp.where(side == 0, goal, critical)
-        start = _Search(first, zero, zero + jnp.inf, best.coefficients, zero, skip, jnp.zeros((), "int32"))
-        end = jax.lax.while_loop(lambda state: ~state.done & (state.steps < MAX_STEPS), advance, start)
-        return end.done, jnp.where(side == 0, end.root**2, estimate + sign * se * end.distance)
+    Returns whether it got there, the contrast's value, and the profile's height.
+    """
+    best, to_zero = surface.best, side == TO_ZERO
+    # Each peak above the cut has an interval about it, so a limit lies beyond the outermost of them.
+    rank = jnp.where(to_zero, surface.heights, side * surface.peaks @ contrast)
+    chosen = jnp.argmax(jnp.where(surface.heights > cut, rank, -jnp.inf))
+    peak, peak_height = surface.peaks[chosen], surface.heights[chosen]
+    critical = jnp.sqrt(2 * (peak_height - cut))
+    value, se = contrast @ peak, jnp.sqrt(contrast @ best.covariance @ contrast)
+    sign = jnp.where(to_zero, jnp.where(value > 0, -1, 1), side)
+    goal = jnp.abs(value) / se
 
-    tasks = (jnp.tile(contrasts, (3, 1)), jnp.repeat(jnp.array([-1, 1, 0]), len(contrasts)))
-    done, answers = jax.lax.map(lambda task: search(*task), tasks)
-    lower, upper, statistic = answers.reshape(3, -1)
-    return done.all(), lower, upper, statistic
+    def advance(old: _Search) -> _Search:
+        summit = surface.highest_given(peak + old.distance * old.heading, contrast)
+        found = jnp.isfinite(summit.height)
+        # The root of the statistic is nearly linear in the distance, which suits Newton's method.
+        root = jnp.sqrt(2 * jnp.maximum(peak_height - summit.height, 0))
+        newton = old.distance + (root - critical) * root / (summit.gradient @ old.heading)
+        short = found & ((root < critical) | to_zero)
+        inside = jnp.where(short, old.distance, old.inside)
+        outside = jnp.where(found & ~short, old.distance, old.outside)
+        # If the bracket closes on a jump, its far end was found on a lower ridge, and is given up.
+        jump = short & (outside - inside < 0.01 * inside) & (newton - outside > outside - inside)
+        outside = jnp.where(jump, jnp.inf, outside)
+        furthest = jnp.where(found, jnp.minimum(outside, MAX_GROWTH * old.distance), old.distance)
+        trusted = found & (newton >= inside) & (newton <= furthest) & (root > 0)
+        done = found & jnp.where(to_zero, old.distance == goal, jnp.abs(root - critical) < TOLERANCE)
+        following = jnp.where(trusted, newton, jnp.where(done, old.distance, (inside + furthest) / 2))
+        # Continuing the line through the last summit follows a ridge that bends.
+        bent = found & (old.distance > 0.1)
+        heading = jnp.where(bent, (summit.point - peak) / old.distance, old.heading)
+        distance = jnp.where(to_zero & found, goal, following)
+        return _Search(distance, inside, outside, heading, summit.height, done, old.steps + 1)
+
+    first = _Search(
+        distance=jnp.where(to_zero, goal, critical),
+        inside=jnp.zeros_like(se),
+        outside=jnp.full_like(se, jnp.inf),
+        heading=sign * best.covariance @ contrast / se,
+        height=peak_height,
+        done=(se == 0) | (best.status != Status.OK),
+        steps=jnp.zeros((), "int32"),
+    )
+    end = jax.lax.while_loop(lambda state: ~state.done & (state.steps < MAX_STEPS), advance, first)
+    return end.done, value + sign * se * end.distance, end.height

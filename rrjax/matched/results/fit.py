@@ -120,7 +120,7 @@ class Fit:
         vector = self._contrast_vector(weights) / self.data.scale
         if self.is_bayesian:
             values = self._summarise(self.working("coefficients") @ vector[:, None])
-        elif self.method.interval_kind == "Wald":
+        elif self.method.gives_wald_intervals:
             estimate, variance = (
                 self.values["estimate"] @ vector,
                 vector @ self.working("covariance") @ vector,
