@@ -174,9 +174,15 @@ def _labelled(methods: Any, options: Mapping[str, Any]) -> dict[str, MatchedMeth
         chosen = {method.name: method for method in settings}
     if not chosen:
         raise SettingsError("Name at least one method.")
-    if unused := [name for name in options if not any(name in each.options for each in chosen.values())]:
-        raise SettingsError(f"None of the methods {listed(chosen)} has the option {listed(unused)}.")
+    if unused := [
+        name for name in options if not any(each.takes(name, options[name]) for each in chosen.values())
+    ]:
+        raise SettingsError(
+            f"None of the methods {listed(chosen)} has the option {unused[0]!r} with the value {options[unused[0]]!r}."
+        )
     return {
-        label: resolve(method, **{name: options[name] for name in options if name in method.options})
+        label: resolve(
+            method, **{name: options[name] for name in options if method.takes(name, options[name])}
+        )
         for label, method in chosen.items()
     }

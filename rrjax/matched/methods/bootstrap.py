@@ -1,4 +1,4 @@
-"""Resamples of whole sets, written as set weights, and bias-corrected and accelerated (BCa) limits."""
+"""The jackknife and the bootstrap of whole sets, written as weights, and the bootstrap's BCa limits."""
 
 from __future__ import annotations
 
@@ -16,15 +16,20 @@ from rrjax.matched.likelihood.conditional import Groups, occupied
 
 # With more sets than this they are left out in groups, which keeps the time linear in the sets.
 MAX_JACKKNIFE_FITS = 1000
-ACCELERATOR_BYTES = 2**28
+ACCELERATOR_BYTES = 2**28  # for the refits that run side by side
+BYTES_PER_VALUE = 32  # a refit holds about four float64 copies of the data
 
 
 class Replicates(NamedTuple):
     """A statistic on each resample and each jackknife sample, with NaN where it does not exist."""
 
-    resampled: Float[Array, "resamples terms"]
-    jackknifed: Float[Array, "jackknife terms"]
+    resampled: Float[Array, "resamples values"]
+    jackknifed: Float[Array, "jackknife values"]
     jackknife_fits: Array  # the rows after these stand for padding
+
+    def jackknife_variance(self) -> Float[Array, " values"]:
+        """Tukey's estimate of the statistic's variance, from the samples in which it exists."""
+        return (self.jackknife_fits - 1) * jnp.nanvar(self.jackknifed, axis=0)
 
 
 def resample_counts(
@@ -39,17 +44,22 @@ def resample_counts(
 def replicate(
     statistic: Callable[[Array], Array], key: PRNGKeyArray, groups: Groups, resamples: int
 ) -> Replicates:
-    """Evaluate a function of the set weights on the resamples and the jackknife, as one batch."""
+    """Evaluate a function of the set weights on the jackknife and on any resamples, as one batch."""
     present = occupied(groups)
     jackknife = min(len(present), MAX_JACKKNIFE_FITS)
-    left_out_in = (jnp.cumsum(present) - 1) % jackknife
+    rank = jnp.cumsum(present) - 1
+    if len(present) > jackknife:
+        # Sets may come sorted, and groups dealt from them in turn would be too much alike.
+        rank = jnp.argsort(jnp.argsort(jnp.where(present, jax.random.uniform(key, present.shape), 1)))
 
     def evaluate(index: Array) -> Array:
-        remaining = present & (left_out_in != index - resamples)
-        return statistic(jnp.where(index < resamples, resample_counts(key, index, present), remaining))
+        weights = (present & (rank % jackknife != index - resamples)).astype(float)
+        if resamples:
+            weights = jnp.where(index < resamples, resample_counts(key, index, present), weights)
+        return statistic(weights)
 
     # On a CPU they run in turn: side by side, every fit would wait for the slowest.
-    width = ACCELERATOR_BYTES // (32 * sum(group.x.size for group in groups)) + 1
+    width = ACCELERATOR_BYTES // (BYTES_PER_VALUE * sum(group.x.size for group in groups)) + 1
     batch = None if on_cpu() else min(width, resamples + jackknife)
     results = jax.lax.map(evaluate, jnp.arange(resamples + jackknife), batch_size=batch)
     fits = jnp.minimum(present.sum(), jackknife)
@@ -58,8 +68,9 @@ def replicate(
 
 
 def bca_limits(
-    estimate: Float[Array, " terms"], replicates: Replicates, level: float
-) -> Float[Array, "2 terms"]:
+    estimate: Float[Array, " values"], replicates: Replicates, level: float
+) -> Float[Array, "2 values"]:
+    """Efron's bias-corrected and accelerated limits."""
     resampled, jackknifed, _ = replicates
     usable = jnp.isfinite(resampled).sum(axis=0)
     below = ((resampled < estimate).sum(axis=0) + (resampled <= estimate).sum(axis=0)) / 2
