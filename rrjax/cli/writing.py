@@ -14,7 +14,7 @@ from rrjax import __version__
 from rrjax.errors import SettingsError
 
 if TYPE_CHECKING:
-    from rrjax.matched.analyses.comparison import Comparison
+    from rrjax.matched.results.comparison import Comparison
 
 TABLE_SUFFIXES = (".csv", ".json")
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")

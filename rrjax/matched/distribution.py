@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.likelihood.conditional import Groups, log_likelihood
 
 BISECTIONS = 40
+MAX_ATTEMPTS = 20_000  # only stops predictors that are not finite from looping for ever
 
 
 class _Study(NamedTuple):
@@ -33,11 +34,17 @@ class ConditionalLogistic(Distribution):
     every kind of set, honours an offset, and can be sampled for predictive checks.
 
     Args:
+        data: The study.
         coefficients: Log odds ratios for `data.terms`, per unit of the user's columns. For a prior on the
             working scale, pass `working_coefficients / data.scale`.
+        validate_args: As for any NumPyro distribution.
+
+    Raises:
+        DataError: If there is not one coefficient for each term.
+        SettingsError: If the data have counts, weights or clusters.
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {"coefficients": constraints.real_vector}  # type: ignore[misc]
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {"coefficients": constraints.real_vector}  # type: ignore[misc]
     support = constraints.independent(constraints.boolean, 1)
     pytree_data_fields = ("coefficients", "_study")
     pytree_aux_fields = ("_sets",)
@@ -61,7 +68,16 @@ class ConditionalLogistic(Distribution):
     def _by_set(self, values: Array) -> Array:
         return jax.ops.segment_sum(values, self._study.set_index, self._sets)
 
-    def log_prob(self, value: ArrayLike, intermediates: Any = None) -> Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> Array:
+        """The log probability of a choice of cases.
+
+        Args:
+            value: 1 for each case and 0 for each control, on the last axis.
+            intermediates: Unused; part of NumPyro's interface.
+
+        Returns:
+            Minus infinity where a set has another number of cases than in the data.
+        """
         study = self._study
 
         @partial(jnp.vectorize, signature="(terms),(rows)->()")
@@ -75,6 +91,15 @@ class ConditionalLogistic(Distribution):
             return one(self.coefficients * study.scale, value)
 
     def sample(self, key: PRNGKeyArray | None, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Draw each set's cases, as many as it has in the data.
+
+        Args:
+            key: A JAX key.
+            sample_shape: The shape of the independent draws.
+
+        Returns:
+            1 for each case and 0 for each control, on the last axis.
+        """
         assert key is not None
         shape = sample_shape + self.batch_shape
         working = self.coefficients * self._study.scale
@@ -105,6 +130,9 @@ class ConditionalLogistic(Distribution):
             fresh = jax.random.bernoulli(jax.random.fold_in(key, attempt), chance).astype(int)
             return attempt + 1, jnp.where(wrong(case)[rows], fresh, case)
 
-        # The bound only stops predictors that are not finite from looping for ever.
+        def unfinished(state: tuple[Array, Array]) -> Array:
+            attempt, case = state
+            return wrong(case).any() & (attempt < MAX_ATTEMPTS)
+
         start = (jnp.zeros((), "int32"), jnp.zeros(len(rows), int))
-        return jax.lax.while_loop(lambda state: wrong(state[1]).any() & (state[0] < 20_000), redraw, start)[1]
+        return jax.lax.while_loop(unfinished, redraw, start)[1]

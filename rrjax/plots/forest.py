@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.matched.analyses.comparison import Comparison
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.results import reports
-from rrjax.matched.results.display import by_theme, decimals_for, interval, odds_ratio
+from rrjax.matched.results.comparison import Comparison
+from rrjax.matched.results.display import LARGEST_LOG, by_theme, decimals_for, interval, odds_ratio
 from rrjax.matched.results.fit import Fit
 from rrjax.plots.style import add_note, panels
 
@@ -36,18 +36,19 @@ def term_rows(data: MatchedData, confounders: bool, suffixes: dict[str, str] | N
     if shown > MOST_ROWS:
         raise SettingsError(f"A figure of {shown:,} terms could not be read; the limit is {MOST_ROWS}.")
     index = by_theme(pd.DataFrame(index=data.terms[:shown]), data.theme_of[:shown], len(data.exposures)).index
-    labels: list[Any] = []
+    labels: list[str] = []
     terms, places, headings = [], [], []
-    previous = None
+    previous = ""
     for entry in index:
-        theme, term = entry if isinstance(entry, tuple) else (None, entry)
+        theme, term = entry if isinstance(entry, tuple) else ("", entry)
         if theme != previous:
             headings.append(len(labels))
-            labels.append(previous := theme)
+            labels.append(theme)
+            previous = theme
         terms.append(term)
         places.append(len(labels))
         labels.append(term + (suffixes or {}).get(term, ""))
-    return TermRows(terms, np.array(places), [str(label) for label in labels], headings)
+    return TermRows(terms, np.array(places), labels, headings)
 
 
 def label_rows(axes: list[Axes], rows: TermRows) -> None:
@@ -66,13 +67,23 @@ def label_rows(axes: list[Axes], rows: TermRows) -> None:
             panel.axhspan(top, bottom, color="#f1f3f5", linewidth=0, zorder=0)
 
 
-def plot_forest(result: Fit | Comparison, *, standardised: bool = True, confounders: bool = False) -> Figure:
-    """A forest plot of one fit, with its figures, or of a comparison, with a panel for each method.
+def plot_forest(
+    result: Fit | Comparison, *, standardised: bool = True, confounders: bool = False, ax: Axes | None = None
+) -> Figure:
+    """A forest plot of odds ratios, by theme.
 
     Args:
+        result: A fit, which is drawn with its figures, or a comparison, which has a panel for each method.
         standardised: Show odds ratios for one working unit of each column, named beside it, so that columns
             in different units share an axis. Otherwise they are for one of the column's own units.
         confounders: Show the confounders too.
+        ax: Axes to draw one fit on, in place of a new figure.
+
+    Returns:
+        The figure.
+
+    Raises:
+        SettingsError: If there are over 300 terms, or `ax` is given for several fits.
     """
     if not isinstance(result, Fit | Comparison):
         raise SettingsError(f"plot_forest takes the result of fit or compare, not {type(result).__name__}.")
@@ -85,7 +96,8 @@ def plot_forest(result: Fit | Comparison, *, standardised: bool = True, confound
 
     alone = len(fits) == 1
     width = LETTER_INCHES * max(map(len, rows.labels)) + 0.3 + (5.0 if alone else max(1.3 * len(fits), 5.0))
-    with panels(1, len(fits), (width, 1.35 + ROW_INCHES * len(rows.labels)), sharey=True) as (figure, grid):
+    size = (width, 1.35 + ROW_INCHES * len(rows.labels))
+    with panels(1, len(fits), size, ax, sharey=True) as (figure, grid):
         label_rows(list(grid[0]), rows)
         for axes, (label, fit), table in zip(grid[0], fits.items(), tables, strict=True):
             _draw(axes, table, rows.places, reach, ticks=2 if len(fits) < 4 else 1)
@@ -99,6 +111,7 @@ def plot_forest(result: Fit | Comparison, *, standardised: bool = True, confound
             figure,
             f"Odds ratios{per or ' ' + reports.unit_text(data)}, from {data.usage.rows:,} rows in "
             f"{data.usage.sets:,} sets. Filled: the {levels} interval excludes 1.",
+            ax,
         )
     return figure
 
@@ -114,24 +127,34 @@ def _reach(tables: list[pd.DataFrame]) -> float:
 def _draw(axes: Axes, table: pd.DataFrame, places: np.ndarray, reach: float, ticks: int) -> None:
     estimate, lower, upper = table[["estimate", "lower", "upper"]].to_numpy().T
     clear = (lower > 0) | (upper < 0)
-    colours: Any = np.where(clear, STRONG, FAINT)
+    colours = np.where(clear, STRONG, FAINT)
     edge = 0.97 * reach
     axes.axvline(0, color="#333333", linewidth=0.7)
-    axes.hlines(places, np.clip(lower, -edge, edge), np.clip(upper, -edge, edge), colours, linewidth=1.2)
+    axes.hlines(
+        places, np.clip(lower, -edge, edge), np.clip(upper, -edge, edge), list(colours), linewidth=1.2
+    )
     for beyond, end, marker in [(lower < -edge, -edge, "<"), (upper > edge, edge, ">")]:
         axes.scatter(
             np.full(beyond.sum(), end), places[beyond], 12, colours[beyond], marker=marker, linewidths=0
         )
     axes.scatter(
-        estimate, places, 16, np.where(clear, STRONG, "white"), edgecolors=colours, linewidths=0.9, zorder=3
+        estimate,
+        places,
+        16,
+        np.where(clear, STRONG, "white"),
+        edgecolors=list(colours),
+        linewidths=0.9,
+        zorder=3,
     )
     axes.set_xlim(-reach, reach)
     marks = [_round_log_odds(0.85 * reach)]
     if ticks > 1:
         marks.insert(0, _round_log_odds(0.55 * marks[0]))
     positions = [*(-mark for mark in reversed(marks)), 0, *marks]
-    digits = max(3, decimals_for(marks[0]))
-    labels = [f"{np.exp(at):.{digits - (at < 0)}g}" if abs(at) < 700 else odds_ratio(at) for at in positions]
+    digits = decimals_for(marks[0])  # a ratio below 1 needs one fewer, having no digit before the point
+    labels = [
+        f"{np.exp(at):.{digits - (at < 0)}g}" if abs(at) < LARGEST_LOG else odds_ratio(at) for at in positions
+    ]
     axes.set_xticks(positions, labels, fontsize=8)
 
 
@@ -147,7 +170,7 @@ def _round_log_odds(most: float) -> float:
 def _write_figures(axes: Axes, table: pd.DataFrame, places: np.ndarray) -> None:
     texts = []
     for row in table.itertuples():
-        decimals = decimals_for(row.se) - (not row.se < 0.1)
+        decimals = decimals_for(row.se) if row.se < 0.1 else 2
         limits = interval(odds_ratio(row.lower, decimals), odds_ratio(row.upper, decimals))
         texts.append(f"{odds_ratio(row.estimate, decimals)} {limits}")
     side = axes.secondary_yaxis("right")

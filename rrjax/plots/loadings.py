@@ -3,32 +3,42 @@
 from __future__ import annotations
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
 from rrjax.matched.results.fit import Fit
+from rrjax.matched.results.rotation import leading
 from rrjax.plots.forest import FAINT, LETTER_INCHES, ROW_INCHES, STRONG, label_rows, term_rows
 from rrjax.plots.style import add_note, panels
 
 
-def plot_loadings(fit: Fit) -> Figure:
-    """Each factor's loadings on the working scale, with the exposures grouped by any themes."""
+def plot_loadings(fit: Fit, *, ax: Axes | None = None) -> Figure:
+    """Each factor's loadings on the working scale, with the exposures grouped by any themes.
+
+    Args:
+        fit: A fit of `partial_factor`.
+        ax: Axes to draw on, if there is one factor.
+
+    Returns:
+        The figure, with a panel for each factor.
+
+    Raises:
+        SettingsError: If the fit has no factors, or `ax` is given for several.
+    """
     loadings = fit.loadings()
     if loadings.empty:
         raise SettingsError("The exposures show no common factor, so there are no loadings to plot.")
     rows, factors = term_rows(fit.data, confounders=False), loadings.shape[1]
     width = LETTER_INCHES * max(map(len, rows.labels)) + 0.3 + max(1.1 * factors, 4.5)
-    with panels(1, factors, (width, 1.2 + ROW_INCHES * len(rows.labels)), sharex=True, sharey=True) as (
-        figure,
-        grid,
-    ):
+    size, members = (width, 1.2 + ROW_INCHES * len(rows.labels)), leading(loadings).loc[rows.terms]
+    with panels(1, factors, size, ax, sharex=True, sharey=True) as (figure, grid):
         label_rows(list(grid[0]), rows)
         for axes, (factor, column) in zip(grid[0], loadings.loc[rows.terms].items(), strict=True):
-            leading = fit.suggested_themes().loc[rows.terms, factor] != 0
-            axes.barh(rows.places, column, height=0.7, color=np.where(leading, STRONG, FAINT))
+            axes.barh(rows.places, column, height=0.7, color=np.where(members[factor], STRONG, FAINT))
             axes.axvline(0, color="#333333", linewidth=0.7)
             axes.set_title(str(factor))
             axes.locator_params(axis="x", nbins=3)
             axes.tick_params(axis="x", labelsize=8)
-        add_note(figure, "Loadings on the within-set variation. Dark: the suggested theme.")
+        add_note(figure, "Loadings on the within-set variation. Dark: the suggested theme.", ax)
     return figure

@@ -20,8 +20,15 @@ def plot_trace(fit: Fit, names: str | Sequence[str] | None = None) -> Figure:
     """Draws against iteration, each beside the distribution of every chain.
 
     Args:
+        fit: A Bayesian fit.
         names: Terms, themes as "gamma[NAME]", or the prior's scales such as "sigma". By default the five
             terms with the smallest effective sample size, and the scales.
+
+    Returns:
+        The figure, with two panels for each name.
+
+    Raises:
+        SettingsError: If the fit has no such draws, or there are over 60 names.
     """
     data = fit.data
     series = dict(zip(data.terms, np.moveaxis(fit.draws("coefficients"), 2, 0), strict=True))
@@ -38,10 +45,8 @@ def plot_trace(fit: Fit, names: str | Sequence[str] | None = None) -> Figure:
     if not 0 < len(names) <= MOST_PANELS:
         raise SettingsError(f"Choose from 1 to {MOST_PANELS} quantities to trace, not {len(names)}.")
 
-    with panels(len(names), 2, (7.5, 0.6 + 1.15 * len(names)), sharey="row", width_ratios=[5, 1]) as (
-        figure,
-        grid,
-    ):
+    size = (7.5, 0.6 + 1.15 * len(names))
+    with panels(len(names), 2, size, sharey="row", width_ratios=[5, 1]) as (figure, grid):
         for (trace, density), name in zip(grid, names, strict=True):
             draws = series[name]
             for chain, colour in zip(draws, COLOURS[1 : 1 + CHAINS_TRACED], strict=False):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,20 +13,22 @@ from jaxtyping import Array
 from scipy.special import logsumexp
 
 from rrjax.batching import Batch, run_batch
+from rrjax.core.checks import whole_number
+from rrjax.core.compiling import compiled
 from rrjax.core.seeds import numbered_keys
 from rrjax.core.status import Status
-from rrjax.core.text import counted, listed, repeated
+from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
-from rrjax.matched.analyses.comparison import Comparison
-from rrjax.matched.analyses.fitting import stack
+from rrjax.matched.analyses.fitting import by_name, stack
 from rrjax.matched.likelihood.conditional import MatchedArrays, by_group
 from rrjax.matched.methods.base import MatchedMethod
+from rrjax.matched.results.comparison import Comparison
 from rrjax.matched.results.export import pointwise_log_likelihood
 from rrjax.matched.results.fit import Fit
 
-RELIABLE_K = 0.7
-BYTES_AT_ONCE = 2**26
-CELLS_KEPT, LEAST_DRAWS = 2**24, 1000
+RELIABLE_K = 0.7  # above this Pareto k, importance sampling converges too slowly to trust
+BYTES_AT_ONCE = 2**26  # of the data sets that are stacked for refitting
+CELLS_KEPT, LEAST_DRAWS = 2**24, 1000  # sets times draws; and the draws that thinning must leave
 
 
 def cross_validate(
@@ -35,10 +36,20 @@ def cross_validate(
 ) -> pd.DataFrame:
     """Rank Bayesian fits to the same sets by how well they predict a set that they have not seen.
 
-    `fits` may be a dict by label, a list, or a comparison, whose Bayesian fits are taken. The table has the
-    best fit first. `elpd` is the summed log probability of the left-out sets, and `difference` is that less
-    the best's; one within about two `difference_se` of zero is a tie. `gain` is the elpd less that of
-    guessing. `largest_k`, `refitted` and `unreliable` report the check that `leave_one_set_out` describes.
+    Args:
+        fits: A fit, a list, a dict by label, or a comparison, whose Bayesian fits are taken.
+        max_refits: As for `leave_one_set_out`.
+        seed: Fixes the draws of the refits.
+
+    Returns:
+        A row for each fit, the best first. `elpd` is the summed log probability of the left-out sets, and
+            `difference` is that less the best's; one within about two `difference_se` of zero is a tie.
+            `gain` is the elpd less that of guessing. `largest_k`, `refitted` and `unreliable` report the
+            check that `leave_one_set_out` describes.
+
+    Raises:
+        DataError: If the fits used different rows or sets.
+        SettingsError: If a fit is not Bayesian, or two have one name.
     """
     labelled = _labelled(fits)
     first = next(iter(labelled.values()))
@@ -74,26 +85,37 @@ def cross_validate(
 
 
 def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.DataFrame:
-    """Each set's log probability (`elpd`) under the posterior from all the other sets.
+    """Each set's log probability under the posterior from all the other sets.
 
-    The fit's draws are reweighted, which is trusted where `pareto_k` is at most 0.7. Other sets are
-    `refitted` without the set, up to `max_refits` of them; any that remain are not `reliable`, and bring a
-    warning.
+    The fit's draws are reweighted, which is trusted where Pareto's k is at most 0.7. Other sets are refitted
+    without the set; any that remain bring a warning.
+
+    Args:
+        fit: A Bayesian fit.
+        max_refits: The most sets to refit.
+        seed: Fixes the draws of the refits.
+
+    Returns:
+        A row for each set: `elpd`, the same for a `guess` of no effects, `pareto_k`, and whether the set was
+            `refitted` and is `reliable`.
+
+    Raises:
+        SettingsError: If the fit is not Bayesian.
     """
     fit.raise_for_status()
     if not fit.is_bayesian:
         raise SettingsError(
             f"Cross-validation needs a Bayesian fit, such as 'ridge', not {fit.method.name!r}."
         )
-    if not isinstance(max_refits, int | np.integer) or max_refits < 0:
-        raise SettingsError(f"max_refits must be a whole number from 0 up, not {max_refits!r}.")
+    whole_number("max_refits", max_refits)
     data = fit.data
     log_likelihood = pointwise_log_likelihood(data, _pooled(fit, "coefficients")).T
     log_ratios = -log_likelihood
     if pilot := fit.method.pilot():
         log_ratios += _moved_centre(fit, pilot)
     with jax.enable_x64(True):
-        efficiency = round(min(fit.values["ess"].min() / log_ratios.shape[1], 1.0), 1) or 0.1
+        # Rounded, because each value is compiled anew.
+        efficiency = np.clip(fit.values["ess"].min() / log_ratios.shape[1], 0.1, 1).round(1)
         elpd, pareto_k = map(np.array, _smoothed(log_likelihood, log_ratios, float(efficiency)))
 
     refitted = np.zeros(len(elpd), bool)
@@ -123,7 +145,7 @@ def _pooled(fit: Fit, name: str) -> np.ndarray:
     return draws[:: max(len(draws) // max(CELLS_KEPT // len(fit.data.set_labels), LEAST_DRAWS), 1)]
 
 
-@jax.jit(static_argnames="efficiency")
+@compiled("efficiency")
 def _smoothed(log_likelihood: Array, log_ratios: Array, efficiency: float) -> tuple[Array, Array]:
     from blackjax.diagnostics import psis_weights
 
@@ -179,20 +201,10 @@ def _design(fit: Fit) -> pd.DataFrame:
     return pd.DataFrame(counts, [repr(label) for label in fit.data.set_labels])
 
 
-def _labelled(fits: Any) -> Mapping[str, Fit]:
+def _labelled(fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> Mapping[str, Fit]:
     if isinstance(fits, Comparison):
         fits = {label: fit for label, fit in fits.items() if fit.is_bayesian}
-    given = (
-        list(fits.values())
-        if isinstance(fits, Mapping)
-        else list(fits)
-        if isinstance(fits, Sequence)
-        else [fits]
-    )
+    given = fits.values() if isinstance(fits, Mapping) else fits if isinstance(fits, Sequence) else [fits]
     if not given or not all(isinstance(fit, Fit) for fit in given):
         raise SettingsError("Cross-validation takes Bayesian fits, such as {'ridge': fit(data, 'ridge')}.")
-    if isinstance(fits, Mapping):
-        return fits
-    if twice := repeated(fit.method.name for fit in given):
-        raise SettingsError(f"Method {listed(twice)} appears twice. Pass a dict that gives each fit a label.")
-    return {fit.method.name: fit for fit in given}
+    return fits if isinstance(fits, Mapping) else by_name(list(given), [fit.method for fit in given])

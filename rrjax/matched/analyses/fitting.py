@@ -4,29 +4,43 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from rrjax.batching import run_batch
-from rrjax.core.method import Method
+from rrjax.core.method import MethodLike
 from rrjax.core.seeds import numbered_keys
-from rrjax.errors import DataError, RrjaxWarning
+from rrjax.core.text import listed, repeated
+from rrjax.errors import DataError, RrjaxWarning, SettingsError
 from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.likelihood.conditional import MatchedArrays
+from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.methods.registry import resolve
 from rrjax.matched.results.fit import Fit
 
+Item = TypeVar("Item")
 
-def fit(data: MatchedData, method: str | Method, *, seed: int = 0, **options: Any) -> Fit:
-    """Fit one data set, and raise an `EstimationError` that names the cause if there is no estimate.
+
+def fit(data: MatchedData, method: str | MethodLike, *, seed: int = 0, **options: object) -> Fit:
+    """Fit one data set.
 
     Args:
-        method: "full", "reduced", "eb1", "eb2", "two_stage", "lasso", "ridge", "firth" or "partial_factor",
-            or a settings object such as `BayesRidge(ess=4000)`.
+        data: The study.
+        method: A method's name, such as "full", "firth" or "ridge"; a settings object, such as
+            `BayesRidge(ess=4000)`; or a method of your own.
         seed: Fixes the draws of the Bayesian methods and the resamples of the bootstrap.
-        options: Fields of the method's settings object, such as `level=0.9` or `interval="profile"`.
+        **options: Fields of the method's settings object, such as `level=0.9` or `interval="profile"`.
+
+    Returns:
+        The fit. If its intervals are withheld, a warning says why.
+
+    Raises:
+        DataError: If `data` is not `MatchedData`.
+        SettingsError: If the method or an option is unknown, or the method cannot honour the data.
+        EstimationError: If there is no estimate. The message names the cause.
     """
     (result,) = fit_many([data], method, seed=seed, **options)
     result.raise_for_status()
@@ -36,12 +50,23 @@ def fit(data: MatchedData, method: str | Method, *, seed: int = 0, **options: An
 
 
 def fit_many(
-    datasets: Iterable[MatchedData], method: str | Method, *, seed: int = 0, **options: Any
+    datasets: Iterable[MatchedData], method: str | MethodLike, *, seed: int = 0, **options: object
 ) -> list[Fit]:
-    """Fit many data sets in one batched run for each shape, and return their fits in order.
+    """Fit many data sets, in one batched run for each shape.
 
-    A fit that fails does not stop the others: it has a `status` other than OK, and raises its error when it
-    is asked for estimates. The arguments are those of `fit`.
+    Args:
+        datasets: The studies.
+        method: As for `fit`.
+        seed: As for `fit`. Each data set gets random numbers of its own.
+        **options: As for `fit`.
+
+    Returns:
+        The fits, in order. One that failed has a `status` other than OK, and raises its `error` when it is
+            asked for estimates.
+
+    Raises:
+        DataError: If an item is not `MatchedData`.
+        SettingsError: If the method or an option is unknown, or the method cannot honour some of the data.
     """
     settings = resolve(method, **options)
     if isinstance(datasets, MatchedData):
@@ -56,15 +81,15 @@ def fit_many(
     keys = numbered_keys(seed, len(datasets))
     fits = {}
     for indices in alike.values():
-        batch = run_batch(
-            settings, keys[indices], stack([datasets[i].arrays for i in indices]), keep_draws=True
-        )
+        arrays = stack([datasets[index].arrays for index in indices])
+        batch = run_batch(settings, keys[indices], arrays, keep_draws=True)
         for row, index in enumerate(indices):
             fits[index] = Fit(datasets[index], settings, batch, row)
     return [fits[index] for index in range(len(datasets))]
 
 
-def stack(arrays: list[Any]) -> Any:
+def stack(arrays: Sequence[MatchedArrays]) -> MatchedArrays:
+    """Data sets of one shape, along a new first axis. A single one is not copied."""
     if len(arrays) == 1:
         return jax.tree.map(lambda leaf: leaf[None], arrays[0])
     return jax.tree.map(lambda *leaves: np.array(leaves), *arrays)
@@ -75,3 +100,11 @@ def check_is_data(data: object) -> None:
         raise DataError(
             f"Expected MatchedData, not {type(data).__name__}. Build it with MatchedData.from_frame."
         )
+
+
+def by_name(items: Sequence[Item], methods: Sequence[MatchedMethod]) -> dict[str, Item]:
+    """Each item under the name of its method."""
+    names = [method.name for method in methods]
+    if twice := repeated(names):
+        raise SettingsError(f"Method {listed(twice)} appears twice. Pass a dict that gives each a label.")
+    return dict(zip(names, items, strict=True))

@@ -265,7 +265,11 @@ class MatchedData:
             notes.append(f"Sets are weighted by {roles.weights!r}, read as sampling weights.")
         if self.has_clusters and self.arrays.cluster is not None:
             clusters = int(self.arrays.cluster.max()) + 1
-            caution = " With so few they tend to be too small." if clusters < FEW_CLUSTERS else ""
+            caution = (
+                " With so few they are too small, which the limits and p-values allow for."
+                if clusters < FEW_CLUSTERS
+                else ""
+            )
             notes.append(
                 f"Standard errors are robust to dependence within {counted(clusters, 'cluster')}.{caution}"
             )

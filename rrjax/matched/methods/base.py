@@ -142,8 +142,13 @@ class OwnMethod(PlainMethod, MatchedMethod):
         super().__post_init__()
         for member in ("level", "needs_themes", "takes_counts"):
             object.__setattr__(self, member, getattr(self.given, member, getattr(self, member)))
-        own_check = getattr(self.given, "check", lambda data: None)
-        object.__setattr__(self, "check", lambda data: (MatchedMethod.check(self, data), own_check(data))[0])
+        own_check = self.check
+
+        def check(data: MatchedArrays) -> None:
+            MatchedMethod.check(self, data)
+            own_check(data)
+
+        object.__setattr__(self, "check", check)
 
     def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
         return self.given(key, data)

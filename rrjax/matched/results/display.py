@@ -5,13 +5,15 @@ from __future__ import annotations
 import html
 import shutil
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-WIDTH, WIDTH_WITHOUT_TERMINAL = 100, 160
+WIDTH, WIDTH_WITHOUT_TERMINAL = 100, 160  # of sentences, and of tables in a log
+LARGEST_LOG = 700  # its exponential is still a finite float64
 
 
 class Report(NamedTuple):
@@ -31,6 +33,20 @@ class Report(NamedTuple):
             parts += [_paragraphs([caption]) + table.to_html(border=0) for caption, table in self.tables]
         # The classes stop a notebook from reading dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}{_paragraphs(self.notes)}</div>'
+
+
+class Printable(ABC):
+    """A result that shows its report in a terminal and in a notebook."""
+
+    @abstractmethod
+    def report(self) -> Report:
+        """What is printed: a heading, tables of text with their captions, and notes."""
+
+    def __repr__(self) -> str:
+        return self.report().text()
+
+    def _repr_html_(self) -> str:
+        return self.report().html()
 
 
 def _wrapped(lines: Sequence[str]) -> str:
@@ -71,12 +87,12 @@ def by_theme(table: pd.DataFrame, themes: Sequence[str], exposures: int) -> pd.D
     if not any(themes[:exposures]) and len(themes) == exposures:
         return table
     unthemed = "no theme" if any(themes[:exposures]) else "exposure"
-    order = theme_order(themes, exposures)
+    order = _theme_order(themes, exposures)
     labels = [[themes[row] or unthemed for row in order], table.index[order]]
     return table.iloc[order].set_axis(pd.MultiIndex.from_arrays(labels, names=[None, None]))
 
 
-def theme_order(themes: Sequence[str], exposures: int) -> list[int]:
+def _theme_order(themes: Sequence[str], exposures: int) -> list[int]:
     first = {theme: rank for rank, theme in enumerate(dict.fromkeys(themes))}
     return sorted(range(len(themes)), key=lambda row: (row >= exposures, not themes[row], first[themes[row]]))
 
@@ -93,9 +109,11 @@ def number(value: float, decimals: int = 3) -> str:
 
 
 def odds_ratio(log_odds: float, decimals: int = 3) -> str:
-    if abs(log_odds) > 700:
+    if abs(log_odds) > LARGEST_LOG:
         return f"exp({log_odds:.3g})"
-    return f"{np.exp(log_odds):.2g}" if log_odds < -4.6 else number(np.exp(log_odds), min(decimals, 6))
+    return (
+        f"{np.exp(log_odds):.2g}" if log_odds < np.log(0.01) else number(np.exp(log_odds), min(decimals, 6))
+    )
 
 
 def interval(lower: str, upper: str) -> str:

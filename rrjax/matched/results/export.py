@@ -9,16 +9,16 @@ import numpy as np
 from jaxtyping import Array
 
 from rrjax import __version__
+from rrjax.core.compiling import compiled
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.likelihood.conditional import Groups, unit_log_likelihoods
+from rrjax.matched.methods.base import MatchedMethod, Outputs
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
-    from rrjax.matched.results.fit import Fit
 
-
-@jax.jit
+@compiled()
 def _at_each_draw(groups: Groups, draws: Array, slots: Array) -> Array:
     return jax.lax.map(lambda coefficients: unit_log_likelihoods(groups, coefficients)[slots], draws)
 
@@ -33,11 +33,13 @@ def pointwise_log_likelihood(data: MatchedData, coefficients: np.ndarray) -> np.
     return np.asarray(values).reshape(*coefficients.shape[:-1], -1)
 
 
-def to_datatree(fit: Fit) -> DataTree:
+def to_datatree(
+    data: MatchedData, method: MatchedMethod, coefficients: np.ndarray, named: Outputs
+) -> DataTree:
+    """`coefficients` are the draws on the working scale, and `named` holds those that the user sees."""
     import xarray
 
-    data = fit.data
-    log_likelihood = pointwise_log_likelihood(data, fit.draws("coefficients") * data.scale)
+    log_likelihood = pointwise_log_likelihood(data, coefficients)
     axes = {
         "beta": ("exposure", data.exposures),
         "confounders": ("confounder", data.confounders),
@@ -45,8 +47,7 @@ def to_datatree(fit: Fit) -> DataTree:
     }
     sampled = {"chain": np.arange(len(log_likelihood)), "draw": np.arange(log_likelihood.shape[1])}
     posterior = {}
-    for name in fit.draw_names:
-        draws = fit.draws(name)
+    for name, draws in named.items():
         extra = {axes[name][0]: list(axes[name][1])} if name in axes else {}
         dims = [*sampled, *(extra or [f"{name}_dim_{axis}" for axis in range(draws.ndim - 2)])]
         posterior[name] = xarray.DataArray(draws, sampled | extra, dims)
@@ -60,7 +61,7 @@ def to_datatree(fit: Fit) -> DataTree:
     attributes = {
         "inference_library": "rrjax",
         "inference_library_version": __version__,
-        "method": repr(fit.method),
+        "method": repr(method),
     }
     groups = {"posterior": posterior, "log_likelihood": {"case": by_set}}
     return xarray.DataTree.from_dict(

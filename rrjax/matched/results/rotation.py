@@ -5,8 +5,14 @@ from __future__ import annotations
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
 MAX_SWEEPS = 200
+
+
+def leading(loadings: pd.DataFrame) -> pd.DataFrame:
+    """Which exposures have at least half of each factor's largest loading."""
+    return loadings.abs() >= loadings.abs().max() / 2
 
 
 def varimax(loadings: np.ndarray) -> np.ndarray:
