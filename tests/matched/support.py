@@ -4,16 +4,26 @@ import json
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
+import pytest
+from scipy.optimize import minimize
+from scipy.special import logsumexp
 
 from rrjax import MatchedData, RrjaxWarning
 from rrjax.datasets import load_diabetes11
-from rrjax.reference.matched_mle import split_sets
+from rrjax.reference.matched_mle import derivatives, split_sets
 
 DATA = Path(__file__).parents[1] / "data"
 EXPOSURES = ["gall", "hyp", "ob", "est", "non"]
+TERMS = [*EXPOSURES, "age"]
 THEMES = {"condition": ["gall", "hyp", "ob"], "drug": ["est", "non"]}
+
+
+def tiered(names, quick=("full", "reduced", "eb2", "ridge")):
+    """Each method takes seconds to compile, so the quick tier runs one of each family."""
+    return [pytest.param(name, marks=[] if name in quick else pytest.mark.thorough) for name in names]
 
 
 def read(name):
@@ -75,3 +85,53 @@ def reference_sets(data):
     """The sets for `rrjax.reference`, on the working scale and in the order of `data.set_labels`."""
     rows = data.rows
     return split_sets(rows.x, rows.case, rows.set_index, rows.offset)
+
+
+def make_rows(shapes, terms=3, seed=0):
+    rng = np.random.default_rng(seed)
+    set_index = np.repeat(np.arange(len(shapes)), [size for _, size in shapes])
+    case = np.concatenate([np.arange(size) < cases for cases, size in shapes])
+    order = rng.permutation(len(case))
+    return rng.normal(size=(len(case), terms)), case[order], set_index[order], rng.normal(size=len(case))
+
+
+def compiled(function):
+    jitted = jax.jit(function)
+    return lambda *arguments: jax.device_get(jitted(*arguments))
+
+
+def log_chances(frame, draws):
+    """Each set's log likelihood at each draw, straight from the frame."""
+    predictor = frame[TERMS].to_numpy() @ draws.reshape(-1, 6).T
+    sets = frame.groupby("set").indices
+    case = frame["case"].to_numpy() == 1
+    return {
+        name: predictor[rows[case[rows]][0]] - logsumexp(predictor[rows], axis=0)
+        for name, rows in sets.items()
+    }
+
+
+def penalised_drop(sets, estimate, term, value, penalty=0.5):
+    """Twice the fall in the (penalised) log likelihood when one term is held, by SciPy."""
+
+    def loss(coefficients):
+        likelihood, _, information = derivatives(sets, coefficients)
+        return -likelihood - penalty * np.linalg.slogdet(information)[1]
+
+    others = np.delete(estimate, term)
+    if len(others) == 0:
+        return 2 * (loss(np.array([value])) - loss(estimate))
+    best = min(
+        minimize(lambda b: loss(np.insert(b, term, value)), start).fun for start in (others, 0 * others)
+    )
+    return 2 * (best - loss(estimate))
+
+
+def small_sets(frame, names):
+    return split_sets(frame[names].to_numpy(), frame["case"], frame["set"])
+
+
+def pairs(differences, **options):
+    """Pairs from the case's values less the control's."""
+    x = np.stack([differences, 0 * differences], axis=1).reshape(2 * len(differences), -1)
+    return quietly(MatchedData.from_arrays, x, np.arange(len(x)) % 2 == 0, np.arange(len(x)) // 2, **options)

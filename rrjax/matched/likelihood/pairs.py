@@ -19,7 +19,7 @@ class Pairs(Differences):
         return jax.nn.log_sigmoid(predictor)
 
     def residual(self, predictor: ByRow) -> ByRow:
-        return 1 / (1 + jnp.exp(predictor))
+        return jax.nn.sigmoid(-predictor)
 
     def information(self, predictor: ByRow) -> Float[Array, "terms terms"]:
         smaller_odds = jnp.exp(-jnp.abs(predictor))

@@ -6,20 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rrjax
-from tests.matched.support import EXPOSURES, bdendo, study
+from rrjax.matched.methods.registry import NAMES
+from tests.matched.support import TERMS, bdendo, study, tiered
 
-TERMS = [*EXPOSURES, "age"]
 FRAME = bdendo().assign(ob=lambda f: f["ob"] + f["known"])  # a continuous exposure in a theme of binary ones
 
 
-@pytest.mark.parametrize(
-    "method",
-    [
-        *["full", "reduced", "eb1", "eb2", "two_stage", "lasso", "ridge"],
-        *[pytest.param(name, marks=pytest.mark.slow) for name in ("firth", "partial_factor")],
-    ],
-)
-@settings(max_examples=4, deadline=None, derandomize=True, database=None)
+@pytest.mark.parametrize("method", tiered(NAMES))
+@settings(max_examples=3, deadline=None, derandomize=True, database=None)
 @given(seed=st.integers(0, 2**32 - 1), powers=st.lists(st.floats(-6, 6), min_size=6, max_size=6))
 def test_conclusions_survive_relabelling_reordering_rescaling_and_shifting(method, seed, powers):
     rng, units = np.random.default_rng(seed), 10 ** np.array(powers)

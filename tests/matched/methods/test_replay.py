@@ -8,10 +8,17 @@ import rrjax
 from rrjax.reference.matched_mle import full_mle, reduced_mle
 from tests.matched.support import DATA, answers, read, reference_data, reference_sets
 
+LONG = {"flchain", "lasso", "two_stage"}
+
 
 def models(file):
     return [
-        pytest.param(path.parent.name, model, id=f"{path.parent.name}-{model['name']}")
+        pytest.param(
+            path.parent.name,
+            model,
+            id=f"{path.parent.name}-{model['name']}",
+            marks=[pytest.mark.thorough] if LONG & {path.parent.name, model["name"]} else [],
+        )
         for path in sorted(DATA.glob(f"matched/*/{file}"))
         for model in answers(path)["models"]
     ]
