@@ -132,7 +132,7 @@ class MatchedData:
         Exposures come before the bar and confounders after it. `strata(...)`, `offset(...)` and
         `cluster(...)` work as in R. The other arguments are those of `from_frame`.
         """
-        from rrjax.matched.data.formula import parse_formula
+        from rrjax.matched.data.formula.model import parse_formula
 
         frame = columns.as_pandas(frame)
         parsed = parse_formula(formula, frame, reference or {})

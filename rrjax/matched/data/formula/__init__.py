@@ -1,0 +1,1 @@
+"""Formulas as R reads them: syntax -> the algebra of terms -> the values of their variables."""
