@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from scipy.special import ndtri
 
 from rrjax.errors import SettingsError
-from rrjax.matched.data.assembly import MAX_TERMS
+from rrjax.matched.data.terms import MAX_TERMS
 from rrjax.matched.data.themes import build_themes
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import Truth

@@ -1,29 +1,35 @@
-"""From checked columns to the arrays that the methods receive."""
+"""From checked columns to the working scale, with notes on whatever needed a decision on the way."""
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
-from rrjax.core.text import listed, repeated
-from rrjax.errors import DataError, RrjaxWarning, SettingsError
-from rrjax.matched.data.packing import pack_sets
+from rrjax.core.checks import choice
+from rrjax.core.text import counted, listed
+from rrjax.errors import DataError
+from rrjax.matched.data.aliasing import Aliased, find_aliased
 from rrjax.matched.data.scaling import SetLayout, control_medians, within_sets, without_wild_values
 from rrjax.matched.data.selection import Roles, Selection, select_rows
-from rrjax.matched.data.terms import Terms, Values
-from rrjax.matched.data.themes import Themes, build_themes
-from rrjax.matched.likelihood.conditional import MatchedArrays
+from rrjax.matched.data.terms import Model, Terms, Values, used_levels
 
 Scale = Literal["auto", "none", "median"]
-MAX_TERMS = 5_000
+FEW_CLUSTERS = 30
+CELLS_AT_ONCE = 2**21  # scaling makes several copies, so it takes a few columns at a time
 
 
 class Rows(NamedTuple):
-    """The analysed rows, in the table's order. `x` is on the working scale and centred within sets."""
+    """The analysed rows, in the table's order.
+
+    Attributes:
+        x: The terms, on the working scale and centred within sets.
+        offset: Centred within sets, and zero if there is none.
+        case: True for a case.
+        set_index: Each row's place in `MatchedData.set_labels`.
+        labels: Each row's label in the table.
+    """
 
     x: np.ndarray
     offset: np.ndarray
@@ -38,89 +44,122 @@ class Recipe(NamedTuple):
     terms: Terms
     roles: Roles
     scale: Scale
-    cutoffs: np.ndarray | None
+    cutoffs: np.ndarray | None  # under scale="median", for each of the exposures' columns
+    aliased: Aliased
+
+    @property
+    def members(self) -> dict[str, list[str]]:
+        """The columns that stand for each exposure: one for each level but the first, if it has levels."""
+        kept = self.aliased.kept
+        return {
+            ":".join(map(str, term)): [self.terms.names[at] for at in self.terms.spans[term] if kept[at]]
+            for term in self.terms.model.exposures
+        }
 
 
-def working_themes(themes: Any, recipe: Recipe, unit: np.ndarray) -> Themes:
-    exposures = recipe.terms.exposures
-    return build_themes(
-        themes, exposures, recipe.terms.members, None if recipe.scale == "none" else unit[: len(exposures)]
-    )
+class Assembled(NamedTuple):
+    rows: Rows
+    unit: np.ndarray
+    selection: Selection
+    order: np.ndarray  # of the rows, by their content
+    recipe: Recipe
+    cautions: list[str]  # on wild values, and on levels without an estimate
 
 
-def assemble(
-    frame: pd.DataFrame,
-    roles: Roles,
-    values: Values,
-    learn_terms: Callable[[Values], Terms],
-    themes: Any,
-    scale: Scale,
-) -> dict[str, Any]:
-    """The fields of a `MatchedData`."""
-    if not isinstance(scale, str) or scale not in ("auto", "none", "median"):
-        raise SettingsError(f"scale must be 'auto', 'none' or 'median', not {scale!r}.")
+def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> Assembled:
+    """Select the rows that can be analysed, and put their terms on the working scale."""
+    choice("scale", scale, get_args(Scale))
     if not roles.strata:
         raise DataError("Name the column that identifies the matched sets, as strata.")
-    used = select_rows(frame, roles, values)
+    everyone, missing = model.read(frame)
+    used = select_rows(frame, roles, missing)
+    values, labels = everyone, frame.index
     if used.usage.left_out:
-        values = {name: column[used.positions] for name, column in values.items()}
-    terms = learn_terms(values)
-    names = _term_names(terms)
-    x, offset = terms.evaluate(values)
+        values = {name: column[used.positions] for name, column in everyone.items()}
+        labels = labels[used.positions]
+    terms = Terms(model, values, len(labels))
+    x, offset = terms.evaluate(values, labels)
 
-    cutoffs, described = None, names
+    cutoffs, names = None, list(terms.names)
+    count = sum(len(terms.spans[term]) for term in model.exposures)
     if scale == "median":
-        count = len(terms.exposures)
         row_weight = None if used.weight is None else used.weight[used.set_index]
         cutoffs = control_medians(x[:, :count], used.case, row_weight)
         x[:, :count] = x[:, :count] > cutoffs
-        described = [f"{name} > {cutoff:g}" for name, cutoff in zip(names, cutoffs, strict=False)] + names[
-            count:
-        ]
+        names[:count] = [f"{name} > {cutoff:g}" for name, cutoff in zip(names, cutoffs, strict=False)]
     layout = SetLayout(used.set_index)
-    plain = within_sets(x, layout, used.weight)
-    if constant := [name for name, size in zip(described, plain.unit, strict=True) if size == 0]:
-        raise DataError(
-            f"Column {listed(constant)} does not vary within sets, so the matching has already removed its "
-            "effect and none can be estimated. Leave it out, or use its interaction with an exposure."
-        )
-    unit, _ = without_wild_values(x, plain, layout, used.weight)
-    x = plain.centred / unit
-    offset = np.zeros(len(x)) if offset is None else layout.centre(offset)
+    unit, wild_notes = _standardise(x, layout, used.weight, names, labels)
+    aliased = find_aliased(terms, x, names)
+    if not aliased.kept[:count].any():
+        raise DataError("Name at least one exposure that varies within sets.")
+    x, unit, offset = x.compress(aliased.kept, axis=1), unit[aliased.kept], layout.centre(offset)
     used, order = _in_content_order(used, x, offset)
     if scale == "none":
         x *= unit
-        unit = np.ones(len(names))
-
-    recipe = Recipe(terms, roles, scale, cutoffs)
-    built = working_themes(themes, recipe, unit)
-    groups, slots = pack_sets(x[order], used.case[order], used.set_index[order], offset[order], used.weight)
-    matrix: Any = built.matrix
-    if used.usage.left_out:
-        warnings.warn(str(used.usage), RrjaxWarning, stacklevel=3)
-    return {
-        "exposures": tuple(terms.exposures),
-        "confounders": tuple(terms.confounders),
-        "scale": unit,
-        "themes": built,
-        "usage": used.usage,
-        "set_labels": used.labels,
-        "arrays": MatchedArrays(groups, matrix, None if used.cluster is None else used.cluster[slots]),
-        "slots": slots,
-        "rows": Rows(x, offset, used.case, used.set_index, frame.index[used.positions]),
-        "recipe": recipe,
-    }
+        unit = np.ones(len(unit))
+    cautions = [*_left_out_notes(terms, everyone, aliased), *wild_notes]
+    rows = Rows(x, offset, used.case, used.set_index, labels)
+    return Assembled(rows, unit, used, order, Recipe(terms, roles, scale, cutoffs, aliased), cautions)
 
 
-def _term_names(terms: Terms) -> list[str]:
-    names = [*terms.exposures, *terms.confounders]
-    if not terms.exposures:
-        raise DataError("Name at least one exposure.")
-    if len(names) > MAX_TERMS:
-        raise DataError(f"The model has {len(names):,} terms; the limit is {MAX_TERMS:,}.")
-    if twice := repeated(names):
-        raise DataError(f"More than one term is named {listed(twice)}. Rename a column.")
-    return names
+def _standardise(
+    x: np.ndarray, layout: SetLayout, weight: np.ndarray | None, names: list[str], labels: pd.Index
+) -> tuple[np.ndarray, list[str]]:
+    """Centre and scale `x` in place. Returns the working units, and notes on wild values."""
+    unit, notes = np.ones(len(names)), []
+    step = max(CELLS_AT_ONCE // len(x), 1)
+    for start in range(0, len(names), step):
+        block = np.ascontiguousarray(x[:, start : start + step])
+        plain = within_sets(block, layout, weight)
+        sizes, wild = without_wild_values(block, plain, layout, weight)
+        for column in np.flatnonzero(wild.any(axis=0)):
+            distance = np.abs(block[:, column] - np.median(block[:, column]))
+            rows = wild[:, column] & (2 * distance > layout.spread(layout.reduce(np.maximum, distance)))
+            notes.append(
+                f"{names[start + column]!r} is {listed(block[rows, column], 4)} in row "
+                f"{listed(labels[rows], 4)}, far from all its other values. That is analysed as it stands, "
+                "but has no say in the working scale. Correct it if it is a slip or a code for missing."
+            )
+        unit[start : start + step] = np.where(sizes > 0, sizes, 1)
+        x[:, start : start + step] = plain.centred / unit[start : start + step]
+    return unit, notes
+
+
+def design_notes(recipe: Recipe, used: Selection) -> list[str]:
+    """The user's own choices, restated for whoever reads the results."""
+    notes, terms, roles = [], recipe.terms, recipe.roles
+    if references := [f"{name} = {level}" for name, level in terms.references.items()]:
+        notes.append(f"Reference levels: {', '.join(references)}.")
+    if matched_on := [terms.names[column] for column in np.flatnonzero(recipe.aliased.matched_on)]:
+        notes.append(f"No estimate for {listed(matched_on)} alone: it is constant within sets.")
+    if terms.model.offsets:
+        notes.append("The model has an offset.")
+    if roles.counts is not None:
+        distinct = counted(len(used.labels), "set")
+        notes.append(f"The totals count each of {distinct} as many times as {roles.counts!r} says.")
+    if roles.weights is not None:
+        notes.append(f"Sets are weighted by {roles.weights!r}, read as sampling weights.")
+    if used.cluster is not None:
+        count = int(used.cluster.max()) + 1
+        notes.append(f"Standard errors are robust to dependence within {counted(count, 'cluster')}.")
+        if count < FEW_CLUSTERS:
+            notes[-1] += " With so few they are too small, which the limits and p-values allow for."
+    return notes
+
+
+def _left_out_notes(terms: Terms, everyone: Values, aliased: Aliased) -> list[str]:
+    names, notes = np.array(terms.names, object), []
+    for name, levels in terms.levels.items():
+        if lost := [level for level in used_levels(everyone[name]) if level not in levels]:
+            notes.append(f"No estimate for level {listed(lost)} of {name!r}: it is in no analysed row.")
+    if aliased.constant.any():
+        notes.append(f"No estimate for {listed(names[aliased.constant], 20)}: it never differs within a set.")
+    if aliased.dependent.any():
+        notes.append(
+            f"No estimate for {listed(names[aliased.dependent], 20)}: within sets it follows from the other "
+            "levels. It is held at zero, so the levels that share its sets are compared with it."
+        )
+    return notes
 
 
 def _in_content_order(used: Selection, x: np.ndarray, offset: np.ndarray) -> tuple[Selection, np.ndarray]:

@@ -2,60 +2,85 @@
 
 from __future__ import annotations
 
+import sys
 import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pandas.api import types
 
 from rrjax.core.text import listed, repeated, suggestion
 from rrjax.errors import DataError
 
+if TYPE_CHECKING:
+    import polars
+
+Table: TypeAlias = "pd.DataFrame | polars.DataFrame | polars.LazyFrame | Mapping[Hashable, ArrayLike]"
+Names = Hashable | Iterable[Hashable]
+
 CASE_LABELS = [("case", "control"), ("yes", "no"), ("1", "0")]
 LOOKS_LIKE_A_NUMBER = "[-+]?[\\d.,' \u00a0\u202f]*\\d[\\d.,]*(?:[eE][-+]?\\d+)?"
+VALUE_LABELS = "value_labels"  # where a frame's `attrs` keep {column: {code: label}}, from Stata or SPSS
 
 
-def as_names(names: Any) -> list[Any]:
+class Labelled(str):
+    """A category from a file with value labels. It reads as its label, and answers to its code as well."""
+
+    code: object
+
+
+def as_names(names: Names) -> list[Hashable]:
     """One name, several or none, as a list."""
     if isinstance(names, set | frozenset):
         return sorted(names, key=str)
-    return [] if names is None else list(names) if types.is_list_like(names) else [names]
+    if isinstance(names, Iterable) and types.is_list_like(names):
+        return list(names)
+    return [] if names is None else [names]
 
 
-def as_pandas(frame: Any) -> pd.DataFrame:
+def is_frame(table: object) -> bool:
+    polars = sys.modules.get("polars")
+    return isinstance(table, (pd.DataFrame, polars.DataFrame, polars.LazyFrame) if polars else pd.DataFrame)
+
+
+def as_pandas(frame: Table) -> pd.DataFrame:
     """A pandas or Polars frame, or a mapping of columns, as a pandas frame."""
     if isinstance(frame, pd.DataFrame):
         return frame
-    if type(frame).__module__.startswith("polars") and hasattr(frame, "lazy"):
-        converted = frame.lazy().collect().to_arrow().to_pandas(integer_object_nulls=True)
-        for name, column in converted.items():
-            # Polars lists categories as it meets them, which would let row order choose the reference.
-            if isinstance(column.dtype, pd.CategoricalDtype) and not column.cat.ordered:
-                converted[name] = column.cat.reorder_categories(sorted(column.cat.categories))
-        return converted
     if isinstance(frame, Mapping):
         try:
             return pd.DataFrame(frame)
         except ValueError as error:
             raise DataError(f"The columns do not form a table: {error}.") from None
-    raise DataError(
-        f"Expected a pandas or Polars frame, not {type(frame).__name__}. "
-        "For plain arrays, use MatchedData.from_arrays."
-    )
+    if not is_frame(frame):
+        raise DataError(
+            f"Expected a pandas or Polars frame, not {type(frame).__name__}. "
+            "For plain arrays, use MatchedData.from_arrays."
+        )
+    return with_sorted_categories(frame.lazy().collect().to_arrow().to_pandas(integer_object_nulls=True))
 
 
-def require_columns(frame: pd.DataFrame, names: Sequence[Any]) -> None:
+def with_sorted_categories(frame: pd.DataFrame) -> pd.DataFrame:
+    """Polars and Arrow list categories as they meet them, which would let row order choose the reference."""
+    for name, column in frame.items():
+        if isinstance(column.dtype, pd.CategoricalDtype) and not column.cat.ordered:
+            frame[name] = column.cat.reorder_categories(sorted(column.cat.categories))
+    return frame
+
+
+def require_columns(frame: pd.DataFrame, names: Sequence[Hashable]) -> None:
     if not all(types.is_hashable(name) for name in names):
         raise DataError("Give columns by name, not by their values. For arrays, use MatchedData.from_arrays.")
     if unknown := [name for name in names if name not in frame.columns]:
         raise DataError(f"There is no column {listed(unknown)}. {suggestion(unknown[0], frame.columns)}")
-    if twice := [name for name in repeated(frame.columns) if name in names]:
+    if twice := [name for name in repeated(frame.columns.to_list()) if name in names]:
         raise DataError(f"More than one column is named {listed(twice)}. Rename or remove the extra ones.")
 
 
-def _is_numeric(column: pd.Series) -> bool:
+def is_numeric(column: pd.Series) -> bool:
     return types.is_numeric_dtype(column.dtype) and not types.is_complex_dtype(column.dtype)
 
 
@@ -65,15 +90,19 @@ def _text(value: str) -> str:
 
 def tidy(column: pd.Series) -> pd.Series:
     """Text without surrounding spaces, and blank text as missing."""
-    if _is_numeric(column) or types.is_datetime64_any_dtype(column.dtype):
+    if is_numeric(column) or types.is_datetime64_any_dtype(column.dtype):
         return column
-    values = [(_text(value) or None) if isinstance(value, str) else value for value in column.to_list()]
-    return pd.Series(values, index=column.index, name=column.name, dtype=object)
+    try:
+        codes, distinct = pd.factorize(column)
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(f"Column {column.name!r} must hold one value in each row: {error}.") from None
+    values = [(_text(value) or None) if isinstance(value, str) else value for value in distinct.to_list()]
+    return pd.Series(np.fromiter([*values, None], object)[codes], column.index, object, column.name)
 
 
 def numbers(column: pd.Series, way_out: str = "") -> np.ndarray:
     """A column as finite float64, with NaN where it is missing."""
-    if _is_numeric(column):
+    if is_numeric(column):
         values = column.to_numpy(float, na_value=np.nan)
     else:
         column = tidy(column)
@@ -81,9 +110,14 @@ def numbers(column: pd.Series, way_out: str = "") -> np.ndarray:
         wrong = column.notna() if types.is_complex_dtype(parsed.dtype) else parsed.isna() & column.notna()
         if wrong.any():
             texts = column[wrong].astype(str)
-            advice = f"Correct such values or leave them empty.{way_out}"
+            advice = f"Correct such values, or leave them empty if they are unknown.{way_out}"
             if texts.str.fullmatch(LOOKS_LIKE_A_NUMBER).all():
                 advice = "Write numbers with a decimal point and no thousands separators."
+            elif texts.str.startswith("<").all():
+                advice = (
+                    "Give values under a detection limit a number, such as the limit over the square root of "
+                    "2. Leaving them empty would drop the least exposed people."
+                )
             raise DataError(
                 f"Column {column.name!r} must hold numbers, but has {listed(texts.unique(), 4)} "
                 f"(first in row {listed(texts.index[:1])}). {advice}"
@@ -97,23 +131,58 @@ def numbers(column: pd.Series, way_out: str = "") -> np.ndarray:
     return values
 
 
+def _value_labels(column: pd.Series) -> Mapping[object, str]:
+    return column.attrs.get(VALUE_LABELS, {}).get(column.name, {})
+
+
+def declares_categories(column: pd.Series) -> bool:
+    """Whether a column is of a categorical type, or has a value label for every value in it."""
+    if labels := _value_labels(column):
+        return bool(column.dropna().isin(list(labels)).all())
+    return isinstance(column.dtype, pd.CategoricalDtype)
+
+
 def holds_categories(column: pd.Series) -> bool:
     """Whether a column is plainly words. A number among them suggests a numeric column with a slip in it."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if declares_categories(column):
         return True
-    if _is_numeric(column):
+    if is_numeric(column):
         return False
-    values = tidy(column).dropna()
-    if types.infer_dtype(values) != "string":
-        return False
-    return not pd.Series(values.unique()).str.fullmatch(LOOKS_LIKE_A_NUMBER).any()
+    values = pd.Series(tidy(column).dropna().unique())
+    return types.infer_dtype(values) == "string" and not values.str.fullmatch(LOOKS_LIKE_A_NUMBER).any()
 
 
-def label(value: Any) -> str:
+def label(value: object) -> str:
     """A category or a case label as text, so that 2, 2.0 and "2" are one value."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return _text(str(value))
+
+
+def _levels_of(column: pd.Series, values: Iterable[object]) -> list[str]:
+    """Each value as text: its value label if it has one, with its code if another value has that label."""
+    labels = _value_labels(column)
+    shared, levels = repeated(labels.values()), []
+    for value in values:
+        level = label(labels.get(value, value))
+        if labels:
+            level = Labelled(f"{level} ({label(value)})" if labels.get(value) in shared else level)
+            level.code = value
+        levels.append(level)
+    return levels
+
+
+def spellings(level: str) -> set[str]:
+    """The names that a level answers to."""
+    return {level, label(level.code)} if isinstance(level, Labelled) else {level}
+
+
+def find_level(wanted: object, levels: Iterable[str]) -> str | None:
+    """The level that the user means by a label or a code, if there is one."""
+    found = [level for level in levels if label(wanted) in spellings(level)]
+    if len(found) > 1:
+        raise DataError(f"{wanted!r} is the label of one value and the code of another. Relabel the file.")
+    return found[0] if found else None
 
 
 def categories(column: pd.Series) -> pd.Categorical:
@@ -122,7 +191,7 @@ def categories(column: pd.Series) -> pd.Categorical:
         codes, values = column.cat.codes.to_numpy(), column.cat.categories
     else:
         codes, values = pd.factorize(tidy(column), sort=True)
-    labels = [label(value) for value in values]
+    labels = _levels_of(column, values)
     levels = pd.Index([level for level in dict.fromkeys(labels) if level], dtype=object)
     if clashes := set(repeated(level.casefold() for level in levels)):
         raise DataError(
@@ -132,42 +201,60 @@ def categories(column: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(np.append(levels.get_indexer(labels), -1)[codes], levels)
 
 
-def outcome(column: pd.Series, case_value: Any = None) -> np.ndarray:
+def with_levels(name: Hashable, values: pd.Categorical, known: Sequence[str]) -> pd.Categorical:
+    """The same values, with the categories that the model knows."""
+    ordered = values.set_categories(pd.Index(known, dtype=object))
+    if (new := ordered.isna() & ~values.isna()).any():
+        unknown = listed(values[new].unique())
+        raise DataError(f"Column {name!r} has {unknown}, but the model knows only {listed(known)}.")
+    return ordered
+
+
+def outcome(column: pd.Series, case_value: object = None) -> np.ndarray:
     """1 for a case, 0 for a control and NaN where the outcome is missing."""
     codes, values = pd.factorize(tidy(column))
-    labels = [_outcome_label(value) for value in values]
+    words, plain = (
+        [_outcome_label(each) for each in texts] for texts in (_levels_of(column, values), values)
+    )
     found = listed(sorted(values, key=str))
-    if len(set(labels)) > 2:
+    if words != plain:
+        found = listed(sorted(f"{code}: {word}" for code, word in zip(plain, words, strict=True)))
+    if len(set(plain)) > 2:
         raise DataError(
             f"Column {column.name!r} must tell cases from controls with two values, but has {found}. "
             "Recode it, and leave unknown outcomes empty."
         )
+    # Value labels come first, since a file may well code its controls as 1.
+    one_is_control = "1" in plain and "control" in words[plain.index("1")]
+    for labels in [words] if one_is_control and case_value is None else [words, plain]:
+        if case_value is not None:
+            wanted = _outcome_label(case_value) if _outcome_label(case_value) in labels else None
+        else:
+            wanted = next((pair[0] for pair in CASE_LABELS if set(labels) <= set(pair)), None)
+        if wanted is not None:
+            return np.array([*(text == wanted for text in labels), np.nan], float)[codes]
     if case_value is not None:
-        wanted = _outcome_label(case_value)
-        if wanted not in labels:
-            raise DataError(f"Column {column.name!r} has {found}, but not the case value {case_value!r}.")
-    else:
-        pair = next((pair for pair in CASE_LABELS if set(labels) <= set(pair)), None)
-        if pair is None:
-            raise DataError(
-                f"Column {column.name!r} has the values {found}. Say which one marks a case with "
-                "case_value= (--case-value on the command line)."
-            )
-        wanted = pair[0]
-    return np.array([*(text == wanted for text in labels), np.nan], float)[codes]
+        raise DataError(f"Column {column.name!r} has {found}, but not the case value {case_value!r}.")
+    raise DataError(
+        f"Column {column.name!r} has the values {found}. Say which one marks a case with "
+        "case_value= (--case-value on the command line)."
+    )
 
 
-def _outcome_label(value: Any) -> str:
+def _outcome_label(value: object) -> str:
     text = label(value).casefold().removesuffix(".0")
     return {"true": "1", "false": "0"}.get(text, text)
 
 
-def identifiers(frame: pd.DataFrame, names: Sequence[Any]) -> tuple[np.ndarray, pd.Index]:
+def identifiers(frame: pd.DataFrame, names: Sequence[Hashable]) -> tuple[np.ndarray, pd.Index]:
     """A code for each row (-1 where any part of its id is missing), and the id for each code."""
-    try:
-        parts = [pd.factorize(tidy(frame[name])) for name in names]
-    except TypeError as error:
-        raise DataError(f"The values of {listed(names)} cannot serve as ids: {error}.") from None
+    parts = [pd.factorize(tidy(frame[name])) for name in names]
+    for name, (_, ids) in zip(names, parts, strict=True):
+        if ids.dtype.kind == "f" and np.abs(ids.to_numpy(float)).max(initial=0) > 2**53:
+            raise DataError(
+                f"The ids in column {name!r} are too long for floating-point numbers, so different ones may "
+                "have become equal. Read or store them as text or as integers."
+            )
     if len(parts) == 1:
         return parts[0][0], pd.Index(parts[0][1], name=names[0], tupleize_cols=False)
     stacked = np.column_stack([codes for codes, _ in parts])
@@ -179,14 +266,14 @@ def identifiers(frame: pd.DataFrame, names: Sequence[Any]) -> tuple[np.ndarray, 
     return codes, pd.MultiIndex.from_arrays(levels, names=names)
 
 
-def array_columns(values: Any, prefix: str) -> dict[str, np.ndarray]:
+def array_columns(values: ArrayLike, prefix: str) -> dict[Hashable, np.ndarray]:
     matrix = as_array(values)
     if matrix.ndim not in (1, 2) or matrix.size == 0:
         raise DataError(f"Expected an array with a row for each person, not one of shape {matrix.shape}.")
     return {f"{prefix}{index}": column for index, column in enumerate(matrix.reshape(len(matrix), -1).T, 1)}
 
 
-def as_array(values: Any) -> np.ndarray:
-    if np.ma.isMaskedArray(values):
+def as_array(values: ArrayLike) -> np.ndarray:
+    if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
     return np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)

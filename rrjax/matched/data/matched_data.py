@@ -2,34 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+import warnings
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from rrjax.core.text import counted, listed, repeated
-from rrjax.errors import DataError
+from rrjax.errors import DataError, RrjaxWarning
 from rrjax.matched.data import columns
-from rrjax.matched.data.assembly import Recipe, Rows, Scale, assemble, working_themes
-from rrjax.matched.data.columns import array_columns, as_array, as_names
+from rrjax.matched.data.assembly import Recipe, Rows, Scale, assemble, design_notes
+from rrjax.matched.data.columns import Names, Table, array_columns, as_array, as_names
+from rrjax.matched.data.formula.model import formula_model
+from rrjax.matched.data.formula.syntax import parse
+from rrjax.matched.data.packing import pack_sets
 from rrjax.matched.data.selection import Roles, Usage
-from rrjax.matched.data.terms import ColumnTerms, Terms, Values, find_levels, read_values
-from rrjax.matched.data.themes import Themes, named_exposures
+from rrjax.matched.data.terms import Model, column_model
+from rrjax.matched.data.themes import GivenThemes, Themes, build_themes, named_exposures
 from rrjax.matched.likelihood.conditional import MatchedArrays
-
-FEW_CLUSTERS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MatchedData:
     """Matched case-control data, ready to fit. Build it with `from_frame`, `from_formula` or `from_arrays`.
 
-    `exposures` and `confounders` name the model's terms, and `scale` holds each term's working unit in the
-    units of its column. `usage` counts the rows and sets that were used and left out. `arrays` is what a
-    method receives, and `slots` says which of `set_labels` each of its sets is (-1 for padding).
+    Attributes:
+        exposures: The names of the terms whose effects are shrunk.
+        confounders: The names of the terms that are adjusted for.
+        scale: Each term's working unit, in the units of its column.
+        themes: The themes' names and weights.
+        usage: The rows, sets and cases analysed, and what was left out.
+        set_labels: The id of each analysed set.
+        arrays: What a method receives.
+        slots: For each set of `arrays`, its place in `set_labels`, or -1 for padding.
+        rows: The analysed rows, on the working scale.
+        recipe: How new rows are to be read.
+        notes: What a reader must know about how the data enter every fit. Each printed result shows them.
     """
 
     exposures: tuple[str, ...]
@@ -42,37 +54,31 @@ class MatchedData:
     slots: np.ndarray
     rows: Rows
     recipe: Recipe
-    shape_key: Any = field(init=False)  # equal for data sets that can be stacked
-
-    def __post_init__(self) -> None:
-        leaves, structure = jax.tree.flatten(self.arrays)
-        object.__setattr__(self, "shape_key", (str(structure), *(leaf.shape for leaf in leaves)))
+    notes: list[str]
 
     @classmethod
     def from_frame(
         cls,
-        frame: Any,
+        frame: Table,
         *,
-        case: Any,
-        strata: Any,
-        exposures: Any = None,
-        confounders: Any = (),
-        themes: Any = None,
+        case: Hashable,
+        strata: Names,
+        exposures: Names = None,
+        confounders: Names = (),
+        themes: GivenThemes = None,
         scale: Scale = "auto",
-        case_value: Any = None,
-        reference: Mapping[Any, Any] | None = None,
-        offset: Any = None,
-        weights: Any = None,
-        counts: Any = None,
-        cluster: Any = None,
+        case_value: object = None,
+        reference: Mapping[Hashable, object] | None = None,
+        offset: Hashable = None,
+        weights: Hashable = None,
+        counts: Hashable = None,
+        cluster: Names = None,
     ) -> MatchedData:
-        """Read a pandas or Polars frame with a row for each person, in any order.
-
-        Rows with a missing value are left out, then sets without both a case and a control, with a warning.
+        """Read a table that has a row for each person, in any order.
 
         Args:
-            case: The outcome column: 0/1, boolean, case/control or yes/no, or any two values with
-                `case_value`.
+            frame: A pandas or Polars frame, or a mapping of columns.
+            case: The outcome column: 0/1, boolean, case/control or yes/no, or see `case_value`.
             strata: The column, or columns, that identify the matched set.
             exposures: The columns whose effects are shrunk. By default, those that `themes` names.
             confounders: Columns that are adjusted for and never shrunk. Text is read as categories.
@@ -81,141 +87,159 @@ class MatchedData:
                 equal effects on the working scale. Weights apply to the columns in their own units.
             scale: "auto" puts columns on a common working scale, "none" rescales nothing, and "median" turns
                 each exposure into an indicator of being above the controls' median.
-            case_value: The value of `case` that marks a case.
+            case_value: Which of the two values of `case` marks a case.
             reference: The reference level of categorical columns. Naming a column here makes it categorical.
             offset: A column that is added to the log odds with a coefficient of one.
-            weights: A column of sampling weights, which bring robust standard errors.
+            weights: A column of sampling weights, which bring robust standard errors. If they are whole
+                numbers, name the sampled unit as `cluster` too: the set column, if sets were sampled.
             counts: A column that says how many identical sets each set stands for.
-            cluster: A column that groups dependent sets, for cluster-robust standard errors.
+            cluster: The column, or columns, that group dependent sets, for cluster-robust standard errors.
+
+        Returns:
+            The rows with no missing value, in sets with a case and a control. A warning counts the others.
+
+        Raises:
+            DataError: Names the column or value that cannot be used, and the way out.
+            SettingsError: `scale` is unknown.
         """
         frame = columns.as_pandas(frame)
+        roles = Roles(case, as_names(strata), case_value, weights, counts, as_names(cluster))
         exposures = named_exposures(themes) if exposures is None else as_names(exposures)
-        confounders, reference = as_names(confounders), reference or {}
-        roles = Roles(case, as_names(strata), case_value, weights, cluster, counts)
-        predictors = [*exposures, *confounders]
-        columns.require_columns(frame, [*roles.names, *predictors, *as_names(offset)])
-        if twice := repeated([case, *predictors]):
-            raise DataError(
-                f"Column {listed(twice)} is named more than once as outcome, exposure or confounder."
-            )
-        categorical = [
-            *reference,
-            *(name for name in exposures if isinstance(frame[name].dtype, pd.CategoricalDtype)),
-            *(name for name in confounders if columns.holds_categories(frame[name])),
-        ]
-        values = read_values(frame, predictors, categorical)
-        if offset is not None:
-            values[offset] = columns.numbers(frame[offset])
-
-        def learn_terms(used: Values) -> Terms:
-            return ColumnTerms(exposures, confounders, offset, find_levels(used, reference))
-
-        return cls(**assemble(frame, roles, values, learn_terms, themes, scale))
+        model = column_model(frame, case, exposures, as_names(confounders), offset, reference or {})
+        return cls._build(frame, roles, model, themes, scale)
 
     @classmethod
     def from_formula(
         cls,
         formula: str,
-        frame: Any,
+        frame: Table,
         *,
-        strata: Any = None,
-        themes: Any = None,
+        strata: Names = None,
+        themes: GivenThemes = None,
         scale: Scale = "auto",
-        case_value: Any = None,
-        reference: Mapping[Any, Any] | None = None,
-        weights: Any = None,
-        counts: Any = None,
-        cluster: Any = None,
+        case_value: object = None,
+        reference: Mapping[Hashable, object] | None = None,
+        weights: Hashable = None,
+        counts: Hashable = None,
+        cluster: Names = None,
     ) -> MatchedData:
-        """Read a frame through a formula such as `"case ~ log(lead) + bmi + strata(set) | C(smoking)"`.
+        """Read a table through a formula, written as for R's `clogit`.
 
-        Exposures come before the bar and confounders after it. `strata(...)`, `offset(...)` and
-        `cluster(...)` work as in R. The other arguments are those of `from_frame`.
+        The arguments that are not listed here are those of `from_frame`.
+
+        Args:
+            formula: Such as `"case ~ log(lead) + bmi + strata(set) | factor(smoking)"`. Exposures come before
+                the bar and confounders after it.
+            strata: The set's columns, if the formula has no `strata()`.
+            cluster: The cluster's columns, if the formula has no `cluster()`.
+
+        Returns:
+            The data, with terms named as the formula writes them.
+
+        Raises:
+            DataError: The formula cannot be read or evaluated, or `from_frame` would refuse the table.
         """
-        from rrjax.matched.data.formula.model import parse_formula
-
-        frame = columns.as_pandas(frame)
-        parsed = parse_formula(formula, frame, reference or {})
-        for role, argument, inside in [
-            ("strata", strata, parsed.strata),
-            ("cluster", cluster, parsed.cluster),
-        ]:
-            if argument is not None and inside:
-                raise DataError(f"Give {role} in the formula or as an argument, not both.")
-        roles = Roles(
-            parsed.case,
-            parsed.strata or as_names(strata),
-            case_value,
-            weights,
-            parsed.cluster or cluster,
-            counts,
+        frame, parsed = columns.as_pandas(frame), parse(formula)
+        sets, clusters = parsed.role("strata", as_names(strata)), parsed.role("cluster", as_names(cluster))
+        roles = Roles(parsed.case, sets, case_value, weights, counts, clusters)
+        return cls._build(
+            frame, roles, formula_model(parsed, frame, roles.names, reference or {}), themes, scale
         )
-        columns.require_columns(frame, roles.names)
-        values = read_values(frame, parsed.variables, parsed.categorical)
-        return cls(**assemble(frame, roles, values, parsed.learn_terms, themes, scale))
 
     @classmethod
     def from_arrays(
         cls,
-        x: Any,
-        case: Any,
-        strata: Any,
+        x: ArrayLike,
+        case: ArrayLike,
+        strata: ArrayLike,
         *,
-        confounders: Any = None,
+        confounders: ArrayLike | None = None,
         names: Sequence[str] | None = None,
-        themes: Any = None,
+        themes: GivenThemes = None,
         scale: Scale = "auto",
-        case_value: Any = None,
-        offset: Any = None,
-        weights: Any = None,
-        counts: Any = None,
-        cluster: Any = None,
+        case_value: object = None,
+        offset: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        counts: ArrayLike | None = None,
+        cluster: ArrayLike | None = None,
     ) -> MatchedData:
-        """Read plain arrays, each with a row for each person.
+        """Read plain arrays. Where `from_frame` takes a column's name, this takes a value for each person.
 
-        `names` names the columns of `x` and then of `confounders`; by default they are x1, x2, ... and
-        c1, c2, .... `themes` may also be a matrix of weights. The other arguments are those of `from_frame`.
+        Args:
+            x: The exposures, with a row for each person.
+            confounders: The confounders, likewise.
+            names: Of the columns of `x`, then of `confounders`. By default x1, x2, ... and c1, c2, ....
+            themes: As in `from_frame`, or a matrix of weights with a row for each exposure.
+
+        Returns:
+            The data, as from `from_frame`.
+
+        Raises:
+            DataError: The arrays differ in length, or `from_frame` would refuse them.
         """
-        exposure_values = array_columns(x, "x")
-        predictors = exposure_values | ({} if confounders is None else array_columns(confounders, "c"))
-        names = list(predictors) if names is None else as_names(names)
-        if len(names) != len(predictors):
+        exposures = array_columns(x, "x")
+        predictors = exposures | ({} if confounders is None else array_columns(confounders, "c"))
+        terms = list(predictors) if names is None else as_names(names)
+        if len(terms) != len(predictors):
             raise DataError(
-                f"There are {counted(len(names), 'name')} for {counted(len(predictors), 'column')}."
+                f"There are {counted(len(terms), 'name')} for {counted(len(predictors), 'column')}."
             )
-        given = {
-            "case": case,
-            "strata": strata,
-            "offset": offset,
-            "weights": weights,
-            "counts": counts,
-            "cluster": cluster,
-        }
-        roles: dict[str, Any] = {role: role for role, values in given.items() if values is not None}
-        if twice := repeated([*names, *roles]):
+        given = {"case": case, "strata": strata, "offset": offset}
+        given |= {"weights": weights, "counts": counts, "cluster": cluster}
+        design = {role: as_array(values) for role, values in given.items() if values is not None}
+        if twice := repeated([*terms, *design]):
             raise DataError(f"The name {listed(twice)} is used more than once.")
-        table = dict(zip(names, predictors.values(), strict=True)) | {
-            role: as_array(given[role]) for role in roles
-        }
-        if wrong := [name for name, values in table.items() if values.shape != table[names[0]].shape]:
-            raise DataError(
-                f"{listed(wrong)} must have one value for each of the {len(table[names[0]]):,} rows of x."
-            )
-        return cls.from_frame(
-            table,
-            exposures=names[: len(exposure_values)],
-            confounders=names[len(exposure_values) :],
-            themes=themes,
-            scale=scale,
-            case_value=case_value,
-            **roles,
+        table = dict(zip([*terms, *design], [*predictors.values(), *design.values()], strict=True))
+        rows = len(table[terms[0]])
+        if wrong := [name for name, values in table.items() if values.shape != (rows,)]:
+            raise DataError(f"{listed(wrong)} must have one value for each of the {rows:,} rows of x.")
+        frame, named = columns.as_pandas(table), {role: role for role in design}.get
+        roles = Roles(
+            "case", ["strata"], case_value, named("weights"), named("counts"), as_names(named("cluster"))
         )
+        model = column_model(
+            frame, "case", terms[: len(exposures)], terms[len(exposures) :], named("offset"), {}
+        )
+        return cls._build(frame, roles, model, themes, scale)
 
-    def with_themes(self, themes: Any) -> MatchedData:
-        """The same data with other themes, or with none."""
-        built = working_themes(themes, self.recipe, self.scale)
-        matrix: Any = built.matrix
-        return replace(self, themes=built, arrays=self.arrays._replace(themes=matrix))
+    @classmethod
+    def _build(
+        cls, frame: pd.DataFrame, roles: Roles, model: Model, themes: GivenThemes, scale: Scale
+    ) -> MatchedData:
+        columns.require_columns(frame, roles.names)
+        rows, unit, used, order, recipe, cautions = assemble(frame, roles, model, scale)
+        names = [name for name, kept in zip(recipe.terms.names, recipe.aliased.kept, strict=True) if kept]
+        count = sum(map(len, recipe.members.values()))
+        built = build_themes(themes, names[:count], recipe.members, None if scale == "none" else unit[:count])
+        groups, slots = pack_sets(rows.x, rows.case, rows.set_index, rows.offset, used.weight, order)
+        arrays = MatchedArrays(groups, built.matrix, None if used.cluster is None else used.cluster[slots])
+        for message in [str(used.usage), *cautions] if used.usage.left_out else cautions:
+            warnings.warn(message, RrjaxWarning, stacklevel=3)
+        notes = [*design_notes(recipe, used), *cautions]
+        terms = tuple(names[:count]), tuple(names[count:])
+        return cls(*terms, unit, built, used.usage, used.labels, arrays, slots, rows, recipe, notes)
+
+    def with_themes(self, themes: GivenThemes) -> MatchedData:
+        """The same data with other themes.
+
+        Args:
+            themes: As in `from_frame`, or None for no themes.
+
+        Returns:
+            New data. These are not changed.
+
+        Raises:
+            DataError: A theme is empty, or names something that is not an exposure.
+        """
+        unit = None if self.recipe.scale == "none" else self.scale[: len(self.exposures)]
+        built = build_themes(themes, self.exposures, self.recipe.members, unit)
+        return replace(self, themes=built, arrays=self.arrays._replace(themes=built.matrix))
+
+    @cached_property
+    def shape_key(self) -> Hashable:
+        """Equal for data sets whose arrays can be stacked."""
+        leaves, structure = jax.tree.flatten(self.arrays)
+        return str(structure), *(leaf.shape for leaf in leaves)
 
     @property
     def terms(self) -> tuple[str, ...]:
@@ -226,14 +250,15 @@ class MatchedData:
     def theme_of(self) -> list[str]:
         """Each term's themes, as text: empty for an exposure in none, and "confounder" for a confounder."""
         names = np.array(self.themes.names, object)
-        return [", ".join(names[row != 0]) for row in self.themes.matrix] + ["confounder"] * len(
-            self.confounders
-        )
+        joined = [", ".join(names[row != 0]) for row in self.themes.matrix]
+        return joined + ["confounder"] * len(self.confounders)
 
     @property
     def cutoffs(self) -> pd.Series | None:
         """Under `scale="median"`, the value above which each exposure counts as present."""
-        return None if self.recipe.cutoffs is None else pd.Series(self.recipe.cutoffs, list(self.exposures))
+        if (cutoffs := self.recipe.cutoffs) is None:
+            return None
+        return pd.Series(cutoffs[self.recipe.aliased.kept[: len(cutoffs)]], list(self.exposures))
 
     @property
     def has_counts(self) -> bool:
@@ -248,34 +273,9 @@ class MatchedData:
     @property
     def has_clusters(self) -> bool:
         """Whether a column groups dependent sets."""
-        return self.recipe.roles.cluster is not None
-
-    @property
-    def notes(self) -> list[str]:
-        """What a reader must know about how the data enter every fit. Each printed result shows them."""
-        notes, roles = [], self.recipe.roles
-        if references := [f"{name} = {level}" for name, level in self.recipe.terms.references.items()]:
-            notes.append(f"Reference levels: {', '.join(references)}.")
-        if self.rows.offset.any():
-            notes.append("The model has an offset.")
-        if self.has_counts:
-            distinct = counted(len(self.set_labels), "set")
-            notes.append(f"The totals count each of {distinct} as many times as {roles.counts!r} says.")
-        if self.has_sampling_weights:
-            notes.append(f"Sets are weighted by {roles.weights!r}, read as sampling weights.")
-        if self.has_clusters and self.arrays.cluster is not None:
-            clusters = int(self.arrays.cluster.max()) + 1
-            caution = (
-                " With so few they are too small, which the limits and p-values allow for."
-                if clusters < FEW_CLUSTERS
-                else ""
-            )
-            notes.append(
-                f"Standard errors are robust to dependence within {counted(clusters, 'cluster')}.{caution}"
-            )
-        return notes
+        return bool(self.recipe.roles.cluster)
 
     def __repr__(self) -> str:
         sizes = {"exposure": self.exposures, "theme": self.themes.names, "confounder": self.confounders}
         model = ", ".join(counted(len(names), noun) for noun, names in sizes.items())
-        return f"MatchedData: {model}. {self.usage}"
+        return "\n".join([f"MatchedData: {model}. {self.usage}", *self.notes])

@@ -57,10 +57,11 @@ def pack_sets(
     set_index: np.ndarray,
     offset: np.ndarray | None = None,
     set_weight: np.ndarray | None = None,
+    row_order: np.ndarray | None = None,
 ) -> tuple[Groups, np.ndarray]:
     """Arrange rows as groups. `set_index` numbers the sets from 0, and each has a case and a control.
 
-    Also returns the set in each slot, group after group, with -1 for padding.
+    Within a set, rows follow `row_order`. Also returns the set in each slot, with -1 for padding.
     """
     case = np.asarray(case, bool)
     offset = np.zeros(len(x)) if offset is None else offset
@@ -69,7 +70,8 @@ def pack_sets(
     several = (cases > 1) & (sizes - cases > 1)
     # Each set's lone case, or else its lone control, comes first among its rows.
     leads = case == (cases == 1)[set_index]
-    order = np.lexsort((~leads, set_index))
+    order = np.arange(len(x)) if row_order is None else row_order
+    order = order[np.lexsort((~leads[order], set_index[order]))]
     starts = np.cumsum(sizes) - sizes
 
     groups: list[Likelihood] = []

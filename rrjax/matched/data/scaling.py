@@ -24,7 +24,7 @@ class SetLayout:
         in_order = (np.diff(set_index) >= 0).all()
         self._order = slice(None) if in_order else np.argsort(set_index, kind="stable")
         self._starts = np.cumsum(self.sizes) - self.sizes
-        self._regular = in_order and (self.sizes == self.sizes[0]).all()
+        self._regular = in_order and len(np.unique(self.sizes)) == 1
 
     def reduce(self, operation: np.ufunc, values: Numbers) -> Numbers:
         """One value for each set. A JAX array must hold sets of one size, one after another."""
@@ -69,7 +69,7 @@ def within_sets(x: Numbers, layout: SetLayout, set_weight: np.ndarray | None = N
     centred = layout.centre(x) * layout.spread(spans > 0)
     weight = np.ones(len(spans)) if set_weight is None else set_weight
     relative = centred / xp.where(largest > 0, largest, 1)  # squares of the raw values could overflow
-    variance = (layout.spread(weight) @ relative**2) / (weight @ (layout.sizes - 1))
+    variance = (layout.spread(weight) @ relative**2) / (weight @ (layout.sizes - 1) or 1)
     return Spread(centred, largest * xp.where(binary, 1, 2 * xp.sqrt(variance)))
 
 

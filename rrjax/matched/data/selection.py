@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,23 +12,22 @@ from rrjax.core.text import counted, listed
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
 from rrjax.matched.data.packing import MAX_MANY_CASES_SIZE
-from rrjax.matched.data.terms import Values
 
 
 class Roles(NamedTuple):
     """The columns that describe the study's design."""
 
-    case: Any
-    strata: Sequence[Any]
-    case_value: Any = None
-    weights: Any = None
-    cluster: Any = None
-    counts: Any = None
+    case: Hashable
+    strata: Sequence[Hashable]
+    case_value: object
+    weights: Hashable
+    counts: Hashable
+    cluster: Sequence[Hashable]
 
     @property
-    def names(self) -> list[Any]:
-        optional = (self.weights, self.counts, self.cluster)
-        return [self.case, *self.strata, *(name for each in optional for name in columns.as_names(each))]
+    def names(self) -> list[Hashable]:
+        weighting = [name for name in (self.weights, self.counts) if name is not None]
+        return [self.case, *self.strata, *weighting, *self.cluster]
 
 
 class LeftOut(NamedTuple):
@@ -78,20 +77,20 @@ def _reasons(left_out: Mapping[str, LeftOut]) -> str:
     )
 
 
-def select_rows(frame: pd.DataFrame, roles: Roles, values: Values) -> Selection:
+def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.ndarray]) -> Selection:
     """Leave out rows with a missing value, then sets without both a case and a control."""
     codes, labels = columns.identifiers(frame, roles.strata)
     outcome = columns.outcome(frame[roles.case], roles.case_value)
-    missing = {name: pd.isna(column) for name, column in {roles.case: outcome, **values}.items()}
+    missing = {roles.case: np.isnan(outcome), **gaps}
     weight = cluster = None
     weighting, noun = (roles.weights, "weight") if roles.counts is None else (roles.counts, "count")
     if weighting is not None:
         weight = _weights(frame[weighting], roles)
         missing[weighting] = np.isnan(weight)
     copies = np.ones(len(frame)) if weight is None or roles.counts is None else np.fmax(weight, 1)
-    if roles.cluster is not None:
-        cluster, _ = columns.identifiers(frame, columns.as_names(roles.cluster))
-        missing[columns.as_names(roles.cluster)[0]] = cluster < 0
+    if roles.cluster:
+        cluster, _ = columns.identifiers(frame, roles.cluster)
+        missing[roles.cluster[0]] = missing.get(roles.cluster[0], False) | (cluster < 0)
 
     if len(frame) and (empty := [name for name, rows in missing.items() if rows.all()]):
         raise DataError(f"Column {listed(empty)} has no values. Fill it in, or leave it out of the model.")
@@ -115,7 +114,7 @@ def select_rows(frame: pd.DataFrame, roles: Roles, values: Values) -> Selection:
     incomplete = [name for name, rows in missing.items() if (rows & kept).any()]
     leave_out(f"missing value in {listed(incomplete)}", np.any(list(missing.values()), axis=0))
     if weight is not None:
-        weight = _one_per_set(weight, codes, kept, labels, weighting, f"A {noun} applies to a whole set")
+        weight = _one_per_set(weight, codes, kept, labels, [weighting], f"A {noun} applies to a whole set")
         leave_out(f"zero {noun}", weight[codes] == 0)
     if cluster is not None:
         cluster = _one_per_set(
@@ -136,7 +135,7 @@ def select_rows(frame: pd.DataFrame, roles: Roles, values: Values) -> Selection:
     elif roles.weights is not None:
         cluster = np.arange(len(sets))  # sampling weights need robust standard errors
     if cluster is not None and cluster.max() == 0:
-        source = listed(columns.as_names(roles.cluster) or roles.strata)
+        source = listed(roles.cluster or roles.strata)
         raise DataError(f"Column {source} has one cluster; robust standard errors need many.")
     usage = Usage(int(copies[kept].sum()), total_sets(kept), int(copies[kept] @ case), left_out)
     return Selection(np.flatnonzero(kept), case, set_index, labels[sets], weight, cluster, usage)
@@ -155,7 +154,7 @@ def _weights(column: pd.Series, roles: Roles) -> np.ndarray:
             f"Counts are whole numbers, but column {column.name!r} has {fractions[0]:g}. For sampling "
             "weights use weights= (--weights on the command line)."
         )
-    if roles.counts is None and roles.cluster is None and not len(fractions):
+    if roles.counts is None and not roles.cluster and not len(fractions):
         sets = roles.strata[0] if len(roles.strata) == 1 else list(roles.strata)
         raise DataError(
             f"The weights in {column.name!r} are whole numbers, which can mean two things. If they count "
@@ -166,13 +165,18 @@ def _weights(column: pd.Series, roles: Roles) -> np.ndarray:
 
 
 def _one_per_set(
-    values: np.ndarray, codes: np.ndarray, kept: np.ndarray, labels: pd.Index, name: Any, rule: str
+    values: np.ndarray,
+    codes: np.ndarray,
+    kept: np.ndarray,
+    labels: pd.Index,
+    names: Sequence[Hashable],
+    rule: str,
 ) -> np.ndarray:
     by_set = np.zeros(len(labels) + 1, values.dtype)  # the last entry serves rows with no set
     by_set[codes[kept]] = values[kept]
     if (differs := kept & (by_set[codes] != values)).any():
         raise DataError(
-            f"{rule}, but column {name!r} varies within set {listed(labels[codes[differs][:1]])}."
+            f"{rule}, but column {listed(names)} varies within set {listed(labels[codes[differs][:1]])}."
         )
     return by_set
 

@@ -1,135 +1,205 @@
-"""From the user's columns to the model's terms, in a way that can be repeated on new rows."""
+"""From the user's columns to the model's matrix, in a way that can be repeated on new rows."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+import itertools
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from rrjax.core.text import listed, suggestion
+from rrjax.core.text import listed, repeated, suggestion
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
 
 MAX_CATEGORIES = 200
+MAX_TERMS = 5_000
+MAX_CELLS = 50_000_000  # rows times terms, unless the table itself is about that large
 
-Values = dict[Any, Any]  # each column's checked values: float64, or a pandas Categorical
-
-
-class Terms(Protocol):
-    """What was learnt about the columns from the analysed rows."""
-
-    @property
-    def exposures(self) -> Sequence[str]: ...
-
-    @property
-    def confounders(self) -> Sequence[str]: ...
-
-    @property
-    def members(self) -> Mapping[str, Sequence[str]]:
-        """The terms that stand for each exposure column. Categories have one for each level but the first."""
-
-    @property
-    def levels(self) -> Mapping[Any, Sequence[str] | None]:
-        """Every column that is read, with its categories (the reference first) or None for numbers."""
-
-    @property
-    def references(self) -> Mapping[Any, str]:
-        """The reference level of each categorical column."""
-
-    def evaluate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
-        """The matrix of terms and the offset, for rows with no missing value."""
+Variable = np.ndarray | pd.Categorical  # numbers, a basis such as a spline's, or categories
+Values = dict[Hashable, Variable]
+Term = tuple[Hashable, ...]  # the variables that are multiplied together
+Contrasts = Callable[[list[str]], tuple[np.ndarray, list[str]]]  # levels -> a row for each, and suffixes
 
 
-def read_values(frame: pd.DataFrame, names: Sequence[Any], categorical: Sequence[Any]) -> Values:
-    values: Values = {}
-    for name in names:
-        way_out = (
-            f" If they are categories, name the reference level: reference={{{name!r}: LEVEL}} "
-            f"(--reference {name}=LEVEL on the command line)."
+def check_size(rows: int, terms: int, source_columns: int = 0) -> None:
+    """Refuse a matrix before it is made."""
+    way_out = "Use fewer categories, interactions or degrees of freedom."
+    if terms > MAX_TERMS:
+        raise DataError(f"The model has {terms:,} terms or more; the limit is {MAX_TERMS:,}. {way_out}")
+    if rows * terms > MAX_CELLS and terms > 4 * source_columns:
+        raise DataError(
+            f"The model expands to {terms:,} terms or more on {rows:,} rows; the limit is {MAX_CELLS:,} "
+            f"values. {way_out}"
         )
-        column = frame[name]
-        values[name] = columns.categories(column) if name in categorical else columns.numbers(column, way_out)
-    return values
 
 
-def find_levels(values: Values, reference: Mapping[Any, Any]) -> dict[Any, list[str] | None]:
-    """The categories that occur in each column, with the reference first."""
-    if unknown := [name for name in reference if name not in values]:
-        raise DataError(f"A reference level is given for {listed(unknown)}, which is not in the model.")
-    return {
-        name: _levels(name, column, reference.get(name)) if isinstance(column, pd.Categorical) else None
-        for name, column in values.items()
-    }
+@dataclass
+class Model:
+    """The terms that the user asked for. Here each is one column; a formula's may be more."""
+
+    exposures: list[Term]
+    confounders: list[Term]
+    offsets: list[Hashable]
+    categorical: dict[Hashable, bool]  # every column that is read, and whether it holds categories
+    reference: Mapping[Hashable, object]  # by variable
+    optional: list[Term] = field(default_factory=list)  # terms that the user did not name one by one
+    contrasts: dict[Hashable, Contrasts] = field(default_factory=dict)  # where not against a reference
+    seen_levels: dict[Hashable, list[str]] = field(default_factory=dict)  # in the first table that was read
+
+    contrast_suffix: ClassVar[str] = "[{}]"
+
+    def read(self, frame: pd.DataFrame) -> tuple[Values, dict[Hashable, np.ndarray]]:
+        """Each variable's values, and the rows that lack one, by the column to blame."""
+        values: Values = {}
+        for name, categorical in self.categorical.items():
+            if categorical:
+                found = columns.categories(frame[name])
+                known = self.seen_levels.setdefault(name, list(found.categories))
+                values[name] = columns.with_levels(name, found, known)
+            else:
+                way_out = (
+                    f" If they are categories, name the reference level: reference={{{name!r}: LEVEL}} "
+                    f"(--reference {name}=LEVEL on the command line)."
+                )
+                values[name] = columns.numbers(frame[name], way_out)
+        return values, {name: pd.isna(column) for name, column in values.items()}
 
 
-def _levels(name: Any, column: pd.Categorical, reference: Any) -> list[str]:
-    levels = list(column.remove_unused_categories().categories)
+def column_model(
+    frame: pd.DataFrame,
+    case: Hashable,
+    exposures: list[Hashable],
+    confounders: list[Hashable],
+    offset: Hashable,
+    reference: Mapping[Hashable, object],
+) -> Model:
+    """A term for each column. Words count as categories in a confounder, and as a mistake in an exposure."""
+    offsets = [] if offset is None else [offset]
+    columns.require_columns(frame, [case, *exposures, *confounders, *offsets])
+    if twice := repeated([case, *exposures, *confounders]):
+        raise DataError(f"Column {listed(twice)} is named more than once as outcome, exposure or confounder.")
+    categorical = {name: name in reference or columns.declares_categories(frame[name]) for name in exposures}
+    categorical |= {name: name in reference or columns.holds_categories(frame[name]) for name in confounders}
+    categorical |= dict.fromkeys(offsets, False)
+    return Model(
+        [(name,) for name in exposures], [(name,) for name in confounders], offsets, categorical, reference
+    )
+
+
+class _Coding(NamedTuple):
+    """How one variable enters one term."""
+
+    variable: Hashable
+    by_level: np.ndarray | None  # a row for each level, or None for numbers
+    suffixes: list[str]
+
+
+class Terms:
+    """A model's columns, with the levels that occur in the analysed rows.
+
+    Attributes:
+        names: The name of each column, exposures first.
+        spans: The columns of each term.
+        levels: The categories of each categorical variable, the reference first.
+    """
+
+    def __init__(self, model: Model, values: Values, rows: int) -> None:
+        self.model = model
+        if unknown := [name for name in model.reference if name not in values]:
+            raise DataError(f"A reference level is given for {listed(unknown)}, which is not in the model.")
+        self.levels = {
+            name: _levels(name, column, model.reference.get(name))
+            for name, column in values.items()
+            if isinstance(column, pd.Categorical)
+        }
+        self._codings = {
+            term: [self._coding(name, term, values[name]) for name in term]
+            for term in [*model.exposures, *model.confounders]
+        }
+        widths = [math.prod(len(part.suffixes) for part in parts) for parts in self._codings.values()]
+        check_size(rows, sum(widths), len(model.categorical))
+        self.names: list[str] = []
+        self.spans: dict[Term, range] = {}
+        for (term, parts), width in zip(self._codings.items(), widths, strict=True):
+            self.spans[term] = range(len(self.names), len(self.names) + width)
+            # As in R, the first variable's columns change fastest.
+            pieces = [[f"{part.variable}{suffix}" for suffix in part.suffixes] for part in reversed(parts)]
+            self.names += [":".join(reversed(names)) for names in itertools.product(*pieces)]
+        if twice := repeated(self.names):
+            raise DataError(f"More than one term is named {listed(twice)}. Rename a column.")
+
+    def _coding(self, name: Hashable, term: Term, values: Variable) -> _Coding:
+        if name not in self.levels:
+            suffixes = [""] if values.ndim == 1 else [f"[{n + 1}]" for n in range(values.shape[1])]
+            return _Coding(name, None, suffixes)
+        levels, rest = self.levels[name], set(term) - {name}
+        # R's rule: a level is spared only if an earlier term holds the rest of this one.
+        by_degree = sorted([*self.model.exposures, *self.model.confounders], key=len)
+        if rest and not any(rest <= set(earlier) for earlier in by_degree[: by_degree.index(term)]):
+            return _Coding(name, np.eye(len(levels)), [f"[{level}]" for level in levels])
+        if name in self.model.contrasts:
+            return _Coding(name, *self.model.contrasts[name](levels))
+        return _Coding(
+            name, np.eye(len(levels))[:, 1:], [*map(self.model.contrast_suffix.format, levels[1:])]
+        )
+
+    @property
+    def references(self) -> dict[Hashable, str]:
+        """The reference level of each variable that has one."""
+        return {name: levels[0] for name, levels in self.levels.items() if name not in self.model.contrasts}
+
+    def evaluate(self, values: Values, labels: pd.Index) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix and the offset, for rows that have these labels and no missing value."""
+        codes = {
+            name: columns.with_levels(name, values[name], levels).codes
+            for name, levels in self.levels.items()
+        }
+        x = np.empty((len(labels), len(self.names) + 1), order="F")
+        with np.errstate(all="ignore"):
+            for term, parts in self._codings.items():
+                blocks = [
+                    values[name].reshape(len(x), -1) if by_level is None else by_level[codes[name]]
+                    for name, by_level, _ in parts
+                ]
+                product = blocks[0]
+                for block in blocks[1:]:
+                    product = (block[:, :, None] * product[:, None, :]).reshape(len(x), -1)
+                x[:, self.spans[term].start : self.spans[term].stop] = product
+            x[:, -1] = sum(values[name] for name in self.model.offsets)
+        if not np.isfinite(x).all():
+            column = np.isfinite(x).all(axis=0).argmin()
+            raise DataError(
+                f"Term {[*self.names, 'offset'][column]!r} is infinite or undefined in row "
+                f"{listed(labels[~np.isfinite(x[:, column])], 4)}, as the log of zero or of a negative "
+                "number would be. Change the transform or correct the values."
+            )
+        return x[:, :-1], x[:, -1]
+
+
+def used_levels(column: pd.Categorical) -> list[str]:
+    counts = np.bincount(column.codes + 1, minlength=len(column.categories) + 1)[1:]
+    return list(column.categories[counts > 0])
+
+
+def _levels(name: Hashable, column: pd.Categorical, reference: object) -> list[str]:
+    levels = used_levels(column)
     if len(levels) > MAX_CATEGORIES:
         raise DataError(
             f"Column {name!r} has {len(levels):,} categories ({listed(levels, 3)}); the limit is "
-            f"{MAX_CATEGORIES}. Merge them, or convert the column to numbers."
+            f"{MAX_CATEGORIES}. Merge them, or use the column as numbers."
         )
     if len(levels) == 1:
         raise DataError(
             f"Column {name!r} does not vary within sets: it is always {levels[0]!r}. Leave it out."
         )
-    first = levels[0] if reference is None else columns.label(reference)
-    if first not in levels:
+    first = levels[0] if reference is None else columns.find_level(reference, levels)
+    if first is None:
         raise DataError(
             f"The reference level {reference!r} is in no analysed row of column {name!r}. "
-            + suggestion(first, levels)
+            + suggestion(columns.label(reference), levels)
         )
     return [first, *(level for level in levels if level != first)]
-
-
-def with_levels(values: Values, levels: Mapping[Any, Sequence[str] | None]) -> Values:
-    """The same values, with each column's categories in the model's order."""
-    ordered = dict(values)
-    for name, known in levels.items():
-        if known is not None:
-            if new := [level for level in values[name].dropna().unique() if level not in known]:
-                raise DataError(
-                    f"Column {name!r} has {listed(new)}, but the model knows only {listed(known)}."
-                )
-            ordered[name] = values[name].set_categories(known)
-    return ordered
-
-
-@dataclass(frozen=True)
-class ColumnTerms:
-    """A term for each numeric column, and an indicator for each category but the reference."""
-
-    exposure_columns: Sequence[Any]
-    confounder_columns: Sequence[Any]
-    offset: Any
-    levels: Mapping[Any, Sequence[str] | None]
-
-    def _names(self, column: Any) -> list[str]:
-        levels = self.levels[column]
-        return [str(column)] if levels is None else [f"{column}[{level}]" for level in levels[1:]]
-
-    @property
-    def references(self) -> dict[Any, str]:
-        return {name: levels[0] for name, levels in self.levels.items() if levels}
-
-    @property
-    def members(self) -> dict[str, list[str]]:
-        return {str(column): self._names(column) for column in self.exposure_columns}
-
-    @property
-    def exposures(self) -> list[str]:
-        return [name for column in self.exposure_columns for name in self._names(column)]
-
-    @property
-    def confounders(self) -> list[str]:
-        return [name for column in self.confounder_columns for name in self._names(column)]
-
-    def evaluate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
-        values, parts = with_levels(values, self.levels), []
-        for name in [*self.exposure_columns, *self.confounder_columns]:
-            levels = self.levels[name]
-            parts.append(values[name] if levels is None else np.eye(len(levels))[values[name].codes, 1:])
-        return np.column_stack(parts), None if self.offset is None else values[self.offset]

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from rrjax.core.text import listed, repeated, suggestion
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
 
+Definition = columns.Names | Mapping[Hashable, float]  # a theme's exposures, with or without their weights
+GivenThemes: TypeAlias = "Mapping[str, Definition] | columns.Table | ArrayLike | None"
+
 
 class Themes(NamedTuple):
-    """W on the working scale. A theme's effect there, divided by `scale`, is in the units of its weights."""
+    """The themes of a data set.
+
+    Attributes:
+        names: Their names.
+        matrix: W on the working scale, with a row for each exposure and a column for each theme.
+        scale: A theme's effect on the working scale, divided by this, is in the units of its weights.
+    """
 
     names: tuple[str, ...]
     matrix: np.ndarray
@@ -22,7 +32,7 @@ class Themes(NamedTuple):
 
 
 def build_themes(
-    themes: Any,
+    themes: GivenThemes,
     exposures: Sequence[str],
     members: Mapping[str, Sequence[str]],
     unit: np.ndarray | None,
@@ -35,41 +45,42 @@ def build_themes(
     matrix, scale = np.zeros((len(exposures), len(names))), np.ones(len(names))
     rows = {name: [row] for row, name in enumerate(exposures)}
     rows |= {column: [rows[term][0] for term in terms] for column, terms in members.items()}
-    rows |= {columns.label(name): found for name, found in rows.items()}
+    # A formula's terms may be written with any spacing and either kind of quotation mark.
+    rows = {_compact(name): found for name, found in rows.items()} | rows
     for index, (name, definition) in enumerate(zip(names, definitions.values(), strict=True)):
-        weighted = isinstance(definition, Mapping)
-        given = [
-            columns.label(member) for member in (definition if weighted else columns.as_names(definition))
-        ]
-        if unknown := [member for member in given if member not in rows]:
+        written = [columns.label(member) for member in columns.as_names(definition)]
+        if unknown := [member for member in written if member not in rows and _compact(member) not in rows]:
             raise DataError(
                 f"Theme {name!r} names {listed(unknown)}, which is not among the exposures. "
-                + suggestion(unknown[0], rows)
+                + suggestion(unknown[0], [*members, *exposures])
             )
+        given = [member if member in rows else _compact(member) for member in written]
         if twice := repeated(exposures[row] for member in given for row in rows[member]):
             raise DataError(f"Theme {name!r} lists {listed(twice)} more than once.")
-        for member, weight in zip(
-            given, _weights(name, definition) if weighted else np.ones(len(given)), strict=True
-        ):
+        weights = _weights(name, definition) if isinstance(definition, Mapping) else np.ones(len(given))
+        for member, weight in zip(given, weights, strict=True):
             matrix[rows[member], index] = weight
         if not matrix[:, index].any():
             raise DataError(
                 f"Theme {name!r} is empty. Give it an exposure with a non-zero weight, or remove it."
             )
-        if weighted and unit is not None:
+        if isinstance(definition, Mapping) and unit is not None:
             matrix[:, index] *= unit
             scale[index] = np.abs(matrix[:, index]).max()
     return Themes(names, matrix / scale, scale)
 
 
-def named_exposures(themes: Any) -> list[Any]:
+def named_exposures(themes: GivenThemes) -> list[Hashable]:
     """Every exposure that the themes mention, in order."""
     definitions = _as_mapping(themes, ()).values()
-    given = (list(each) if isinstance(each, Mapping) else columns.as_names(each) for each in definitions)
-    return list(dict.fromkeys(member for members in given for member in members))
+    return list(dict.fromkeys(member for each in definitions for member in columns.as_names(each)))
 
 
-def _weights(theme: str, definition: Mapping[Any, Any]) -> np.ndarray:
+def _compact(name: str) -> str:
+    return columns.label(name).replace(" ", "").replace('"', "'")
+
+
+def _weights(theme: str, definition: Mapping[Hashable, float]) -> np.ndarray:
     weights = columns.numbers(
         pd.Series(list(definition.values()), list(definition), name=theme, dtype=object)
     )
@@ -80,7 +91,7 @@ def _weights(theme: str, definition: Mapping[Any, Any]) -> np.ndarray:
     return weights
 
 
-def _as_mapping(themes: Any, exposures: Sequence[str]) -> Mapping[Any, Any]:
+def _as_mapping(themes: GivenThemes, exposures: Sequence[str]) -> Mapping[Hashable, Definition]:
     """Each theme as a list of exposures, or as a mapping from exposure to weight."""
     if themes is None:
         return {}
@@ -89,7 +100,7 @@ def _as_mapping(themes: Any, exposures: Sequence[str]) -> Mapping[Any, Any]:
             name: _from_series(name, each) if isinstance(each, pd.Series) else each
             for name, each in themes.items()
         }
-    if hasattr(themes, "columns"):
+    if columns.is_frame(themes):
         return _from_table(columns.as_pandas(themes))
     matrix = np.asarray(themes, object)
     if matrix.ndim != 2 or len(matrix) != len(exposures):
@@ -104,17 +115,17 @@ def _as_mapping(themes: Any, exposures: Sequence[str]) -> Mapping[Any, Any]:
     }
 
 
-def _from_series(theme: Any, series: pd.Series) -> Any:
+def _from_series(theme: Hashable, series: pd.Series) -> Definition:
     return _paired(theme, series.index, series) if pd.api.types.is_numeric_dtype(series) else series.to_list()
 
 
-def _paired(theme: Any, exposures: Any, weights: Any) -> dict[Any, Any]:
+def _paired(theme: Hashable, exposures: pd.Index, weights: Iterable[float]) -> dict[Hashable, float]:
     if twice := repeated(exposures):
         raise DataError(f"Theme {theme!r} lists {listed(twice)} more than once.")
     return dict(zip(exposures, weights, strict=True))
 
 
-def _from_table(table: pd.DataFrame) -> Mapping[Any, Any]:
+def _from_table(table: pd.DataFrame) -> Mapping[Hashable, Definition]:
     if twice := repeated(table.columns):
         raise DataError(f"The themes table has more than one column named {listed(twice)}.")
     heads = {str(name).strip().casefold().removesuffix("s"): name for name in table.columns}
@@ -134,7 +145,7 @@ def _from_table(table: pd.DataFrame) -> Mapping[Any, Any]:
     }
 
 
-def _from_long_table(table: pd.DataFrame, heads: Mapping[str, Any]) -> Mapping[Any, Any]:
+def _from_long_table(table: pd.DataFrame, heads: Mapping[str, Hashable]) -> Mapping[Hashable, Definition]:
     extra = [name for head, name in heads.items() if head not in ("exposure", "theme", "weight")]
     numeric = [name for name in extra if pd.to_numeric(table[name], errors="coerce").notna().any()]
     if "weight" not in heads and numeric:

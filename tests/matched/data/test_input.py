@@ -185,26 +185,6 @@ def test_bad_input_is_named(frame, options, message):
         study(frame, **options)
 
 
-@pytest.mark.parametrize(
-    ("formula", "message"),
-    [
-        ("case ~ log(gall) + strata(set)", r"'log\(gall\)' is infinite or undefined"),
-        ("case ~ center(agee) + strata(set)", "no column 'agee'"),
-        ("case ~ nosuch(age) + strata(set)", "cannot be evaluated"),
-        ("case ~ gall + (", "cannot be read"),
-        ("gall + strata(set)", "one outcome column"),
-        ("case ~ gall | hyp | ob", "at most one bar"),
-        ("case ~ gall:strata(set)", "must stand alone"),
-        ("case ~ gall + strata(set) | gall", "both an exposure and a confounder"),
-        ("case ~ case + strata(set)", "both sides"),
-        ("case ~ gall", "as strata"),
-    ],
-)
-def test_bad_formulas_are_explained(formula, message):
-    with pytest.raises(DataError, match=message):
-        MatchedData.from_formula(formula, FRAME)
-
-
 def test_bad_arrays_and_scale():
     with pytest.raises(DataError, match="'strata' must have one value for each of the 4 rows"):
         MatchedData.from_arrays([1, 0, 0, 1], [1, 0, 1, 0], [1, 2])

@@ -1,180 +1,217 @@
-"""Formulas in the manner of R's clogit, evaluated by formulaic."""
+"""A formula as a model: its terms, and the values of their variables in any table."""
 
 from __future__ import annotations
 
-import ast
-import re
-import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import ClassVar
 
-import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import DataMismatchWarning, FormulaicError
-from formulaic.transforms import TRANSFORMS
 
-from rrjax.core.text import listed, repeated
+from rrjax.core.text import repeated, suggestion
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
-from rrjax.matched.data.terms import Values, find_levels, with_levels
+from rrjax.matched.data.formula import bases
+from rrjax.matched.data.formula.algebra import Expansion
+from rrjax.matched.data.formula.functions import BY_ROW, CONSTANTS, SUMMARIES, WITH_MEMORY, Memory, Value
+from rrjax.matched.data.formula.syntax import COMPARISONS, EXAMPLE, ROLES, Formula, Node
+from rrjax.matched.data.terms import Contrasts, Model, Term, Values, Variable, check_size
 
-ROLES = ("strata", "cluster", "offset")
-FROM_R = {"offset": lambda values: values, "factor": TRANSFORMS["C"], "sqrt": np.sqrt}
-EXAMPLE = "'case ~ exposure1 + exposure2 + strata(set) | confounder'"
-
-
-class _Expression(NamedTuple):
-    variables: list[str]
-    function: str | None  # the outermost call
-    arguments: list[str | None]  # its arguments, with None for those that are not plain columns
-
-
-def _inspect(factor: Any) -> _Expression:
-    """formulaic's own list of a factor's variables misses those inside center(), bs() and the like."""
-    if factor.eval_method.value != "python":
-        return _Expression([factor.expr] if factor.eval_method.value == "lookup" else [], None, [])
-    quoted = {f"_quoted{index}": name for index, name in enumerate(re.findall("`(.*?)`", factor.expr))}
-    aliases = iter(quoted)
-    tree = ast.parse(re.sub("`.*?`", lambda _: next(aliases), factor.expr), mode="eval").body
-
-    def column(node: ast.AST) -> str | None:
-        return quoted.get(node.id, node.id) if isinstance(node, ast.Name) else None
-
-    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    names = [column(node) for node in ast.walk(tree) if node not in called]
-    variables = [name for name in names if name is not None and name not in ("np", "contr")]
-    if not isinstance(tree, ast.Call):
-        return _Expression(variables, None, [])
-    return _Expression(variables, column(tree.func), [*map(column, tree.args), *[None] * len(tree.keywords)])
+REMEMBERING = WITH_MEMORY | bases.BASES
+FUNCTIONS = BY_ROW | SUMMARIES | REMEMBERING
+CONDITIONS = (*COMPARISONS, "&", "|", "!", "%in%", "is.na")
+FACTORS = ("factor", "as.factor", "C", "ordered", "as.ordered")
+OTHER_SPLINES = ("rcs", "pspline", "s", "cr", "cs", "cc", "nsk")
 
 
-@dataclass(frozen=True)
-class FormulaTerms:
-    """The terms of a formula, with whatever its transforms learnt from the analysed rows."""
+@dataclass
+class FormulaModel(Model):
+    """What its functions learn, such as a median or a spline's knots, comes from the first table it reads.
 
-    spec: Any
-    members: Mapping[str, Sequence[str]]
-    confounders: Sequence[str]
-    offsets: Sequence[str]
-    levels: Mapping[Any, Sequence[str] | None]
-    references: Mapping[Any, str]
-    coded: Sequence[str]
+    As in R, that is the whole table, with the rows that are then left out.
+    """
 
-    @property
-    def exposures(self) -> list[str]:
-        return [name for names in self.members.values() for name in names]
+    variables: dict[Hashable, Node] = field(default_factory=dict)
+    memories: dict[Node, Memory] = field(default_factory=dict)
 
-    def evaluate(self, values: Values) -> tuple[np.ndarray, np.ndarray | None]:
-        matrix = _model_matrix(self.spec, with_levels(values, self.levels), self.coded)
-        x = matrix[[*self.exposures, *self.confounders]].to_numpy(float, copy=True)
-        return x, matrix[list(self.offsets)].to_numpy(float).sum(axis=1) if self.offsets else None
+    contrast_suffix: ClassVar[str] = "[T.{}]"
 
+    def read(self, frame: pd.DataFrame) -> tuple[Values, dict[Hashable, np.ndarray]]:
+        table, gaps = super().read(frame)
+        values: Values = {}
+        missing = {name: np.zeros(len(frame), bool) for name in table}
+        width = 0
+        for name, node in self.variables.items():
+            with np.errstate(all="ignore"):
+                values[name] = variable = self._variable(node, table, len(frame))
+            width += variable.shape[1] if variable.ndim == 2 else 1
+            check_size(len(frame), width, len(table))
+            lacking = pd.isna(variable).any(axis=1) if variable.ndim == 2 else pd.isna(variable)
+            unexplained = lacking.copy()
+            for column in _names(node) & set(table):
+                missing[column] |= lacking & gaps[column]
+                unexplained &= ~gaps[column]
+            # Some functions make a value missing on purpose. The log of a negative number is refused later.
+            if variable.dtype != float or any(part.value in ("NA", "np.nan", "cut") for part in node.walk()):
+                missing[name] = missing.get(name, False) | unexplained
+        return values, missing
 
-def _model_matrix(spec: Any, values: Values, coded: Sequence[str]) -> Any:
-    table = pd.DataFrame(values)
-    for name in coded:
-        if table[name].dtype.kind == "f" and not (table[name] % 1).any():
-            table[name] = table[name].astype(int)  # so that levels are named 2, not 2.0
-    try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("error", DataMismatchWarning)
-            matrix = formulaic.model_matrix(spec, table, context=FROM_R, na_action="ignore")
-    except (FormulaicError, DataMismatchWarning, TypeError, ValueError) as error:
-        raise DataError(f"The formula cannot be evaluated: {error}") from None
-    for name, column in matrix.items():
-        if wrong := np.count_nonzero(~np.isfinite(column.to_numpy(float))):
-            raise DataError(
-                f"Term {name!r} is infinite or undefined in {wrong:,} of the rows, as the log of zero or of "
-                "a negative number would be. Change the transform or correct the values."
-            )
-    return matrix
+    def _variable(self, node: Node, table: Values, rows: int) -> Variable:
+        value = self._evaluate(node, table)
+        if np.shape(value)[:1] != (rows,):
+            raise DataError(f"The term {str(node)!r} must have a value for each row.")
+        if _is_condition(node):
+            return pd.Categorical.from_codes(np.nan_to_num(value, nan=-1).astype(int), ["FALSE", "TRUE"])
+        return value if isinstance(value, pd.Categorical) else np.asarray(value, float)
 
-
-@dataclass(frozen=True)
-class ParsedFormula:
-    case: str
-    strata: list[str]
-    cluster: list[str]
-    parts: Mapping[str, list[Any]]  # formulaic's terms, for "exposures", "confounders" and "offset"
-    variables: list[str]
-    categorical: list[str]
-    coded: list[str]  # the columns inside C()
-    self_coded: list[str]  # those of them whose contrasts the formula sets
-    reference: Mapping[Any, Any]
-
-    def learn_terms(self, values: Values) -> FormulaTerms:
-        levels = find_levels(values, self.reference)
-        # The sets absorb an intercept, so each factor must lose a level as it would beside one.
-        formula = formulaic.Formula(["1", *(term for terms in self.parts.values() for term in terms)])
-        spec = _model_matrix(formula, with_levels(values, levels), self.coded).model_spec
-        names = {
-            part: {str(term): [spec.column_names[i] for i in spec.term_indices[term]] for term in terms}
-            for part, terms in self.parts.items()
-        }
-        confounders, offsets = (
-            [n for each in names[p].values() for n in each] for p in ("confounders", "offset")
-        )
-        references = {name: each[0] for name, each in levels.items() if each and name not in self.self_coded}
-        return FormulaTerms(spec, names["exposures"], confounders, offsets, levels, references, self.coded)
-
-
-def parse_formula(text: str, frame: pd.DataFrame, reference: Mapping[Any, Any]) -> ParsedFormula:
-    case, sides = _split(text)
-    parts: dict[str, list[Any]] = {"exposures": [], "confounders": [], "offset": []}
-    roles: dict[str, list[str]] = {"strata": [], "cluster": []}
-    used: list[_Expression] = []
-    for side, terms in zip(("exposures", "confounders"), sides, strict=False):
-        for term in terms:
-            factors = [_inspect(factor) for factor in term.factors]
-            role = next((factor.function for factor in factors if factor.function in ROLES), None)
-            if role and (len(factors) > 1 or (role in roles and None in factors[0].arguments)):
-                raise DataError(
-                    f"In {str(term)!r}, {role}() must stand alone and name columns, as in {EXAMPLE}."
+    def _evaluate(self, node: Node, table: Values) -> Value:
+        if node.kind == "name":
+            return table[node.value] if node.value in table else CONSTANTS[node.value]
+        if node.kind in ("number", "text"):
+            return float(node.value) if node.kind == "number" else node.value
+        memory = self.memories.setdefault(node, {})
+        if "summary" in memory:
+            return memory["summary"]
+        positional, named = [], {}
+        for keyword, argument in zip(node.keywords or ("", ""), node.arguments, strict=False):
+            if keyword:
+                named["start" if keyword == "from" else keyword.replace(".", "_")] = self._evaluate(
+                    argument, table
                 )
-            if role in roles:
-                roles[role] += factors[0].variables
-            elif any(factor.variables for factor in factors):
-                parts[role or side].append(term)
-                used += factors
-    if twice := repeated([*parts["exposures"], *parts["confounders"]]):
-        raise DataError(f"{listed(map(str, twice))} is both an exposure and a confounder.")
-    variables = list(dict.fromkeys(name for factor in used for name in factor.variables))
-    if case in variables:
+            else:
+                positional.append(self._evaluate(argument, table))
+        function = FUNCTIONS[node.value]
+        try:
+            if node.value in REMEMBERING:
+                return function(*positional, **named, memory=memory)
+            value = function(*positional, **named)
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            cause = str(error).rpartition("() ")[2] if isinstance(error, TypeError) else error
+            raise DataError(f"{str(node)!r} cannot be evaluated: {str(cause).rstrip('.')}.") from None
+        return memory.setdefault("summary", value) if node.value in SUMMARIES else value
+
+
+def formula_model(
+    formula: Formula, frame: pd.DataFrame, design: Sequence[Hashable], reference: Mapping[Hashable, object]
+) -> FormulaModel:
+    """`design` names the outcome, set, weight and cluster columns."""
+    sides: list[list[Term]] = [[], []]
+    model = FormulaModel(*sides, [], {}, {})
+    written = [_names(side) for side in formula.sides]
+    for place, side in enumerate(formula.sides):
+        elsewhere = {*design, *(written[1 - place] if len(written) == 2 else ())}
+        expansion = Expansion([str(name) for name in frame.columns if name not in elsewhere], design)
+        for term in sorted(expansion.terms(side).values(), key=len):
+            nodes = [expansion.variables[name] for name in term]
+            role = next((n.value for n in nodes if n.kind == "call" and n.value in (*ROLES, "offset")), None)
+            if role and len(term) > 1:
+                raise DataError(
+                    f"In {':'.join(map(str, term))!r}, {role}() must stand alone, as in {EXAMPLE}."
+                )
+            if role == "offset":
+                model.offsets += term
+            elif role is None:
+                sides[place].append(term)
+            if role not in ROLES:
+                model.variables |= dict(zip(term, nodes, strict=True))
+        dotted = {name for name, node in expansion.variables.items() if node.kind == "name"} - written[place]
+        model.optional += [term for term in sides[place] if dotted & set(term)]
+    if twice := repeated(frozenset(term) for side in sides for term in side):
+        raise DataError(f"{':'.join(sorted(map(str, twice[0])))!r} is both an exposure and a confounder.")
+
+    for name, node in model.variables.items():
+        model.variables[name], contrasts = _with_contrasts(node)
+        if contrasts:
+            model.contrasts[name] = contrasts
+    model.variables = {name: _standard(node, frame) for name, node in model.variables.items()}
+    _choose_columns(model, formula.case, frame, reference)
+    return model
+
+
+def _choose_columns(
+    model: FormulaModel, case: str, frame: pd.DataFrame, reference: Mapping[Hashable, object]
+) -> None:
+    """Say which columns are read, which of them as categories, and to which variables `reference` applies."""
+    parts = [part for node in model.variables.values() for part in node.walk()]
+    names = [part.value for part in parts if part.kind == "name"]
+    names = [name for name in dict.fromkeys(names) if name in frame.columns or name not in CONSTANTS]
+    if case in names:
         raise DataError(f"The outcome {case!r} is on both sides of the formula.")
-    columns.require_columns(frame, variables)
+    columns.require_columns(frame, names)
+    # Inside factor(), value labels and text among numbers are categories too.
+    factors = {part.arguments[0] for part in parts if part[:2] == ("call", "factor") and part.arguments}
+    for name in names:
+        column = frame[name]
+        in_factor = Node("name", name) in factors and not columns.is_numeric(column)
+        model.categorical[name] = name in reference or in_factor or columns.holds_categories(column)
 
-    calls = [f.arguments for f in used if f.function in ("C", "factor") and f.arguments]
-    coded = [arguments[0] for arguments in calls if arguments[0]]
-    self_coded = [arguments[0] for arguments in calls if arguments[0] and len(arguments) > 1]
-    if twice := [name for name in self_coded if name in reference]:
-        raise DataError(f"Set the contrasts of {listed(twice)} in the formula or by reference=, not both.")
-    categorical = [
-        name
-        for name in variables
-        if name in reference
-        or columns.holds_categories(frame[name])
-        or (name in coded and not pd.api.types.is_numeric_dtype(frame[name]))
-    ]
-    return ParsedFormula(
-        case, roles["strata"], roles["cluster"], parts, variables, categorical, coded, self_coded, reference
-    )
+    chosen = {}
+    for column_name, level in reference.items():
+        plain = Node("name", str(column_name))
+        spelled = (plain, Node("call", "factor", (plain,), ("",)))
+        users = [
+            name for name, node in model.variables.items() if node in spelled and name not in model.contrasts
+        ]
+        if column_name in names and not users:
+            raise DataError(f"Set the levels of {column_name!r} in the formula or by reference=, not both.")
+        chosen |= dict.fromkeys(users or [column_name], level)
+    model.reference = chosen
 
 
-def _split(text: str) -> tuple[str, Sequence[Any]]:
-    """The outcome column, and the terms before and after the bar."""
-    if not isinstance(text, str):
-        raise DataError(f"The formula comes first and is text, such as {EXAMPLE}.")
-    try:
-        formula: Any = formulaic.Formula(text)
-    except (FormulaicError, SyntaxError) as error:
-        raise DataError(
-            f"The formula cannot be read: {str(error).splitlines()[0]} Write it as {EXAMPLE}."
-        ) from None
-    left, right = getattr(formula, "lhs", ()), getattr(formula, "rhs", ())
-    sides = right if isinstance(right, tuple) else (right,)
-    outcomes = [] if isinstance(left, tuple) else [factor for term in left for factor in term.factors]
-    if len(outcomes) != 1 or outcomes[0].eval_method.value != "lookup" or len(sides) > 2:
-        raise DataError(f"A formula has one outcome column and at most one bar, as in {EXAMPLE}.")
-    return outcomes[0].expr, sides
+def _names(node: Node) -> set[Hashable]:
+    return {part.value for part in node.walk() if part.kind == "name"}
+
+
+def _is_condition(node: Node) -> bool:
+    while node.kind == "call" and node.value in ("I", "") and node.arguments:
+        node = node.arguments[0]
+    return node.kind in ("call", "operator") and node.value in CONDITIONS
+
+
+def _with_contrasts(node: Node) -> tuple[Node, Contrasts | None]:
+    """A variable without the part of it that chooses contrasts, and those contrasts."""
+    if node.kind == "call" and node.value in ("ordered", "as.ordered"):
+        return node, partial(bases.named_contrasts, "poly")
+    if node[:2] != ("call", "C") or len(node.arguments) != 2 or node.keywords[1] == "levels":
+        return node, bases.true_against_false if _is_condition(node) else None
+    values, choice = Node("call", "factor", node.arguments[:1], ("",)), node.arguments[1]
+    name = choice.value.removeprefix("contr.")
+    if name.lower() == "treatment" and len(choice.arguments) < 2:
+        first = [Node("text", level.value) for level in choice.arguments]
+        return Node("call", "relevel", (values, *first), ("", "")) if first else values, None
+    known = {each.lower(): each for each in bases.CONTRASTS}
+    if name.lower() not in known or choice.arguments:
+        choices = ", ".join(f"contr.{each}" for each in ("treatment", *bases.CONTRASTS))
+        raise DataError(f"In {str(node)!r}, choose the contrasts from {choices}.")
+    return values, partial(bases.named_contrasts, known[name.lower()])
+
+
+def _standard(node: Node, frame: pd.DataFrame) -> Node:
+    """The same expression with each function under its own name: `np.log(x)` and `x.mean()` serve too."""
+    node = node._replace(arguments=tuple(_standard(argument, frame) for argument in node.arguments))
+    if node.kind not in ("call", "operator"):
+        return node
+    if node.value in FACTORS:
+        return node._replace(value="factor")
+    owner, _, method = node.value.rpartition(".")
+    for name in (
+        node.value,
+        node.value.replace("np.nan", "np."),
+        method.removeprefix("nan") if owner == "np" else None,
+    ):
+        if name in FUNCTIONS:
+            return node._replace(value=name)
+    if owner in frame.columns and method in FUNCTIONS:
+        return Node("call", method, (Node("name", owner), *node.arguments), ("", *node.keywords))
+    if node.value in ROLES:
+        raise DataError(f"{node.value}() must stand alone, as in {EXAMPLE}.")
+    advice = suggestion(node.value, sorted(filter(str.isidentifier, FUNCTIONS)))
+    if node.value in OTHER_SPLINES:
+        advice = "For a natural cubic spline, write ns(x, df=3)."
+    elif not advice.startswith("Did"):
+        advice = (
+            "Add it to the table as a column, or see the manual's page on matched data for what there is."
+        )
+    raise DataError(f"{str(node)!r} cannot be evaluated: formulas have no {node.value}(). {advice}")

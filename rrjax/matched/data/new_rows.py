@@ -1,0 +1,69 @@
+"""New sets, read as the analysed ones were."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from rrjax.core.text import counted, listed
+from rrjax.errors import DataError, RrjaxWarning
+from rrjax.matched.data import columns
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.scaling import SetLayout, within_sets
+
+
+class NewRows(NamedTuple):
+    """`x`, `offset` and `layout` describe the usable rows: those in sets with no missing value."""
+
+    x: np.ndarray  # on the working scale, and centred within sets
+    offset: np.ndarray
+    layout: SetLayout
+    usable: np.ndarray
+    labels: pd.Index
+
+
+def read_new_rows(
+    data: MatchedData, table: columns.Table | np.ndarray, strata: columns.Names | ArrayLike
+) -> NewRows:
+    """`strata` names the columns of set ids, or for an array holds the ids themselves."""
+    terms, roles, _, cutoffs, aliased = data.recipe
+    names = list(terms.model.categorical)
+    if isinstance(table, np.ndarray):
+        table, strata = _from_array(table, names, np.asarray(strata)), "set id"
+    frame, sets = columns.as_pandas(table), columns.as_names(strata) or roles.strata
+    columns.require_columns(frame, [*sets, *names])
+    values, missing = terms.model.read(frame)
+    codes, _ = columns.identifiers(frame, sets)
+    usable = ~np.isin(codes, codes[np.any([codes < 0, *missing.values()], axis=0)])
+    if not usable.all():
+        rows = counted((~usable).sum(), "row")
+        warnings.warn(f"No probability is given for {rows} in sets with a missing value.", RrjaxWarning, 4)
+    layout = SetLayout(np.unique(codes[usable], return_inverse=True)[1])
+    if not usable.any():
+        return NewRows(np.empty((0, len(data.terms))), np.empty(0), layout, usable, frame.index)
+
+    x, offset = terms.evaluate({name: column[usable] for name, column in values.items()}, frame.index[usable])
+    if cutoffs is not None:
+        x[:, : len(cutoffs)] = x[:, : len(cutoffs)] > cutoffs
+    unknown = np.flatnonzero(aliased.matched_on | aliased.constant)
+    if len(unknown) and (varies := within_sets(x[:, unknown], layout).centred.any(axis=0)).any():
+        raise DataError(
+            f"{listed(terms.names[column] for column in unknown[varies])} differs within a new set, but "
+            "within none of the analysed sets, so the fit cannot say what that does. Leave such sets out."
+        )
+    return NewRows(layout.centre(x[:, aliased.kept]) / data.scale, offset, layout, usable, frame.index)
+
+
+def _from_array(x: np.ndarray, names: list[Hashable], ids: np.ndarray) -> dict[Hashable, np.ndarray]:
+    values = columns.array_columns(x, "x")
+    if len(values) != len(names) or ids.shape != (len(x),):
+        raise DataError(
+            f"An array needs the columns {listed(names)}, in that order, and a set id for each row "
+            "in strata=."
+        )
+    return dict(zip([*names, "set id"], [*values.values(), ids], strict=True))
