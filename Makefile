@@ -1,14 +1,18 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
 
-.PHONY: study test test-slow lint bench bench-gpu
+.PHONY: study test test-thorough test-slow lint bench bench-gpu
 
 study: $(VENV)/installed
 	$(BIN)/rrjax study $(ARGS)
 
 test: $(VENV)/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-thorough: $(VENV)/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 -m thorough $(ARGS)
 
 test-slow: $(VENV)/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 -m slow $(ARGS)
@@ -27,10 +31,10 @@ bench-gpu: $(VENV)/installed-cuda
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/installed: pyproject.toml | $(BIN)/pip
+$(VENV)/installed: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
+$(VENV)/installed-%: $(BUILT_FROM) | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@

@@ -1,34 +1,41 @@
-"""Another prior on the exact likelihood, in NumPyro: Student-t effects about the mean of their theme."""
+"""A prior of your own on the fast sampler: Student-t departures from the themes, checked against NUTS."""
 
-import jax
+from dataclasses import dataclass
+
 import jax.numpy as jnp
-import numpy as np
-import numpyro
 import pandas as pd
-from numpyro import distributions
-from numpyro.infer import MCMC, NUTS
+from jax.scipy.stats import norm, t
 
 import rrjax
 
-frame, _, confounders, themes = rrjax.datasets.load_diabetes11()
-themes = {name: themes[name] for name in ("toxic_metal", "body_size", "blood_lipid")}
-data = rrjax.MatchedData.from_frame(frame, case="case", strata="set", confounders=confounders, themes=themes)
+
+@dataclass(frozen=True)
+class StudentT(rrjax.Prior):
+    degrees: float = 5
+
+    def typical(self):
+        return {"sigma": -1.5}  # a hyperparameter is the log of a scale
+
+    def log_hyperprior(self, hyper):
+        return norm.logpdf(hyper["sigma"], -1.5, 0.5)
+
+    def log_density(self, departures, themes, hyper):
+        sigma = jnp.exp(hyper["sigma"])
+        return t.logpdf(departures, self.degrees, 0, sigma).sum(0) + norm.logpdf(themes, 0, sigma).sum(0)
+
+    def normal_approximation(self, hyper):
+        return hyper["sigma"] + 0.2, hyper["sigma"]  # a t is a little wider than its scale
 
 
-def model() -> None:
-    # The priors are on the working scale, where one spread suits columns in any units.
-    gamma = numpyro.sample("gamma", distributions.Normal(0, 1).expand([len(themes)]))
-    beta = numpyro.sample("beta", distributions.StudentT(4, data.themes.matrix @ gamma, 0.3))
-    adjustment = numpyro.sample("adjustment", distributions.Normal(0, 2.5).expand([len(data.confounders)]))
-    working = jnp.concatenate([beta, adjustment])
-    coefficients = numpyro.deterministic("coefficients", working / data.scale)
-    numpyro.sample("case", rrjax.ConditionalLogistic(data, coefficients), obs=data.rows.case)
-
-
-sampler = MCMC(NUTS(model, target_accept_prob=0.9), num_warmup=500, num_samples=2000, progress_bar=False)
-sampler.run(jax.random.key(0))
-draws = np.asarray(sampler.get_samples()["coefficients"])
-table = pd.DataFrame(np.exp(np.quantile(draws, [0.5, 0.025, 0.975], axis=0)).T, data.terms)
-table = table.set_axis(["odds_ratio", "lower", "upper"], axis=1)
-print(table.assign(ess=numpyro.diagnostics.effective_sample_size(draws[None]).round()).round(3))
-print("Divergent transitions:", sampler.get_extra_fields()["diverging"].sum())
+if __name__ == "__main__":
+    frame, _, confounders, themes = rrjax.datasets.load_diabetes11()
+    themes = {name: themes[name] for name in ("toxic_metal", "body_size", "blood_lipid")}
+    data = rrjax.MatchedData.from_frame(
+        frame, case="case", strata="set", confounders=confounders, themes=themes
+    )
+    fits = [rrjax.fit(data, rrjax.Bayes(prior=StudentT(), sampler=sampler)) for sampler in ("auto", "nuts")]
+    print(
+        pd.concat(
+            {fit.sampler: fit.summary()[["odds_ratio", "or_lower", "or_upper"]] for fit in fits}, axis=1
+        )
+    )

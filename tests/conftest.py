@@ -3,6 +3,8 @@ from contextlib import ExitStack
 import jax
 import pytest
 
+from rrjax.core import compiling
+from rrjax.sampling import native
 from rrjax.study.engine import runner
 
 
@@ -47,3 +49,14 @@ def loopback_cluster():
             return stack.enter_context(distributed.Client(stack.enter_context(cluster), set_as_default=False))
 
         yield start
+
+
+@pytest.fixture(params=["native loop", "JAX"])
+def loop(request, monkeypatch):
+    """Runs a test with the native loop and without it, and gives the name of the one in use."""
+    if request.param == "JAX":
+        monkeypatch.setattr(native, "build", lambda: None)
+        monkeypatch.setattr(compiling, "_PROGRAMS", compiling._Programs())
+    elif native.build() is None:
+        pytest.skip("the native loop is not built")
+    return request.param

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 
 from rrjax.matched.likelihood.conditional import MatchedArrays, log_likelihood
-from rrjax.matched.priors.partial_factor import LEAST_KAPPA, SCALE_MEANS, FactorPrior, departure
+from rrjax.matched.priors.partial_factor import TAIL_BOUND, PartialFactor
 
 
 def ridge(data: MatchedArrays, c1: float = 2.0, c2: float = 2.0, confounder_sd: float = 2.5) -> None:
@@ -48,17 +48,18 @@ def two_stage(
     observe(data, centre + _laplace(data, _sigma(c1, c2), a, b), confounder_sd)
 
 
-def partial_factor(data: MatchedArrays, directions: Array, prior: FactorPrior) -> None:
-    """beta = W gamma + directions phi + heavy-tailed residuals, where each part has a scale of its own."""
-    priors = {name: dist.Exponential(1 / mean) for name, mean in SCALE_MEANS.items()}
-    priors["kappa"] = dist.Uniform(LEAST_KAPPA, LEAST_KAPPA + prior.max_kappa, validate_args=False)
-    scales = {name: numpyro.sample(name, priors[name]) for name in prior.names}
-    beta = departure(
-        _normals("departure", prior.exposures), scales["sigma"], scales.get("kappa", LEAST_KAPPA)
+def partial_factor(
+    data: MatchedArrays, directions: Array, prior: PartialFactor, confounder_sd: float = 2.5
+) -> None:
+    """beta = W gamma + directions phi + heavy-tailed departures, where each part has a scale of its own."""
+    hyper = {name: numpyro.sample(f"unit_{name}", dist.Normal()) for name in prior.typical()}
+    core, tau, omega = (prior.scale(name, hyper) for name in ("sigma", "tau", "omega"))
+    kappa = numpyro.deterministic("kappa", prior.kappa(hyper))
+    stretched = core * jnp.sinh(kappa * _normals("departure", data.n_exposures)) / kappa
+    centre = data.themes @ theme_effects(data, omega) + directions @ (
+        tau * _normals("unit_phi", prior.factors)
     )
-    beta += data.themes @ theme_effects(data, scales.get("omega", 0.0))
-    beta += directions @ (scales.get("tau", 0.0) * _normals("unit_phi", prior.factors))
-    observe(data, beta, prior.confounder_sd)
+    observe(data, centre + TAIL_BOUND * jnp.arcsinh(stretched / TAIL_BOUND), confounder_sd)
 
 
 def _sigma(c1: float, c2: float) -> Array:

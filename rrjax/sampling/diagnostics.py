@@ -1,136 +1,187 @@
-"""Effective sample size, R-hat and quantiles, without the sorts and Fourier transforms that cost more than
-the sampler itself."""
+"""Effective sample size and R-hat as ArviZ measures them (Vehtari and others, 2021, arXiv:1903.08008).
+
+Sorting the draws would cost more than making them, so ranks come from a fine histogram. That moves a figure
+by a percent or so, which `Precision` allows for.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
 
-MAX_LAG = 256
-# In variances. Under heavy tails raw squares have no finite variance, and so no effective sample size.
-SQUARES_CAP = 25
-LEAST_HALVINGS, MAX_HALVINGS = 14, 150
+from rrjax.sampling import native
+
+BINS = 1024
+CROWDED = 0.02  # the most of the draws that one bin may hold, unless they are equal
+TAIL = 0.05  # the tail effective sample size is the worse of those for this quantile and its mirror image
+MARGIN = 1.04  # how far past its target a figure must be, so that exact ranks would meet the target too
+VALUES_AT_ONCE = 2**21
+ROUNDING = 1e-9  # a smaller variance of scores or indicators is that of a constant
+
+Draws = Float[Array, "quantity draw chain"]
+Halves = Float[Array, "quantity 2 draw chain"]  # each chain, split in two
 
 
 class Diagnostics(NamedTuple):
-    """For each quantity, the worse of the figures for its draws and for their squared deviations."""
+    """For each quantity, the smaller of its bulk and tail effective sample sizes, and its rank R-hat."""
 
     ess: Float[Array, " quantity"]
     rhat: Float[Array, " quantity"]
-
-
-class Sample(NamedTuple):
-    """What a sampler returns."""
-
-    draws: Float[Array, "quantity draw chain"]
-    diagnostics: Diagnostics
-
-    @staticmethod
-    def blank(quantities: jax.ShapeDtypeStruct, draws: int, chains: int) -> Sample:
-        """A sample of zeros, for a loop to start from."""
-        zeros = jnp.zeros(quantities.shape[0], quantities.dtype)
-        return Sample(jnp.zeros((len(zeros), draws, chains), zeros.dtype), Diagnostics(zeros, zeros))
 
 
 class Precision(NamedTuple):
     """What every quantity must reach."""
 
     ess: float
-    rhat: float | Array
+    rhat: float
 
-    def is_met(self, diagnostics: Diagnostics) -> Array:
-        return jnp.all((diagnostics.ess >= self.ess) & (diagnostics.rhat <= self.rhat))
+    def shortfalls(self, found: Diagnostics) -> Float[Array, " quantity"]:
+        """About how many times longer the chains had to be. Infinite where that is not known."""
+        xp = found.ess.__array_namespace__()
+        factor = MARGIN * xp.maximum(self.ess / found.ess, (found.rhat - 1) / (self.rhat - 1))
+        return xp.where(xp.isnan(factor), xp.inf, factor)
 
-    def shortfall(self, diagnostics: Diagnostics) -> Array:
-        """About how many times longer the chains had to be."""
-        return jnp.max(jnp.maximum(self.ess / diagnostics.ess, (diagnostics.rhat - 1) / (self.rhat - 1)))
+    def shortfall(self, found: Diagnostics) -> Array:
+        return self.shortfalls(found).max()
+
+
+class Sample(NamedTuple):
+    """What a sampler returns."""
+
+    draws: Draws
+    diagnostics: Diagnostics
+
+    @staticmethod
+    def blank(quantities: int, draws: int, chains: int, dtype: DTypeLike) -> Sample:
+        """A sample of zeros, for a loop to start from."""
+        zeros = jnp.zeros(quantities, dtype)
+        return Sample(jnp.zeros((quantities, draws, chains), dtype), Diagnostics(zeros, zeros))
 
 
 def diagnose(draws: Float[Array, "chain draw quantity"]) -> Diagnostics:
-    """Split R-hat, and effective sample size by Geyer's initial monotone sequence, over split chains.
-
-    A quantity that never moves, or is not finite, gets NaN, which meets no target.
-    """
+    """A quantity that never moves, or is not finite, gets NaN, which meets no target."""
     return diagnose_rows(jnp.transpose(draws, (2, 1, 0)))
 
 
-def diagnose_rows(draws: Float[Array, "quantity draw chain"]) -> Diagnostics:
-    """`diagnose` for the layout that the kernel works in."""
+def diagnose_rows(draws: Draws) -> Diagnostics:
+    """`diagnose` for the layout that the kernels work in."""
     quantities, length, chains = draws.shape
-    half = length // 2
-    halves = draws[:, length - 2 * half :].reshape(quantities, 2, half, chains)
-    deviations = halves - halves.mean(axis=(1, 2, 3), keepdims=True)
-    squares = deviations**2
-    squares = jnp.minimum(squares, SQUARES_CAP * squares.mean(axis=(1, 2, 3), keepdims=True))
-    ess, rhat = _split_diagnostics(jnp.concatenate([deviations, squares]))
-    # Two values of equal frequency have one squared deviation, which then says nothing.
-    return Diagnostics(
-        jnp.where(jnp.isnan(ess[quantities:]), ess[:quantities], ess.reshape(2, -1).min(axis=0)),
-        jnp.where(jnp.isnan(rhat[quantities:]), rhat[:quantities], rhat.reshape(2, -1).max(axis=0)),
+    halves = draws[:, length % 2 :].reshape(quantities, 2, length // 2, chains)
+    fills_vectors = native.WIDTH % chains == 0 and length // 2 * chains % native.WIDTH == 0
+    if native.serves(draws.dtype) and fills_vectors and length >= native.WIDTH:
+        return Diagnostics(*native.call("diagnose", [(quantities,)] * 2, halves, TAIL))
+    if draws.size <= VALUES_AT_ONCE:
+        return _diagnose_halves(halves)
+    return jax.tree.map(jnp.ravel, jax.lax.map(_diagnose_halves, halves[:, None]))
+
+
+def _diagnose_halves(halves: Halves) -> Diagnostics:
+    draws = halves.reshape(len(halves), -1)
+    # A few draws give a centre and a spread that heavy tails cannot upset. Neither need be accurate.
+    few = jnp.sort(halves[:, :, -1].reshape(len(halves), -1))
+    low, centre, high = (few[:, few.shape[1] * eighths // 8, None] for eighths in (3, 4, 5))
+    bulk = _normal_scores(draws - centre, high - low)
+
+    def quantile_bin(chance: float) -> Array:
+        return jnp.sum(bulk.counted < chance * draws.shape[1], axis=1, keepdims=True, dtype="int32")
+
+    median = jnp.min(jnp.where(bulk.bins < quantile_bin(0.5), jnp.inf, draws), axis=1, keepdims=True)
+    folded = _normal_scores(jnp.abs(draws - median), high - low)
+    tails = [bulk.bins <= quantile_bin(chance) for chance in (TAIL, 1 - TAIL)]
+
+    # A series that never moves, such as the tail of an event, gives NaN and is passed over.
+    ess = _effective_size(jnp.concatenate([bulk.scores, *tails]).reshape(-1, *halves.shape[1:]))
+    rhats = [_split_rhat(each.scores.reshape(halves.shape)) for each in (bulk, folded)]
+    figures = jnp.nanmin(ess.reshape(3, -1), axis=0), jnp.fmax(*rhats)
+    usable = jnp.isfinite(draws).all(axis=1) & (jnp.ptp(draws, axis=1) > 0)
+    return Diagnostics(*(jnp.where(usable, figure, jnp.nan).astype(draws.dtype) for figure in figures))
+
+
+class _Ranked(NamedTuple):
+    scores: Float[Array, "quantity draw"]  # the normal quantile of each draw's rank
+    bins: Int[Array, "quantity draw"]
+    counted: Int[Array, "quantity bin"]  # the draws in each bin or a lower one
+
+
+def _normal_scores(deviations: Float[Array, "quantity draw"], spread: Float[Array, "quantity 1"]) -> _Ranked:
+    """Draws that share a bin share their average rank."""
+    total = deviations.shape[1]
+    spread = jnp.where(spread > 0, spread, jnp.abs(deviations).mean(axis=1, keepdims=True))
+    # The bins widen in proportion to the distance from the centre, so that any tails fit. The bits of a
+    # float are nearly its logarithm.
+    distance = (1 + jnp.abs(deviations / spread)).astype("float32").view("int32") - np.float32(1).view(
+        "int32"
     )
+    place = jnp.where(deviations < 0, -distance, distance).astype("float32")
+    place -= place.min(axis=1, keepdims=True)
+    bins = (place * ((BINS - 1) / place.max(axis=1, keepdims=True))).astype("int32").clip(0, BINS - 1)
+    counts = _histogram(bins)
+
+    # Draws that pile up far from the centre, yet differ, must be sorted after all.
+    fullest = bins == counts.argmax(axis=1, keepdims=True)
+    ends = [
+        end(deviations, 1, where=fullest, initial=far) for end, far in [(jnp.min, np.inf), (jnp.max, -np.inf)]
+    ]
+    crowded = (counts.max(axis=1) > CROWDED * total) & (ends[1] > ends[0])
+
+    def by_sorting() -> tuple[Array, Array]:
+        ranks = jax.vmap(jnp.searchsorted)(jnp.sort(deviations), deviations)
+        even = (ranks * (BINS / total)).astype("int32").clip(0, BINS - 1)
+        return even, _histogram(even)
+
+    bins, counts = jax.lax.cond(crowded.any(), by_sorting, lambda: (bins, counts))
+    counted = jnp.cumsum(counts, axis=1, dtype="int32")
+    scores = math.sqrt(2) * jax.lax.erf_inv(
+        (2 * counted - counts - total).astype("float32") / (total + 1 / 4)
+    )
+    scores = jnp.take_along_axis(jax.lax.optimization_barrier(scores), bins, 1, mode="promise_in_bounds")
+    return _Ranked(scores, bins, counted)
 
 
-def _split_diagnostics(series: Float[Array, "quantity 2 draw chain"]) -> tuple[Array, Array]:
-    quantities, _, length, chains = series.shape
-    total = 2 * length * chains
-    means = series.mean(axis=2, keepdims=True)
-    between = means.reshape(quantities, -1).var(axis=1, ddof=1)
-    pairs = min(length, MAX_LAG) // 2
-    centred = (series - means).reshape(quantities, 2, -1)
-    variance = jnp.sum(centred**2, axis=(1, 2)) / total
-    within, pooled = variance * length / (length - 1), variance + between
-    padded = jnp.pad(centred, [(0, 0), (0, 0), (0, 2 * pairs * chains)])
-    with_next = padded[..., :-chains] + padded[..., chains:]
-    noise = (2 / total) ** 0.5  # the standard error of a pair of correlations; a smaller pair is the last
+def _histogram(bins: Int[Array, "quantity draw"]) -> Int[Array, "quantity bin"]:
+    cells = bins + BINS * np.arange(len(bins), dtype="int32")[:, None]
+    counts = jnp.zeros(len(bins) * BINS, "int32").at[cells.ravel()].add(1, mode="promise_in_bounds")
+    return counts.reshape(-1, BINS)
+
+
+def _variances(series: Halves) -> tuple[Halves, Array, Array]:
+    """The series less each half chain's mean; the variance within half chains; and the pooled variance."""
+    means, length = series.mean(axis=2, keepdims=True), series.shape[2]
+    centred = series - means
+    variance = jnp.mean(centred.reshape(len(series), -1) ** 2, axis=1)
+    pooled = variance + means.reshape(len(series), -1).var(axis=1, ddof=1)
+    return centred, variance * length / (length - 1), jnp.where(pooled > ROUNDING, pooled, jnp.nan)
+
+
+def _split_rhat(series: Halves) -> Float[Array, " quantity"]:
+    _, within, pooled = _variances(series)
+    return jnp.sqrt(pooled / within)
+
+
+def _effective_size(series: Halves) -> Float[Array, " quantity"]:
+    """Geyer's estimate: pairs of autocorrelations are added for as long as they are positive and fall."""
+    centred, within, pooled = _variances(series)
+    count, _, length, chains = series.shape
+    centred, total = centred.reshape(count, 2, -1), 2 * length * chains
+    padded = jnp.pad(centred, [(0, 0), (0, 0), (0, length * chains)])
+
+    def correlation(lag: Array) -> Array:
+        later = jax.lax.dynamic_slice_in_dim(padded, lag * chains, length * chains, axis=2)
+        return jnp.where(lag == 0, 1, 1 - (within - jnp.sum(centred * later, axis=(1, 2)) / total) / pooled)
 
     def add_pair(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        index, previous, summed = state
-        later = jax.lax.dynamic_slice_in_dim(with_next, 2 * index * chains, length * chains, axis=2)
-        covariance = jnp.sum(centred * later, axis=(1, 2)) / total
-        pair = jnp.clip(2 - (2 * within - covariance) / pooled, 0, previous)
-        return index + 1, jnp.where(pair < noise, 0, pair), summed + pair
+        lag, last_pair, time = state
+        even = correlation(lag)
+        pair = jnp.where(lag < length - 4, jnp.minimum(even + correlation(lag + 1), last_pair), 0)
+        # The first pair that is not positive still gives its even lag.
+        return lag + 2, pair, time + jnp.where(pair > 0, 2 * pair, (last_pair > 0) * jnp.maximum(even, 0))
 
-    start = (jnp.zeros((), "int32"), jnp.full_like(variance, 2), jnp.zeros_like(variance))
-    _, last, summed = jax.lax.while_loop(lambda s: (s[0] < pairs) & jnp.any(s[1] > 0), add_pair, start)
-    # The sequence only falls, so its last value bounds the lags that were not reached.
-    time = 2 * (summed + last * (length // 2 - pairs)) - 1
-    return total / jnp.maximum(time, 1 / float(np.log10(total))), jnp.sqrt(pooled / within)
-
-
-def quantiles(
-    draws: Float[Array, "quantity draw"], mean: Array, sd: Array, levels: Sequence[float]
-) -> Float[Array, "level quantity"]:
-    """NumPy's quantiles, to within a thousandth of a standard deviation, by bisection on counts."""
-    position = np.asarray(levels)[:, None] * (draws.shape[1] - 1)
-    rank = np.floor(position) + 1  # draws at or below the lower of the two order statistics
-    # Cantelli's inequality brackets an order statistic.
-    below = np.sqrt(draws.shape[1] / rank - 1) + 0.01
-    above = np.sqrt(rank / (draws.shape[1] - rank)) + 0.01
-    rank, below, above, share = (v.astype(draws.dtype) for v in (rank, below, above, position % 1))
-
-    def halve(state: tuple) -> tuple:
-        done, low, high = state  # each end is a value, stacked on the count of draws up to it
-        value = (low[0] + high[0]) / 2
-        middle = jnp.stack([value, jnp.sum(draws <= value[..., None], axis=-1, dtype=draws.dtype)])
-        enough = middle[1] >= rank
-        return done + 1, jnp.where(enough, low, middle), jnp.where(enough, middle, high)
-
-    def coarse(state: tuple) -> Array:
-        done, low, high = state
-        # Under heavy tails a small share of the standard deviation can still hold most of the draws.
-        crowded = (high[1] - low[1] > draws.shape[1] / 500) & (high[0] - low[0] > 1e-6 * jnp.abs(high[0]))
-        return (done < halvings) | (crowded.any() & (done < MAX_HALVINGS))
-
-    halvings = LEAST_HALVINGS + int(np.log2(max((above + below).max() / 8, 1)))
-    low, high = mean - below * sd, mean + above * sd
-    ends = jnp.stack([low, 0 * low]), jnp.stack([high, 0 * high + draws.shape[1]])
-    lower = jax.lax.while_loop(coarse, halve, (0, *ends))[2][0]
-    beyond = draws > lower[..., None]
-    tied = draws.shape[1] - jnp.sum(beyond, axis=-1, dtype=draws.dtype) > rank
-    upper = jnp.where(tied, lower, jnp.min(jnp.where(beyond, draws, jnp.inf), axis=-1))
-    return lower + share * (upper - lower)
+    start = (jnp.int32(0), jnp.full_like(pooled, jnp.inf), jnp.full_like(pooled, -1))
+    time = jax.lax.while_loop(lambda state: jnp.any(state[1] > 0), add_pair, start)[2]
+    return jnp.where(pooled > 0, total / jnp.maximum(time, 1 / math.log10(total)), jnp.nan)

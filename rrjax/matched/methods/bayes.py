@@ -1,27 +1,54 @@
-"""The paper's three Bayesian estimators."""
+"""The paper's three Bayesian estimators, and one for a prior of the user's own."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.core.status import Status
+from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays, reparametrise
 from rrjax.matched.likelihood.newton import maximise
 from rrjax.matched.methods.base import Outputs
 from rrjax.matched.methods.mle import ReducedMLE
-from rrjax.matched.methods.posterior import CHAINS, BayesianMethod, Model, lazy_program
-from rrjax.matched.priors import paper as priors
-from rrjax.matched.priors.standard import StandardPosterior
-from rrjax.sampling import adaptive
-from rrjax.sampling.adaptive import Effort, Schedule
-from rrjax.sampling.diagnostics import Precision, Sample
+from rrjax.matched.methods.posterior import CHAINS, BayesianMethod, Problem, steps_for
+from rrjax.matched.priors.base import Model, Prior
+from rrjax.matched.priors.lasso import Lasso
+from rrjax.matched.priors.ridge import Ridge
+from rrjax.sampling.rounds import Effort, Schedule
+
+MAX_HYPERPARAMETERS = 3  # the Gaussian approximation lays a grid over them
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bayes(BayesianMethod):
+    """Any `Prior`, on the same samplers and under the same promise of precision as the built-in ones.
+
+    Attributes:
+        prior: A frozen dataclass that implements `rrjax.Prior`.
+
+    Raises:
+        SettingsError: If it is not one, or a setting is out of range.
+    """
+
+    prior: Prior
+
+    name: ClassVar[str] = "bayes"
+    title: ClassVar[str] = "Bayesian fit"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.prior, Prior) or not 1 <= len(self.prior.typical()) <= MAX_HYPERPARAMETERS:
+            raise SettingsError(
+                f"prior must be an rrjax.Prior with 1 to {MAX_HYPERPARAMETERS} hyperparameters, not "
+                f"{self.prior!r}. For any other model, use rrjax.ConditionalLogistic in NumPyro."
+            )
+
+    def problem(self, data: MatchedArrays) -> Problem:
+        return Problem(_about_themes(data, self.confounder_sd), self.prior)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +56,11 @@ class BayesRidge(BayesianMethod):
     """Bayesian ridge: beta ~ N(W gamma, sigma^2 I) and gamma ~ N(0, sigma^2 I).
 
     Attributes:
-        c1, c2: the shape and rate of the gamma prior on 1 / sigma^2.
+        c1: The shape of the gamma prior on 1 / sigma^2.
+        c2: Its rate.
+
+    Raises:
+        SettingsError: If a setting is out of range.
     """
 
     c1: float = 2.0
@@ -38,13 +69,16 @@ class BayesRidge(BayesianMethod):
     name: ClassVar[str] = "ridge"
     title: ClassVar[str] = "Bayesian ridge"
 
-    def model(self, data: MatchedArrays) -> Model:
-        prior = priors.Ridge(_blocks(data), self.c1, self.c2, self.confounder_sd)
-        program = lazy_program("ridge", data, self.c1, self.c2, self.confounder_sd)
-        return Model(partial(_sample, data, prior, None), program, prior.blocks.themes, ("sigma",))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_positive("c1", "c2")
+
+    def problem(self, data: MatchedArrays) -> Problem:
+        return Problem(_about_themes(data, self.confounder_sd), Ridge(self.c1, self.c2))
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
-        return Schedule(CHAINS, draws, _steps(data, 2, 0.25), 1, 1.7, effort)
+        """So nearly normal a posterior gives a fresh draw in two steps, through a little over pi / 2."""
+        return Schedule(CHAINS, draws, steps_for(data, at_twenty=2, growth=0.25), 1, 1.7, effort)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,8 +86,13 @@ class BayesLasso(BayesianMethod):
     """Bayesian lasso: beta is Laplace about W gamma with scale sigma / theta, and gamma ~ N(0, sigma^2 I).
 
     Attributes:
-        c1, c2: the shape and rate of the gamma prior on 1 / sigma^2.
-        a, b: the shape and rate of the gamma prior on theta^2.
+        c1: The shape of the gamma prior on 1 / sigma^2.
+        c2: Its rate.
+        a: The shape of the gamma prior on theta^2.
+        b: Its rate.
+
+    Raises:
+        SettingsError: If a setting is out of range.
     """
 
     c1: float = 2.0
@@ -64,22 +103,17 @@ class BayesLasso(BayesianMethod):
     name: ClassVar[str] = "lasso"
     title: ClassVar[str] = "Bayesian lasso"
 
-    def model(self, data: MatchedArrays) -> Model:
-        return self._model(data, None)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check_positive("c1", "c2", "a", "b")
 
-    def _model(self, data: MatchedArrays, centre: Array | None) -> Model:
-        prior = priors.Lasso(_blocks(data), self.c1, self.c2, self.confounder_sd, self.a, self.b)
-        given = (data,) if centre is None else (data, centre)
-        program = lazy_program(self.name, *given, self.c1, self.c2, self.a, self.b, self.confounder_sd)
-        return Model(partial(_sample, data, prior, centre), program, prior.blocks.themes, ("sigma", "theta"))
-
-    def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
-        return Schedule(CHAINS, 2 * draws, _steps(data, 3, 0.5), 1, 1.8, effort)
+    def problem(self, data: MatchedArrays) -> Problem:
+        return Problem(_about_themes(data, self.confounder_sd), Lasso(self.c1, self.c2, self.a, self.b))
 
 
 @dataclass(frozen=True, kw_only=True)
 class TwoStageLasso(BayesLasso):
-    """The Bayesian lasso centred on the reduced model's MLE. It has the same settings."""
+    """The Bayesian lasso centred on the reduced model's MLE. Settings and errors are `BayesLasso`'s."""
 
     name: ClassVar[str] = "two_stage"
     title: ClassVar[str] = "Two-stage lasso"
@@ -93,32 +127,14 @@ class TwoStageLasso(BayesLasso):
         distance = np.abs(draws["coefficients"][..., : len(centre)] - centre).sum(axis=-1)
         return -draws["theta"] / draws["sigma"] * distance
 
-    def model(self, data: MatchedArrays) -> Model:
-        themes = data.themes.shape[1]
+    def problem(self, data: MatchedArrays) -> Problem:
         reduced = maximise(reparametrise(data.groups, data.reduction()))
+        gamma = reduced.coefficients[: data.themes.shape[1]]
         # Without a centre the sampler still runs, so give it an easy job.
-        centre = jnp.where(reduced.status == Status.OK, data.themes @ reduced.coefficients[:themes], 0)
-        return self._model(data._replace(themes=data.themes[:, :0]), centre)._replace(status=reduced.status)
+        centre = jnp.where(reduced.status == Status.OK, data.themes @ gamma, 0)
+        model = Model(data.groups, data.themes[:, :0], 0, centre, self.confounder_sd)
+        return super().problem(data)._replace(model=model, status=reduced.status)
 
 
-def _blocks(data: MatchedArrays) -> priors.Blocks:
-    return priors.Blocks(data.n_exposures, data.themes.shape[1], data.n_confounders)
-
-
-def _steps(data: MatchedArrays, at_twenty: int, growth: float) -> int:
-    """A trajectory's error adds up over the coordinates, so more exposures need finer steps."""
-    return max(at_twenty, round(at_twenty * math.pow(data.n_exposures / 20, growth)))
-
-
-def _sample(
-    data: MatchedArrays,
-    prior: priors.Ridge,
-    centre: Array | None,
-    key: PRNGKeyArray,
-    schedule: Schedule,
-    precision: Precision,
-) -> Sample:
-    mixing = jnp.hstack([np.eye(data.n_terms, data.n_exposures), data.reduction()])
-    origin = jnp.zeros(data.n_terms) if centre is None else jnp.pad(centre, (0, data.n_confounders))
-    posterior = StandardPosterior(data.groups, mixing, origin, prior)
-    return adaptive.sample(key, posterior.target, posterior.observe, posterior.shape, schedule, precision)
+def _about_themes(data: MatchedArrays, confounder_sd: float) -> Model:
+    return Model(data.groups, data.themes, data.themes.shape[1], jnp.zeros(data.n_exposures), confounder_sd)

@@ -3,41 +3,56 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
-from importlib import import_module
-from numbers import Real
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from rrjax.core.method import Estimates
+from rrjax.core import checks
+from rrjax.core.devices import on_cpu
+from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.likelihood.many_points import sampling_dtype
 from rrjax.matched.methods.base import MatchedMethod, Outputs
-from rrjax.sampling.adaptive import Effort, Schedule
-from rrjax.sampling.diagnostics import Precision, Sample, quantiles
+from rrjax.matched.priors.base import Model, Prior
+from rrjax.matched.priors.non_centred import NonCentredPosterior
+from rrjax.matched.priors.standard import StandardPosterior
+from rrjax.sampling import native, rounds
+from rrjax.sampling.diagnostics import Precision, Sample
+from rrjax.sampling.rounds import Effort, Schedule
+from rrjax.sampling.summaries import summarise
+from rrjax.sampling.target import Target
+
+if TYPE_CHECKING:
+    from rrjax.sampling.kernels import Kernel
 
 CHAINS = 16
-MAX_ESS = 1_000_000
-MIN_RHAT = 1.0001
+MAX_KEPT_VALUES = 50_000_000  # draws of all quantities in one fit, which then needs about 2 GB
+SAMPLERS = (
+    "split HMC (native loop)",
+    "adaptive split HMC (native loop)",
+    "split HMC (JAX)",
+    "adaptive split HMC (JAX)",
+    "NUTS",
+    "the given kernel",
+)
 
 
-class Model(NamedTuple):
-    """One data set's posterior, for each sampler. The quantities are the coefficients, `gamma`, then logs of
-    the scales."""
+class Problem(NamedTuple):
+    """One data set's posterior."""
 
-    sample: Callable[[PRNGKeyArray, Schedule, Precision], Sample]
-    program: Callable[[], None]
-    themes: int
-    scales: tuple[str, ...]
-    status: Any = Status.OK  # of what had to be estimated first
-    constants: dict[str, Array] | None = None  # kept with the draws
+    model: Model
+    prior: Prior
+    status: ArrayLike = Status.OK  # of what had to be estimated first
+    constants: Mapping[str, Array] = MappingProxyType({})  # kept with the draws
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,64 +60,137 @@ class BayesianMethod(MatchedMethod):
     """Settings that every Bayesian method has.
 
     Attributes:
-        ess: the effective sample size that every coefficient, theme effect and scale must reach.
-        rhat: the largest split R-hat that any of them may have.
-        sampler: "auto" runs split HMC, for longer if need be, and then NUTS. "nuts" runs NUTS alone.
-        level: the probability inside each equal-tailed interval.
-        confounder_sd: the prior standard deviation of a confounder's effect, on the working scale.
+        ess: The bulk and tail effective sample size that each coefficient, theme effect and scale needs.
+        rhat: The largest rank-normalised R-hat that any of them may have.
+        sampler: "auto" runs split HMC, for longer if need be, and then NUTS. "nuts" runs NumPyro's NUTS
+            alone. A BlackJAX `Kernel`, such as `blackjax.hmc`, runs on the standardised posterior.
+        level: The probability inside each equal-tailed interval.
+        confounder_sd: The prior standard deviation of a confounder's effect, on the working scale.
+
+    Raises:
+        SettingsError: If a setting is out of range.
     """
 
     ess: float = 1000
     rhat: float = 1.01
-    sampler: Literal["auto", "nuts"] = "auto"
+    sampler: Literal["auto", "nuts"] | Kernel = "auto"
     level: float = 0.95
     confounder_sd: float = 2.5
-    attempt: int = field(default=0, repr=False)
 
     sequential: ClassVar[bool] = True
-    left_to_draws: ClassVar[tuple[str, ...]] = ("lower", "median", "upper")
+    left_to_draws: ClassVar[tuple[str, ...]] = ("estimate", "se", "lower", "median", "upper", "p_positive")
 
     def __post_init__(self) -> None:
-        if self.sampler not in ("auto", "nuts"):
-            raise SettingsError(f"sampler={self.sampler!r} is not known. Use 'auto' or 'nuts'.")
-        ranges = {"ess": (100, MAX_ESS), "rhat": (MIN_RHAT, 1.1), "level": (0.01, 0.999)}
-        for setting in fields(self):
-            value, (low, high) = getattr(self, setting.name), ranges.get(setting.name, (1e-6, 1e6))
-            if setting.type == "float" and not (isinstance(value, Real) and low <= float(value) <= high):
-                raise SettingsError(
-                    f"{setting.name}={value!r} is out of range. Give a number from {low:g} to {high:g}."
-                )
+        checks.number("ess", self.ess, 100, 1_000_000)
+        checks.number("rhat", self.rhat, 1.0001, 1.1)
+        checks.number("level", self.level, 0.01, 0.999)
+        self._check_positive("confounder_sd")
+        if callable(self.sampler):
+            from rrjax.sampling.kernels import as_function
 
-    def model(self, data: MatchedArrays) -> Model:
-        raise NotImplementedError
+            object.__setattr__(self, "sampler", as_function(self.sampler))
+        elif self.sampler not in ("auto", "nuts"):
+            raise SettingsError(f"sampler must be 'auto', 'nuts' or a BlackJAX kernel, not {self.sampler!r}.")
+
+    def _check_positive(self, *names: str) -> None:
+        for name in names:
+            checks.number(name, getattr(self, name), 1e-6, 1e6)
+
+    @abstractmethod
+    def problem(self, data: MatchedArrays) -> Problem:
+        """The regression and the prior for one data set."""
+
+    def standardised(self, problem: Problem) -> Target:
+        """The posterior in coordinates that make it nearly a standard normal."""
+        return StandardPosterior(problem.model, problem.prior)
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
-        """The first round of split HMC, given how many independent draws each chain would need."""
-        raise NotImplementedError
+        """The first round of split HMC, given how many nearly independent draws each chain would need.
+
+        These figures suit a prior that is not normal. They were tuned for the lasso, on the paper's design.
+        """
+        return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=3, growth=0.5), 1, 1.8, effort)
 
     def efforts(self) -> tuple[Effort, ...]:
-        """What each attempt with split HMC spends. An accelerator runs a batch in lockstep, so there the fits
-        that fall short are gathered first."""
-        if jax.default_backend() == "cpu":
-            return (Effort.CONTINUED, Effort.THOROUGH)
-        return (Effort.ONCE, Effort.DOUBLED, Effort.THOROUGH)
+        """What each attempt with split HMC spends.
 
-    def retry(self) -> Self | None:
-        if self.sampler == "nuts":
-            return None
-        last = self.attempt + 1 == len(self.efforts())
-        return replace(self, sampler="nuts") if last else replace(self, attempt=self.attempt + 1)
+        An accelerator runs a batch in lockstep, so there the fits that fall short are gathered first.
+        """
+        first = (rounds.CONTINUED,) if on_cpu() else (rounds.ONCE, rounds.DOUBLED)
+        return (*first, rounds.THOROUGH)
 
-    def workspace(self, data: MatchedArrays) -> int:
-        size = data.n_terms + data.themes.shape[1] + 6
-        rows = sum(group.working_cells for group in data.groups)
-        draws = CHAINS * self.schedule(data, self._draws, Effort.ONCE).draws
-        floats = 10 * draws * size + rows * (6 * size + 8 * CHAINS) + 30 * size**2
-        return floats * np.dtype(sampling_dtype(data.groups)).itemsize
+    def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
+        return self.attempt(key, data, self._attempts()[0])
+
+    def retry(self) -> Method | None:
+        return _Retry(self, 0).retry()
+
+    def _attempts(self) -> tuple[Effort | None, ...]:
+        """None stands for NUTS."""
+        if self.sampler == "auto":
+            return (*self.efforts(), None)
+        return (None,) if self.sampler == "nuts" else (rounds.THOROUGH,)
+
+    def attempt(self, key: PRNGKeyArray, data: MatchedArrays, effort: Effort | None) -> Estimates:
+        """Sample with this effort, or with NUTS for None."""
+        problem, precision = self.problem(data), Precision(self.ess, self.rhat)
+        if effort is None:
+            from rrjax.sampling import nuts
+
+            target = NonCentredPosterior(problem.model, problem.prior)
+            sampler, sample = (
+                "NUTS",
+                nuts.sample_nuts(key, target, nuts.draws_for(CHAINS * self._draws), precision),
+            )
+        else:
+            target = self.standardised(problem)
+            sampler, runner = self._runner(target, effort)
+            sample = rounds.sample(key, target, runner, self.schedule(data, self._draws, effort), precision)
+        status = jnp.where(precision.shortfall(sample.diagnostics) <= 1, Status.OK, Status.NOT_CONVERGED)
+        status = jnp.where(problem.status == Status.OK, status, problem.status)
+        kept = _by_name(sample, problem) | {"sampler": jnp.int32(SAMPLERS.index(sampler))}
+        return Estimates(status, self._summarise(sample, data.n_terms), kept)
+
+    def _runner(self, target: Target, effort: Effort) -> tuple[str, rounds.Runner]:
+        """The sampler's name, and what runs a round of it."""
+        name = "adaptive split HMC" if effort.adapts else "split HMC"
+        if self.sampler == "auto" and native.serves(target.dtype) and (form := target.native()):
+            return f"{name} (native loop)", partial(rounds.run_natively, form)
+        from rrjax.sampling import kernels  # BlackJAX is slow to import
+
+        if callable(self.sampler):
+            return "the given kernel", partial(kernels.run_kernel, self.sampler)
+        return f"{name} (JAX)", kernels.run_split_hmc
 
     @property
     def _draws(self) -> int:
+        """For each chain, in eights.
+
+        A draw's square is worth about a third of an independent one. R-hat exceeds 1 by about 1 / draws for
+        each such dependence, so half of its allowance is kept for chance.
+        """
         return 8 * math.ceil(max(3.2 * self.ess / CHAINS, 2 / (self.rhat - 1)) / 8 - 1e-6)
+
+    def _kept_values(self, data: MatchedArrays) -> int:
+        return (
+            CHAINS
+            * self.schedule(data, self._draws, rounds.ONCE).draws
+            * (sum(data.themes.shape) + data.n_confounders + 4)
+        )
+
+    def check(self, data: MatchedArrays) -> None:
+        super().check(data)
+        if (excess := self._kept_values(data) / MAX_KEPT_VALUES) > 1:
+            raise SettingsError(
+                f"ess={self.ess:,g} and rhat={self.rhat:g} with {data.n_terms:,} terms would keep "
+                f"{excess * MAX_KEPT_VALUES:,.0f} values; the limit is {MAX_KEPT_VALUES:,}. Ask for "
+                f"{math.ceil(excess)} times less precision."
+            )
+
+    def workspace(self, data: MatchedArrays) -> int:
+        size, rows = data.n_terms + data.themes.shape[1], sum(group.working_cells for group in data.groups)
+        floats = 16 * self._kept_values(data) + rows * (6 * size + 8 * CHAINS) + 30 * size**2
+        return floats * np.dtype(sampling_dtype(data.groups)).itemsize
 
     @property
     def interval_kind(self) -> str:
@@ -111,52 +199,55 @@ class BayesianMethod(MatchedMethod):
     def notes(self, values: Outputs) -> list[str]:
         return [
             f"{self.name}: effective sample size at least {values['ess'].min():,.0f}, "
-            f"R-hat at most {values['rhat'].max():.3f}."
+            f"R-hat at most {values['rhat'].max():.3f}, by {SAMPLERS[values['sampler']]}."
         ]
-
-    def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
-        model, precision = self.model(data), Precision(self.ess, self.rhat)
-        if self.sampler == "nuts":
-            from rrjax.sampling.nuts import sample_nuts
-
-            def observe(sites: dict[str, Array]) -> Array:
-                scales = [jnp.log(sites[name]) for name in model.scales]
-                return jnp.hstack([sites["coefficients"], sites.get("gamma", jnp.zeros(0)), *scales])
-
-            sample = sample_nuts(key, model.program, observe, 5 * self._draws, precision)
-        else:
-            schedule = self.schedule(data, self._draws, self.efforts()[self.attempt])
-            sample = model.sample(key, schedule, precision)
-        status = jnp.where(precision.is_met(sample.diagnostics), Status.OK, Status.NOT_CONVERGED)
-        status = jnp.where(model.status == Status.OK, status, model.status)
-        return Estimates(status, self._summarise(sample, data.n_terms), _named(sample, data.n_terms, model))
 
     def _summarise(self, sample: Sample, terms: int) -> dict[str, Array]:
         draws = sample.draws[:terms].reshape(terms, -1)
-        mean = draws.mean(axis=1)
-        sd = jnp.sqrt(jnp.sum((draws - mean[:, None]) ** 2, axis=1) / (draws.shape[1] - 1))
-        lower, median, upper = quantiles(draws, mean, sd, [(1 - self.level) / 2, 0.5, (1 + self.level) / 2])
+        found = summarise(draws, [(1 - self.level) / 2, 0.5, (1 + self.level) / 2])
         values = {
-            "estimate": mean,
-            "se": sd,
-            "lower": lower,
-            "upper": upper,
-            "median": median,
-            "p_positive": jnp.sum(draws > 0, axis=1, dtype=draws.dtype).astype("float64") / draws.shape[1],
+            "estimate": found.mean,
+            "se": found.sd,
+            **dict(zip(["lower", "median", "upper"], found.quantiles, strict=True)),
+            "p_positive": found.positive.astype("float64") / draws.shape[1],
             "ess": sample.diagnostics.ess[:terms],
             "rhat": sample.diagnostics.rhat[:terms],
         }
         return {name: value.astype("float64") for name, value in values.items()}
 
 
-def lazy_program(name: str, *arguments: object) -> Callable[[], None]:
-    """NumPyro is imported only if NUTS runs."""
-    return lambda: getattr(import_module("rrjax.matched.programs"), name)(*arguments)
+@dataclass(frozen=True)
+class _Retry(Method):
+    """One of a method's later attempts."""
+
+    method: BayesianMethod
+    number: int
+
+    sequential: ClassVar[bool] = True
+    left_to_draws: ClassVar[tuple[str, ...]] = BayesianMethod.left_to_draws
+
+    def __call__(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
+        return self.method.attempt(key, data, self.method._attempts()[self.number])
+
+    def retry(self) -> Method | None:
+        return (
+            _Retry(self.method, self.number + 1) if self.number + 1 < len(self.method._attempts()) else None
+        )
+
+    def workspace(self, data: MatchedArrays) -> int:
+        return self.method.workspace(data)
 
 
-def _named(sample: Sample, terms: int, model: Model) -> dict[str, Array]:
-    draws, scales_start = sample.draws.transpose(2, 1, 0), terms + model.themes
-    named = {"coefficients": draws[..., :terms], **(model.constants or {})}
-    if model.themes:
-        named["gamma"] = draws[..., terms:scales_start]
-    return named | {name: jnp.exp(draws[..., scales_start + i]) for i, name in enumerate(model.scales)}
+def steps_for(data: MatchedArrays, at_twenty: int, growth: float) -> int:
+    """A trajectory's error adds up over the coordinates, so more exposures than twenty need finer steps."""
+    return max(at_twenty, round(at_twenty * math.pow(data.n_exposures / 20, growth)))
+
+
+def _by_name(sample: Sample, problem: Problem) -> dict[str, Array]:
+    draws, terms, themes = sample.draws.transpose(2, 1, 0), len(problem.model.origin), problem.model.themes
+    named = {"coefficients": draws[..., :terms], **problem.constants}
+    if themes:
+        named["gamma"] = draws[..., terms : terms + themes]
+    return named | {
+        name: draws[..., terms + themes + row] for row, name in enumerate(problem.prior.typical())
+    }

@@ -14,91 +14,99 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from rrjax.matched.likelihood import many_points as chains
-from rrjax.matched.likelihood.conditional import Groups, reparametrise
+from rrjax.matched.likelihood import many_points
+from rrjax.matched.likelihood.conditional import reparametrise
+from rrjax.matched.priors.base import Hyper, Model, Prior, Rows, named, reported_scales
 from rrjax.matched.priors.gaussian import approximate
-from rrjax.matched.priors.paper import Hyper, Lasso, Latent, Ridge
-from rrjax.sampling.split_hmc import Position, Target
+from rrjax.matched.priors.lasso import Lasso
+from rrjax.matched.priors.native import native_form
+from rrjax.matched.priors.ridge import Ridge
+from rrjax.sampling.target import ByChain, NativeForm, Position, Target
 
-BLUR = 0.9  # the half-width over which a kink is smoothed, as a share of a typical step
+# A subclass may compute something else, so only these very classes count.
+NATIVE_PRIORS: dict[type[Prior], str] = {Ridge: "ridge", Lasso: "lasso"}
+BLUR = 0.9  # the half-width over which a kink is rounded, as a share of what one step moves
 
 
 class _Point(NamedTuple):
     hyper: Hyper
-    y: Latent  # in the approximation's basis, from its mode
-    sd: Latent
+    log_scale: ByChain  # the departures' log standard deviation, less the approximation's pivot
+    y: Rows  # in the approximation's basis, from its mode
+    sd: Rows
 
 
-class StandardPosterior:
-    """Built while tracing, for one data set. The coefficients are `centre + mixing @ latent`."""
+class StandardPosterior(Target):
+    """Built while tracing, for one data set. It observes the coefficients, gamma, and the prior's scales."""
 
-    def __init__(self, groups: Groups, mixing: Array, centre: Array, prior: Ridge) -> None:
-        dtype = chains.sampling_dtype(groups)
-        fit = approximate(groups, mixing, centre, prior)
+    def __init__(self, model: Model, prior: Prior) -> None:
+        fit, mixing = approximate(model, prior), model.mixing
         mode = fit.basis @ fit.mean
-        self.prior, self.hypers = prior, len(fit.hyper_mean)
-        self.shape = jax.ShapeDtypeStruct((self.hypers + len(mode),), dtype)
-        self.likelihood = chains.likelihood(reparametrise(groups, mixing @ fit.basis, centre + mixing @ mode))
-        self.fit = chains.cast(fit, dtype)
-        self.mode = mode[:, None].astype(dtype)
-        observed = jnp.vstack([mixing, prior.blocks.split(np.eye(len(mode)))[1]])
-        self.observed_basis = (observed @ fit.basis).astype(dtype)
-        self.observed_at_mode = (observed @ mode + jnp.pad(centre, (0, prior.blocks.themes)))[:, None].astype(
-            dtype
-        )
-        self.blur = BLUR * jnp.linalg.norm(self.fit.basis, axis=1, keepdims=True)
+        self.model, self.prior, self.hypers = model, prior, len(fit.hyper_mean)
+        self.dimension, self.dtype = self.hypers + len(mode), many_points.sampling_dtype(model.groups)
+        self.quantities = len(mixing) + model.themes + self.hypers
+        self.groups = reparametrise(model.groups, mixing @ fit.basis, model.origin + mixing @ mode)
+        self.likelihood = many_points.likelihood(self.groups)
 
-    @property
-    def target(self) -> Target:
-        return Target(self._log_density, self._force, self._slide)
+        observed = jnp.vstack([mixing, np.eye(model.themes, len(mode), model.sizes[0])])
+        at_mode = observed @ mode + jnp.pad(model.origin, (0, model.themes))
+        blur = BLUR * jnp.linalg.norm(model.split(fit.basis)[0], axis=1)
+        self.fit, self.observed_basis = many_points.cast((fit, observed @ fit.basis), self.dtype)
+        self.mode, self.observed_at_mode, self.blur = (
+            v[:, None].astype(self.dtype) for v in (mode, at_mode, blur)
+        )
 
     def observe(self, position: Position) -> Array:
-        """The coefficients, the theme effects, and the logs of the scales."""
         point = self._locate(position)
-        scales = jnp.stack(list(self.prior.scales(point.hyper).values()))
-        return jnp.vstack([self.observed_at_mode + self.observed_basis @ point.y, scales])
+        effects = self.observed_at_mode + self.observed_basis @ point.y
+        return jnp.vstack([effects, *reported_scales(self.prior, point.hyper)])
 
-    def _locate(self, position: Position) -> _Point:
-        fit, standard = self.fit, position[self.hypers :]
-        hyper = fit.hyper_mean[:, None] + sum(
-            fit.hyper_root[:, i, None] * position[i] for i in range(self.hypers)
-        )
-        extra = fit.share[:, None] * (jnp.exp(-2 * (hyper[0] - fit.pivot)) - 1)
-        sd = jax.lax.rsqrt(1 + extra)
-        return _Point(hyper, sd * (standard - fit.mean[:, None] * extra * sd), sd)
-
-    def _log_prior(self, position: Position, step_size: Array | float) -> tuple[Array, Latent]:
-        hyper, y, sd = self._locate(position)
-        fit, prior = self.fit, self.prior
-        if isinstance(prior, Lasso):
-            each = prior.log_densities(self.mode + fit.basis @ y, hyper, self.blur * step_size)
-            density = jnp.sum(each + jnp.log(sd), axis=0)
-        else:
-            # The approximation holds this prior exactly, which saves two matrix products.
-            ratio = jnp.exp(-2 * (hyper[0] - fit.pivot))
-            each = jnp.log(sd) - fit.share[:, None] * ratio * (fit.mean[:, None] + y) ** 2 / 2
-            density = each.sum(axis=0) - (len(y) - prior.blocks.confounders) * hyper[0]
-            if prior.blocks.confounders:
-                alpha = prior.blocks.split(self.mode)[2] + prior.blocks.split(fit.basis)[2] @ y
-                density -= jnp.sum(alpha**2, axis=0) / (2 * prior.confounder_sd**2)
-        return density + prior.log_hyperprior(hyper), y
-
-    def _log_density(self, position: Position) -> Array:
-        log_prior, y = self._log_prior(position, 1.0)
+    def log_density(self, position: Position) -> ByChain:
+        log_prior, y = self._log_prior(position, None)
         return log_prior + self.likelihood(y)[0]
 
-    def _force(self, position: Position, step_size: Array) -> Position:
-        (log_prior, y), pull_back = jax.vjp(lambda x: self._log_prior(x, step_size), position)
+    def force(self, position: Position, step_size: ByChain) -> Position:
+        (log_prior, y), pull_back = jax.vjp(lambda x: self._log_prior(x, self.blur * step_size), position)
         return pull_back((jnp.ones_like(log_prior), self.likelihood(y)[1]))[0]
 
-    def _slide(self, position: Position, distance: Array) -> tuple[Position, Array]:
+    def slide(self, position: Position, distance: ByChain) -> tuple[Position, ByChain]:
         """Stretch the effects with their prior scale. On separable data the likelihood barely objects."""
-        mean, size = self.fit.mean[:, None], len(self.mode)
-        # The basis starts with the directions in which only confounders move.
-        shrunk = (np.arange(size) >= self.prior.blocks.confounders)[:, None]
-        log_stretch = shrunk * self.fit.hyper_root[0, 0] * distance
-        moved = position.at[0].add(distance)
+        moved, mean = position.at[0].add(distance), self.fit.mean[:, None]
         old, new = self._locate(position), self._locate(moved)
+        # The basis starts with the directions in which only confounders move.
+        shrunk = (np.arange(len(mean)) >= self.model.sizes[2])[:, None]
+        log_stretch = shrunk * (new.log_scale - old.log_scale)
         y = (mean + old.y) * jnp.exp(log_stretch) - mean
         log_jacobian = jnp.sum(log_stretch + jnp.log(old.sd / new.sd), axis=0)
         return moved.at[self.hypers :].add((y - new.y) / new.sd), log_jacobian
+
+    def native(self) -> NativeForm | None:
+        if (handler := NATIVE_PRIORS.get(type(self.prior))) is None:
+            return None
+        fit, counts = self.fit, [*self.model.sizes, len(self.observed_basis)]
+        numbers = map(float, (*vars(self.prior).values(), self.model.confounder_sd))
+        approximation = [fit.pivot, fit.hyper_mean, fit.hyper_root, fit.mean, fit.share]
+        latent = [self.mode, 1 / self.blur, fit.basis, self.observed_at_mode, self.observed_basis]
+        return native_form(handler, [*counts, *numbers, *approximation, *latent], self.groups)
+
+    def _locate(self, position: Position) -> _Point:
+        fit, standard = self.fit, position[self.hypers :]
+        moves = [fit.hyper_root[:, row, None] * position[row] for row in range(self.hypers)]
+        hyper = named(self.prior, sum(moves, fit.hyper_mean[:, None]))
+        log_scale = self.prior.normal_approximation(hyper)[0] - fit.pivot
+        extra = fit.share[:, None] * (jnp.exp(-2 * log_scale) - 1)
+        sd = jax.lax.rsqrt(1 + extra)
+        return _Point(hyper, log_scale, sd * (standard - fit.mean[:, None] * extra * sd), sd)
+
+    def _log_prior(self, position: Position, width: Rows | None) -> tuple[ByChain, Rows]:
+        """The prior's density in these coordinates, and y."""
+        hyper, log_scale, y, sd = self._locate(position)
+        fit, model, log_jacobian = self.fit, self.model, jnp.log(sd).sum(axis=0)
+        if not self.prior.is_normal:
+            return model.log_prior(self.prior, self.mode + fit.basis @ y, hyper, width) + log_jacobian, y
+        # The basis makes this prior diagonal.
+        squares = jnp.exp(-2 * log_scale) * jnp.sum(fit.share[:, None] * (fit.mean[:, None] + y) ** 2, axis=0)
+        if model.sizes[2]:
+            confounders = model.split(self.mode)[2] + model.split(fit.basis)[2] @ y
+            squares += jnp.sum((confounders / model.confounder_sd) ** 2, axis=0)
+        normal = -squares / 2 - sum(model.sizes[:2]) * log_scale
+        return normal + self.prior.log_hyperprior(hyper) + log_jacobian, y

@@ -66,7 +66,16 @@ class Fit(Printable):
         values = {name: value[self._row] for name, value in self._values.items()}
         if self.is_bayesian:
             values |= tables.summarise_draws(self.working("coefficients"), self.method.level)
+        if "sampler" in self._kept:
+            values["sampler"] = self._kept["sampler"]
         return values
+
+    @property
+    def sampler(self) -> str:
+        """The sampler that finished a Bayesian fit, such as "split HMC (native loop)" or "NUTS"."""
+        from rrjax.matched.methods.posterior import SAMPLERS
+
+        return SAMPLERS[self._need("sampler", "sampler")]
 
     def working(self, name: str) -> np.ndarray:
         """One of the method's larger outputs, on the working scale.
