@@ -101,11 +101,6 @@ inline void diagnose(Arrays in, Arrays out) {
     for (size_t i = 0; i < size; ++i) scores[i] = by_bin[histogram.bins[i]];
     return series.fill([&](size_t i) { return load(&scores[i]); });
   };
-  const auto bins_at = [&](size_t i) {
-    Ints bins;
-    std::memcpy(&bins, &histogram.bins[i], sizeof bins);
-    return bins;
-  };
 
   for (size_t quantity = 0; quantity < quantities; ++quantity, draws += size) {
     ess[quantity] = rhat[quantity] = NAN;
@@ -113,16 +108,12 @@ inline void diagnose(Arrays in, Arrays out) {
     rhat[quantity] = fill_with_scores().rhat();
     ess[quantity] = series.effective_size();
     for (const float chance : {tail, 1 - tail}) {
-      const int last = histogram.bin_reaching(chance * size);
-      series.fill([&](size_t i) { return bins_at(i) <= last ? all(1) : all(0); });
+      const float cut = histogram.quantile(draws, chance);
+      series.fill([&](size_t i) { return load(draws + i) <= cut ? all(1) : all(0); });
       ess[quantity] = std::fmin(ess[quantity], series.effective_size());
     }
 
-    const int middle = histogram.bin_reaching(size / 2);
-    Floats least = all(INFINITY);
-    for (size_t i = 0; i < size; i += kLanes) least = min(least, bins_at(i) < middle ? all(INFINITY) : load(draws + i));
-    float median = INFINITY;
-    for (int lane = 0; lane < kLanes; ++lane) median = std::min(median, least[lane]);
+    const float median = histogram.quantile(draws, 0.5);
     for (size_t i = 0; i < size; ++i) folded[i] = std::abs(draws[i] - median);
     if (histogram.fill(folded.data())) rhat[quantity] = std::fmax(rhat[quantity], fill_with_scores().rhat());
   }
@@ -155,9 +146,7 @@ inline void summarise(Arrays in, Arrays out) {
     positive[quantity] = total([](Floats x) { return x > 0 ? all(1) : all(0); });
     const bool varies = histogram.fill(draws);
     for (size_t level = 0; level < count; ++level) {
-      const double place = std::clamp<double>(levels[level], 0, 1) * (size - 1);
-      const auto [lower, upper] = varies ? histogram.order_statistics(draws, place) : std::pair{centre, centre};
-      quantiles[level * quantities + quantity] = lower + (place - std::floor(place)) * (upper - lower);
+      quantiles[level * quantities + quantity] = varies ? histogram.quantile(draws, levels[level]) : centre;
     }
   }
 }

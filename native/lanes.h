@@ -45,6 +45,13 @@ inline Floats sqrt(Floats x) {
   return x;
 }
 
+inline bool any(Ints mask) {
+  uint64_t words[kLanes / 2], found = 0;
+  std::memcpy(words, &mask, sizeof words);
+  for (const uint64_t word : words) found |= word;
+  return found;
+}
+
 inline float sum(Floats x) {
   float total = 0;
   for (int lane = 0; lane < kLanes; ++lane) total += x[lane];

@@ -47,22 +47,26 @@ class Histogram {
     return true;
   }
 
-  // The first bin through which at least this many draws have been counted.
-  int bin_reaching(double draws) const {
-    return std::lower_bound(counted.begin(), counted.end(), draws) - counted.begin();
-  }
-
-  // The draws that would stand at `place` and just after it, if they were sorted.
-  std::pair<float, float> order_statistics(const float* values, size_t place) {
-    const size_t next = std::min(place + 1, size_ - 1);
-    const int first = bin_reaching(place + 1), last = bin_reaching(next + 1);
+  // As NumPy gives it. Only the draws in its bin are sorted.
+  float quantile(const float* values, double chance) {
+    const double place = std::clamp(chance, 0.0, 1.0) * (size_ - 1);
+    const int32_t lower = place, upper = std::ceil(place);
+    const int32_t first = std::upper_bound(counted.begin(), counted.end(), lower) - counted.begin();
+    const int32_t last = std::upper_bound(counted.begin(), counted.end(), upper) - counted.begin();
     near_.clear();
-    for (size_t i = 0; i < size_; ++i) {
-      if (uint32_t(bins[i] - first) <= uint32_t(last - first)) near_.push_back(values[i]);
+    for (size_t start = 0; start < size_; start += kLanes) {
+      Ints some;
+      std::memcpy(&some, &bins[start], sizeof some);
+      const Ints wanted = (some >= first) & (some <= last);
+      if (!any(wanted)) continue;
+      for (int lane = 0; lane < kLanes; ++lane) {
+        if (wanted[lane]) near_.push_back(values[start + lane]);
+      }
     }
     std::sort(near_.begin(), near_.end());
-    const size_t before = first ? counted[first - 1] : 0;
-    return {near_.at(place - before), near_.at(next - before)};
+    const int32_t before = first ? counted[first - 1] : 0;
+    const double low = near_.at(lower - before), high = near_.at(upper - before);
+    return low + (place - lower) * (high - low);
   }
 
   std::vector<int32_t> bins;     // each draw's

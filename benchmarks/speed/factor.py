@@ -13,8 +13,8 @@ from sklearn.model_selection import GridSearchCV
 from benchmarks.factor_data import load, split, ten_folds
 from benchmarks.harness import Table, installed, main, require_agreement, run_python, timed
 from rrjax import PartialFactorRegressor
-from rrjax.factor.settings import AVERAGED_COUNTS
 from rrjax.factor.scaling import find_scaling
+from rrjax.factor.settings import AVERAGED_COUNTS
 from rrjax.reference.factor_ridge import tuned_predictions
 
 COMPONENTS = 20

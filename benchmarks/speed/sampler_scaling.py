@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 import rrjax
 from benchmarks.harness import Table, main, timed
 from benchmarks.matched_cases import linear, paper
-from rrjax.sampling.adaptive import WARMUP, Effort
+from rrjax.sampling.rounds import ONCE, WARMUP
 
 FIGURE = Path(__file__).parents[2] / "docs" / "images" / "scaling.png"
 COLOURS = {"ridge": "#0072B2", "full": "#D55E00"}
@@ -56,7 +56,7 @@ def share_of_machine():
     sets, size = len(arrays.groups[0].x), arrays.n_terms + arrays.themes.shape[1]
     for method, prior_rows in ((rrjax.BayesRidge(), 0), (rrjax.BayesLasso(), size)):
         chains, draws, _ = rrjax.fit_many(datasets, method)[0].draws().shape
-        steps = method.schedule(arrays, draws, Effort.ONCE).steps
+        steps = method.schedule(arrays, draws, ONCE).steps
         # A gradient multiplies by the design and by its transpose, and the Metropolis test by the design.
         products, height = (2 * steps + 1) * (1 + WARMUP / draws), sets + prior_rows
         operations = products * 2 * height * size

@@ -11,12 +11,11 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import wraps
-from typing import ParamSpec, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
 
-Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 MAX_PROGRAMS = 64
@@ -32,7 +31,7 @@ class _Programs:
 
     def get(self, key: Hashable, make: Callable[[], Callable[..., Result]]) -> Callable[..., Result]:
         with self.lock:
-            program = self.kept[key] = self.kept.pop(key, None) or make()
+            program = self.kept[key] = self.kept.pop(key) if key in self.kept else make()
             while len(self.kept) > max(MAX_PROGRAMS, self.reserved):
                 self.kept.popitem(last=False)
             return program
@@ -46,14 +45,14 @@ def reserve_programs(count: int) -> None:
     _PROGRAMS.reserved = count
 
 
-def compiled(*static: str) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+def compiled(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Like `jax.jit(static_argnames=static)`, but the programs that were used longest ago are let go."""
 
-    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         signature = inspect.signature(function)
 
         @wraps(function)
-        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        def call(*args: object, **kwargs: object) -> Result:
             given = signature.bind(*args, **kwargs).arguments
             constants = tuple((name, given.pop(name)) for name in static if name in given)
             leaves, structure = jax.tree.flatten(given)

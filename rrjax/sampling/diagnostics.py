@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from rrjax.sampling import native
 
-BINS = 1024
+BINS, FEW = 1024, 32
 CROWDED = 0.02  # the most of the draws that one bin may hold, unless they are equal
 TAIL = 0.05  # the tail effective sample size is the worse of those for this quantile and its mirror image
 MARGIN = 1.04  # how far past its target a figure must be, so that exact ranks would meet the target too
@@ -83,17 +83,9 @@ def diagnose_rows(draws: Draws) -> Diagnostics:
 
 def _diagnose_halves(halves: Halves) -> Diagnostics:
     draws = halves.reshape(len(halves), -1)
-    # A few draws give a centre and a spread that heavy tails cannot upset. Neither need be accurate.
-    few = jnp.sort(halves[:, :, -1].reshape(len(halves), -1))
-    low, centre, high = (few[:, few.shape[1] * eighths // 8, None] for eighths in (3, 4, 5))
-    bulk = _normal_scores(draws - centre, high - low)
-
-    def quantile_bin(chance: float) -> Array:
-        return jnp.sum(bulk.counted < chance * draws.shape[1], axis=1, keepdims=True, dtype="int32")
-
-    median = jnp.min(jnp.where(bulk.bins < quantile_bin(0.5), jnp.inf, draws), axis=1, keepdims=True)
-    folded = _normal_scores(jnp.abs(draws - median), high - low)
-    tails = [bulk.bins <= quantile_bin(chance) for chance in (TAIL, 1 - TAIL)]
+    bulk = _normal_scores(draws)
+    folded = _normal_scores(jnp.abs(draws - _quantile(draws, bulk, 0.5)))
+    tails = [draws <= _quantile(draws, bulk, chance) for chance in (TAIL, 1 - TAIL)]
 
     # A series that never moves, such as the tail of an event, gives NaN and is passed over.
     ess = _effective_size(jnp.concatenate([bulk.scores, *tails]).reshape(-1, *halves.shape[1:]))
@@ -109,9 +101,13 @@ class _Ranked(NamedTuple):
     counted: Int[Array, "quantity bin"]  # the draws in each bin or a lower one
 
 
-def _normal_scores(deviations: Float[Array, "quantity draw"], spread: Float[Array, "quantity 1"]) -> _Ranked:
+def _normal_scores(draws: Float[Array, "quantity draw"]) -> _Ranked:
     """Draws that share a bin share their average rank."""
-    total = deviations.shape[1]
+    total = draws.shape[1]
+    # A few draws give a centre and a spread that heavy tails cannot upset. Neither need be accurate.
+    few = jnp.sort(draws[:, np.arange(FEW) * (total - 1) // (FEW - 1)])
+    low, centre, high = (few[:, FEW * eighths // 8, None] for eighths in (3, 4, 5))
+    deviations, spread = draws - centre, high - low
     spread = jnp.where(spread > 0, spread, jnp.abs(deviations).mean(axis=1, keepdims=True))
     # The bins widen in proportion to the distance from the centre, so that any tails fit. The bits of a
     # float are nearly its logarithm.
@@ -124,14 +120,11 @@ def _normal_scores(deviations: Float[Array, "quantity draw"], spread: Float[Arra
     counts = _histogram(bins)
 
     # Draws that pile up far from the centre, yet differ, must be sorted after all.
-    fullest = bins == counts.argmax(axis=1, keepdims=True)
-    ends = [
-        end(deviations, 1, where=fullest, initial=far) for end, far in [(jnp.min, np.inf), (jnp.max, -np.inf)]
-    ]
-    crowded = (counts.max(axis=1) > CROWDED * total) & (ends[1] > ends[0])
+    least, greatest = _ends_of_bin(draws, bins, counts.argmax(axis=1, keepdims=True))
+    crowded = (counts.max(axis=1, keepdims=True) > CROWDED * total) & (greatest > least)
 
     def by_sorting() -> tuple[Array, Array]:
-        ranks = jax.vmap(jnp.searchsorted)(jnp.sort(deviations), deviations)
+        ranks = jax.vmap(jnp.searchsorted)(jnp.sort(draws), draws)
         even = (ranks * (BINS / total)).astype("int32").clip(0, BINS - 1)
         return even, _histogram(even)
 
@@ -142,6 +135,22 @@ def _normal_scores(deviations: Float[Array, "quantity draw"], spread: Float[Arra
     )
     scores = jnp.take_along_axis(jax.lax.optimization_barrier(scores), bins, 1, mode="promise_in_bounds")
     return _Ranked(scores, bins, counted)
+
+
+def _ends_of_bin(draws: Array, bins: Array, chosen: Int[Array, "quantity 1"]) -> tuple[Array, Array]:
+    least = jnp.where(bins == chosen, draws, jnp.inf).min(axis=1, keepdims=True)
+    return least, jnp.where(bins == chosen, draws, -jnp.inf).max(axis=1, keepdims=True)
+
+
+def _quantile(draws: Array, ranked: _Ranked, chance: float) -> Float[Array, "quantity 1"]:
+    """As if the few draws in its bin were evenly spaced."""
+    place = chance * (draws.shape[1] - 1)
+    earlier = ranked.counted <= place
+    before = jnp.where(earlier, ranked.counted, 0).max(axis=1, keepdims=True)
+    through = jnp.where(earlier, draws.shape[1], ranked.counted).min(axis=1, keepdims=True)
+    least, greatest = _ends_of_bin(draws, ranked.bins, earlier.sum(axis=1, keepdims=True))
+    share = jnp.minimum((place - before) / jnp.maximum(through - before - 1, 1), 1).astype(draws.dtype)
+    return least + share * (greatest - least)
 
 
 def _histogram(bins: Int[Array, "quantity draw"]) -> Int[Array, "quantity bin"]:

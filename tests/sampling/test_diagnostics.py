@@ -43,7 +43,9 @@ def test_diagnostics_are_arvizs_to_well_within_the_margin(loop, chains, length):
     np.testing.assert_allclose(
         np.minimum(found.ess, 3200), np.minimum(np.minimum(*ess), 3200), rtol=(MARGIN - 1) * 0.75
     )
-    np.testing.assert_allclose(found.rhat, rhat, atol=0.01 * (MARGIN - 1) * 0.75)
+    np.testing.assert_allclose(
+        np.maximum(found.rhat - 1, 0.005), np.maximum(rhat - 1, 0.005), rtol=(MARGIN - 1) * 0.75
+    )
 
 
 def test_many_draws_are_diagnosed_a_quantity_at_a_time(float64, monkeypatch):

@@ -137,7 +137,7 @@ class BayesianMethod(MatchedMethod):
         if effort is None:
             from rrjax.sampling import nuts
 
-            target = NonCentredPosterior(problem.model, problem.prior)
+            target: Target = NonCentredPosterior(problem.model, problem.prior)
             sampler, sample = (
                 "NUTS",
                 nuts.sample_nuts(key, target, nuts.draws_for(CHAINS * self._draws), precision),
