@@ -10,12 +10,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rrjax.cli.reading import Layout, read_table
+from rrjax.cli.reading import Reading, read_matched
 from rrjax.core.text import suggestion
 from rrjax.errors import SettingsError
-from rrjax.matched.data.columns import as_names
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.data.themes import named_exposures
 from rrjax.study.engine.design import Design, Plan, grid
 from rrjax.study.methods import labelled, resolve
 
@@ -27,7 +25,6 @@ DESIGNS = {
     "weak_factor": "rrjax.study.regression_example:WeakFactorDesign",
 }
 STUDY_KEYS = ("design", "methods", "replicates", "seed")
-COLUMN_ROLES = ("case", "strata", "exposures", "confounders", "offset", "weights", "counts", "cluster")
 
 
 def read_study(path: Path) -> Plan:
@@ -106,17 +103,11 @@ def _matched_data(section: Any, folder: Path) -> Any:
         )
     options = dict(section)
     file = folder / Path(options.pop("file")).expanduser()
-    reading = {name: options.pop(name) for name in ("encoding", "decimal") if name in options}
-    sheet = options.pop("sheet", None)
+    reading = Reading(*(options.pop(name, None) for name in Reading._fields))
     _check_arguments(MatchedData.from_frame, ["frame", *options], "[design.data]")
     if isinstance(themes := options.get("themes"), str):
-        layout = Layout(["exposure", "exposures", "theme", "themes"], **reading)
-        options["themes"] = read_table(folder / Path(themes).expanduser(), layout)
-    named = {role: as_names(options.get(role)) for role in COLUMN_ROLES}
-    named["exposures"] = named["exposures"] or named_exposures(options.get("themes"))
-    names = [str(name) for each in named.values() for name in each]
-    layout = Layout(names[:1], names, [*named["strata"], *named["cluster"]], sheet=sheet, **reading)
-    return MatchedData.from_frame(read_table(file, layout), **options)
+        options["themes"] = folder / Path(themes).expanduser()
+    return read_matched(file, reading, **options)
 
 
 def _methods(entries: list[Any], design: Design, folder: Path) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""The tables that the commands write."""
+"""The tables and figures that the commands write."""
 
 from __future__ import annotations
 
+import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from rrjax import __version__
+from rrjax.core.files import write_atomically
 from rrjax.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 
 def check_destination(path: Path, suffixes: Sequence[str], inputs: Sequence[Path]) -> None:
     """Refuse a destination before any time is spent on fitting."""
-    if path.exists() and any(path.samefile(source) for source in inputs):
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
         raise SettingsError(
             f"{str(path)!r} is one of the input files, which are never overwritten. Choose another name."
         )
@@ -41,7 +43,7 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
         )
 
     safe = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(as_text))
-    safe.rename(columns=as_text).to_csv(path, index=False, encoding="utf-8")
+    write_atomically(path, safe.rename(columns=as_text).to_csv(index=False).encode())
 
 
 def write_table(comparison: Comparison, path: Path) -> None:
@@ -61,6 +63,14 @@ def write_table(comparison: Comparison, path: Path) -> None:
         "notes": list(comparison.report().notes),
         "estimates": finite.astype(object).where(pd.notna(finite), None).to_dict("records"),
     }
-    path.write_text(
-        json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False) + "\n", encoding="utf-8"
+    write_atomically(
+        path, f"{json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)}\n".encode()
     )
+
+
+def write_forest(comparison: Comparison, path: Path) -> None:
+    from rrjax.plots.forest import plot_forest
+
+    image = io.BytesIO()
+    plot_forest(comparison).savefig(image, format=path.suffix[1:].lower(), dpi=300)
+    write_atomically(path, image.getvalue())

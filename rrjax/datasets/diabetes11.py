@@ -9,7 +9,14 @@ import pandas as pd
 
 
 class MatchedExample(NamedTuple):
-    """A table with the columns `case` and `set`, and the arguments that `MatchedData.from_frame` needs."""
+    """A matched study, with the arguments that `MatchedData.from_frame` needs.
+
+    Attributes:
+        frame: A row for each person, with the columns `case` and `set`.
+        exposures: The names of the exposures' columns.
+        confounders: The names of the confounders' columns.
+        themes: The exposures of each theme.
+    """
 
     frame: pd.DataFrame
     exposures: list[str]
@@ -22,6 +29,9 @@ def load_diabetes11() -> MatchedExample:
 
     The survey is cross-sectional and the exposures were measured after diagnosis, so the data show how the
     methods work and allow no causal reading. The themes are model-labelled.
+
+    Returns:
+        The 500 rows, and the names of their exposures, confounders and themes.
     """
     frame, table = _read("diabetes11.csv"), _read("diabetes11_themes.csv")
     themes: dict[str, list[str]] = {}

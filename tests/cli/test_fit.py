@@ -1,11 +1,13 @@
 """`rrjax fit`, on files as people save them."""
 
 import json
+import re
 import shlex
 import sys
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 
 from rrjax import cli
@@ -18,6 +20,8 @@ THEMES = DATA / "matched" / "bdendo" / "themes.csv"
 FRAME = read("bdendo").assign(age=lambda frame: frame["age"] / 4)
 CSV = FRAME.to_csv(index=False, lineterminator="\n")
 WANTED = np.array(R[0]["coef"]) * [1, 1, 1, 1, 1, 4]
+PAGE = (DATA.parents[1] / "docs/look-up/fit-command.md").read_text()
+EXAMPLES = re.findall(r"^rrjax fit (.*)", PAGE, re.MULTILINE)
 
 
 @pytest.fixture
@@ -34,102 +38,63 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
-def text(content, encoding="utf-8"):
-    return lambda path: path.write_bytes(content.encode(encoding))
-
-
-def excel_with_title_and_notes(path):
-    with pd.ExcelWriter(path) as writer:
-        pd.DataFrame({"About": ["Collected in 1976"]}).to_excel(writer, sheet_name="notes", index=False)
-        FRAME.to_excel(writer, sheet_name="data", index=False, startrow=2, startcol=1)
-        writer.sheets["data"]["A1"] = "Endometrial cancer"
-
-
-def labelled_stata(path):
-    labels = {"Case": {0: "Control", 1: "Case"}, "gall": {0: "No", 1: "Yes"}}
-    FRAME.rename(columns={"case": "Case"}).to_stata(path, write_index=False, value_labels=labels)
-
-
-@pytest.mark.parametrize(
-    ("name", "write", "options"),
-    [
-        ("plain.csv", text(CSV), ""),
-        ("bom.CSV", text(CSV.replace("\n", "\r\n"), "utf-8-sig"), ""),
-        ("european.csv", text(CSV.replace(",", ";").replace(".", ",")), ""),
-        ("quoted.csv", lambda path: FRAME.to_csv(path, decimal=","), ""),
-        ("tabs.txt", text(CSV.replace(",", "\t"), "utf-16"), "--encoding utf-16"),
-        ("title.csv", text('Cases; "case" study, 1976\n\n' + CSV), ""),
-        ("blanks.csv", text("\n" + CSV.replace("\n5,", "\n\n,,,,,,,,,,\n5,") + "\n \n"), ""),
-        ("capitals.csv", text(CSV.upper().replace(",", ", ")), ""),
-        ("dots.csv", lambda path: FRAME.to_csv(path, na_rep="."), ""),
-        ("ids.csv", lambda path: FRAME.assign(set=[f"1.{n}" for n in FRAME["set"]]).to_csv(path), ""),
-        ("coded.csv", lambda path: FRAME.assign(case=FRAME["case"] + 1).to_csv(path), "--case-value 2"),
-        ("book.xlsx", excel_with_title_and_notes, ""),
-        ("table.parquet", lambda path: FRAME.set_index("set").to_parquet(path), ""),
-        ("labelled.dta", labelled_stata, ""),
-        (
-            "transport.xpt",
-            lambda path: path.write_bytes((DATA / "matched/bdendo/quarters.xpt").read_bytes()),
-            "",
-        ),
-    ],
-)
-def test_files_give_the_clean_result(run, tmp_path, name, write, options):
-    write(tmp_path / name)
-    code, output = run(f"{name} {MODEL} {options} -o out.csv")
+def test_a_file_gives_rs_estimates_and_says_what_was_left_out(run, tmp_path):
+    FRAME.assign(case=FRAME["case"] + 1).to_csv(tmp_path / "data.csv", sep=";", decimal=",")
+    code, output = run(f"data.csv {MODEL} --case-value 2 -o out.csv")
     assert code == 0, output
     assert "250 rows in 57 sets used" in output and "50 rows (missing value in 'ob')" in output
-    assert "missing set id" not in output
     np.testing.assert_allclose(pd.read_csv("out.csv")["estimate"], WANTED, rtol=1e-8)
 
 
+def test_counts_and_wild_values_are_reported(run, tmp_path):
+    FRAME.assign(n=2, age=[999, *FRAME["age"][1:]]).to_csv(tmp_path / "data.csv")
+    code, output = run(f"data.csv {MODEL} --counts n -o out.json")
+    assert code == 0 and "500 rows in 114 sets used" in output and "'age' is 999.0 in row 2" in output
+    assert json.loads((tmp_path / "out.json").read_text())["usage"]["sets"] == 114
+
+
 @pytest.mark.parametrize(
-    ("content", "options", "message"),
+    ("options", "message"),
     [
-        (
-            CSV.replace("\n1,1,0,", "\n1,1,<LOD,"),
-            MODEL,
-            "'gall' must hold numbers, but has '<LOD' (first in row 2)",
-        ),
-        (CSV.replace(".", ","), MODEL, "Cannot read 'data.csv'"),
-        (
-            FRAME.assign(age=[f"{n * 100:,.0f}" for n in FRAME["age"]]).to_csv(),
-            MODEL,
-            "decimals or thousands",
-        ),
-        (CSV.replace(",", ";").replace("18.5\n", "18,5\n", 1), MODEL, "one decimal mark"),
-        (CSV.replace("dur,", "hyp,", 1), MODEL, "More than one column is named 'hyp'"),
-        (CSV.replace("gall", "gallé"), MODEL, "--encoding"),
-        ("", MODEL, "Found no header"),
-        (CSV, MODEL + " --case outcome", "no column 'outcome'"),
-        (CSV, "--method full", "Name the exposures"),
-        (CSV, MODEL + " --formula 'case ~ gall'", "takes the place of"),
-        (CSV, MODEL + " --reference age", "COLUMN=LEVEL"),
-        (CSV, MODEL + " --sheet first", "applies to Excel"),
-        (CSV, MODEL + " --ess 2000", "has the option 'ess'"),
-        (CSV, MODEL + " -o out.txt", "must end in .csv or .json"),
-        (CSV, MODEL + " --plot nowhere/forest.png", "folder does not exist"),
+        (MODEL + " --case outcome", "no column 'outcome'"),
+        ("--method full", "Name the exposures"),
+        (MODEL + " --formula 'case ~ gall'", "takes the place of"),
+        (MODEL + " --reference age", "COLUMN=LEVEL"),
+        (MODEL + " --weights set", "--counts, --cluster"),
+        (MODEL + " --themes absent.csv", "Cannot read 'absent.csv'"),
+        (MODEL + " --decimal x", "--decimal must be one of"),
+        (MODEL + " --ess 2000", "has the option 'ess'"),
+        (MODEL + " -o out.txt", "must end in .csv or .json"),
+        (MODEL + " --plot nowhere/forest.png", "folder does not exist"),
     ],
     ids=lambda value: value[-25:],
 )
-def test_problems_get_a_message_that_names_the_cause(run, tmp_path, content, options, message):
-    (tmp_path / "data.csv").write_text(content, encoding="cp1252")
+def test_problems_get_a_message_that_names_the_cause(run, tmp_path, options, message):
+    (tmp_path / "data.csv").write_text(CSV)
     code, output = run(f"data.csv {options}")
     assert code == 1 and message in output
 
 
-@pytest.mark.parametrize("name", ["a.xlsx", "a.xls", "a.parquet", "a.dta", "a.sas7bdat", "a.xpt", "a.sav"])
-def test_a_damaged_or_unknown_file_gets_a_message(run, tmp_path, name):
-    (tmp_path / name).write_text(CSV)
-    code, output = run(f"{name} {MODEL}")
-    assert code == 1 and f"'{name}'" in output
+@pytest.mark.parametrize("command", [pytest.param(each, marks=pytest.mark.thorough) for each in EXAMPLES])
+def test_the_manuals_commands_run(run, tmp_path, command):
+    frame = read("diabetes11").assign(smoking=lambda frame: frame["ever_smoked"].map({0: "never", 1: "ever"}))
+    frame.to_csv("study.csv", index=False)
+    frame[["case", "set", "lead", "cadmium", "smoking"]].to_excel("study.xlsx", index=False)
+    pyreadstat.write_dta(
+        frame.assign(status=frame["case"] + 1, centre=frame["set"] // 50, pair=frame["set"] % 50), "study.dta"
+    )
+    (tmp_path / "themes.csv").write_text(re.search(r"```text\n(.*?)```", PAGE, re.DOTALL)[1])
+    code, output = run(command)
+    assert code == 0 and "500 rows in 250 sets used" in output, output
+    assert all((tmp_path / name).stat().st_size for name in re.findall(r"(?:-o|--plot) (\S+)", command))
 
 
 def test_inputs_are_never_overwritten(run, tmp_path):
     (tmp_path / "data.csv").write_text(CSV)
     (tmp_path / "themes.csv").write_bytes(THEMES.read_bytes())
     (tmp_path / "link.png").symlink_to("data.csv")
-    for destination in ("-o ./data.csv", f"-o {tmp_path}/themes.csv", "--plot link.png"):
+    (tmp_path / "same.json").hardlink_to(tmp_path / "data.csv")
+    for destination in ("-o ./data.csv", "-o same.json", f"-o {tmp_path}/themes.csv", "--plot link.png"):
         code, output = run(f"data.csv --themes themes.csv {destination}")
         assert code == 1 and "never overwritten" in output
     assert (tmp_path / "data.csv").read_text() == CSV

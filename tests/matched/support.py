@@ -74,6 +74,11 @@ def quietly(build, *arguments, **options):
         return build(*arguments, **options)
 
 
+def assert_same_arrays(first, second):
+    for left, right in zip(jax.tree.leaves(first.arrays), jax.tree.leaves(second.arrays), strict=True):
+        np.testing.assert_allclose(left, right, atol=1e-12)
+
+
 def reference_data(frame, model):
     """The data of one model in a clogit.json or posterior.json."""
     themes = pd.DataFrame(model["W"], model["exposures"], model["themes"]) if model.get("W") else None

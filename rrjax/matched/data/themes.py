@@ -130,7 +130,11 @@ def _from_table(table: pd.DataFrame) -> Mapping[Hashable, Definition]:
         raise DataError(f"The themes table has more than one column named {listed(twice)}.")
     heads = {str(name).strip().casefold().removesuffix("s"): name for name in table.columns}
     if "exposure" in heads:
-        table = table.set_index(columns.tidy(table[heads["exposure"]])).drop(columns=heads["exposure"])
+        names = table[heads["exposure"]]
+        index = (
+            pd.Index(columns.categories(names)) if columns.declares_categories(names) else columns.tidy(names)
+        )
+        table = table.set_index(index).drop(columns=heads["exposure"])
     if "theme" in heads and ("exposure" in heads or columns.holds_categories(table[heads["theme"]])):
         return _from_long_table(table, heads)
     if any(columns.holds_categories(column) for _, column in table.items()):

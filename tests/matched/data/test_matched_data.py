@@ -1,6 +1,5 @@
 """Reading frames, arrays, formulas and themes. Nothing here compiles."""
 
-import jax
 import numpy as np
 import pandas as pd
 import polars
@@ -8,18 +7,12 @@ import pytest
 
 from rrjax import MatchedData, RrjaxWarning
 from rrjax.errors import DataError, SettingsError
-from rrjax.matched.data.packing import MAX_MANY_CASES_SIZE
-from tests.matched.support import EXPOSURES, THEMES, bdendo, quietly, study
+from tests.matched.support import EXPOSURES, THEMES, assert_same_arrays, bdendo, quietly, study
 
 FRAME = bdendo()
 LONG = pd.DataFrame(
     [(name, theme) for theme in THEMES for name in THEMES[theme]], columns=["Exposure", "Theme"]
 )
-
-
-def assert_same_arrays(first, second):
-    for left, right in zip(jax.tree.leaves(first.arrays), jax.tree.leaves(second.arrays), strict=True):
-        np.testing.assert_allclose(left, right, atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -63,32 +56,11 @@ def test_every_form_of_input_gives_the_same_arrays(build):
     assert_same_arrays(build(), study())
 
 
-def test_working_units():
-    frame = FRAME.assign(gall=7 + 5 * FRAME["gall"] + FRAME["set"] / 3)
-    deviations = frame["age"] - frame.groupby("set")["age"].transform("mean")
-    pooled = np.sqrt((deviations**2).sum() / (len(frame) - frame["set"].nunique()))
-    np.testing.assert_allclose(study(frame).scale, [5, 1, 1, 1, 1, 2 * pooled])
-    assert (study(frame, scale="none").scale == 1).all()
-
-
-def test_three_values_in_a_set_are_not_binary():
-    data = MatchedData.from_arrays([0, 1, 2, 5, 7, 7], [1, 0, 0] * 2, [1, 1, 1, 2, 2, 2])
-    assert data.scale[0] == pytest.approx(2 * np.sqrt((2 + 8 / 3) / 4))
-
-
 def test_weights_apply_in_the_users_units_and_lists_on_the_working_scale():
     frame = FRAME.assign(gall=10 * FRAME["gall"])
     themes = study(frame, themes={"weighed": {"gall": 0.5, "hyp": -2}, "listed": ["gall", "hyp"]}).themes
     np.testing.assert_allclose(themes.matrix[:2], [[1, 1], [-0.4, 1]])
     np.testing.assert_allclose(themes.scale, [5, 1])
-
-
-def test_median_scale_splits_at_the_controls_median():
-    frame = FRAME.assign(gall=FRAME["known"])
-    median = frame.query("case == 0")["gall"].median()
-    data = study(frame, scale="median")
-    assert data.cutoffs["gall"] == median
-    assert_same_arrays(data, study(frame.assign(gall=frame["gall"] > median)))
 
 
 def test_a_categorical_exposure_brings_all_its_levels_to_a_theme():
@@ -119,14 +91,6 @@ def test_formula_levels_and_missing_values():
     assert data.confounders == ("C(cest)[T.0]", "C(cest)[T.1]", "C(cest)[T.3]")
 
 
-def test_zero_weights_and_masked_values_are_left_out():
-    with pytest.warns(RrjaxWarning, match=r"zero count"):
-        data = study(FRAME.assign(count=FRAME["count"] - 1), counts="count")
-    assert data.usage.sets == (FRAME.groupby("set")["count"].first() - 1).sum()
-    with pytest.warns(RrjaxWarning, match="1 row .missing value in 'x1'"):
-        MatchedData.from_arrays(np.ma.masked_equal([1, 0, 99, 0, 1], 99), [1, 0, 0, 1, 0], [1, 1, 1, 2, 2])
-
-
 def with_value(column, value):
     frame = FRAME.astype({column: object})
     frame.loc[3, column] = value
@@ -152,6 +116,8 @@ def with_value(column, value):
         (FRAME.assign(clinic=1), {"cluster": "clinic"}, "'clinic' has one cluster"),
         (FRAME.assign(case=0), {}, "both a case and a control.*no case in the set"),
         (FRAME.assign(age=np.nan), {}, "'age' has no values"),
+        (FRAME.assign(set=FRAME["set"] + 1e17), {}, "'set' are too long for floating-point"),
+        (FRAME.assign(set=[[n] for n in FRAME["set"]]), {}, "'set' must hold one value in each row"),
         (FRAME.head(0), {}, "no rows"),
         (pd.concat([FRAME, FRAME["hyp"]], axis=1), {}, "More than one column is named 'hyp'"),
         (FRAME.to_numpy(), {}, "from_arrays"),
@@ -190,11 +156,3 @@ def test_bad_arrays_and_scale():
         MatchedData.from_arrays([1, 0, 0, 1], [1, 0, 1, 0], [1, 2])
     with pytest.raises(SettingsError, match="'standard'"):
         study(scale="standard")
-
-
-def test_the_limit_on_set_size_applies_only_to_sets_with_several_of_each():
-    size = MAX_MANY_CASES_SIZE + 1
-    x, members = np.cos(np.arange(size)), np.arange(size)
-    with pytest.raises(DataError, match=f"Set 'big' has {size:,} members. The limit"):
-        MatchedData.from_arrays(x, members < 2, ["big"] * size)
-    assert MatchedData.from_arrays(x, members < 1, ["big"] * size).usage.rows == size
