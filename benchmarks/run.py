@@ -22,6 +22,7 @@ MODULES = [
     "sampler_scaling",
     "matched_mle",
     "matched_bootstrap",
+    "matched_firth",
     "matched_scale",
     "study",
     "study_memory",

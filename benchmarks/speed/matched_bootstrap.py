@@ -1,4 +1,4 @@
-"""Empirical Bayes with its bootstrap, against the same refits with R's clogit."""
+"""Empirical Bayes with the paper's bootstrap, against the same refits with R's quickest fitters."""
 
 from __future__ import annotations
 
@@ -10,67 +10,66 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pandas as pd
 
 import rrjax
+from benchmarks.accuracy.matched_coverage import PAPER
 from benchmarks.harness import Table, main, require_agreement, timed
 from rrjax.core.seeds import numbered_keys
-from rrjax.matched.likelihood.conditional import occupied
 from rrjax.matched.methods.bootstrap import resample_counts
 
-PAIRS, THEME_SIZES, RESAMPLES = 190, (6, 5, 9, 16), 1000
+RESAMPLES = 1000
+FITTERS = ("coxph.fit", "glm.fit")
 
-# Each resample is a list of pairs. R fits both models to it and forms EB2; only the two fits are timed.
+# R builds its matrices once. As in rrjax, a resample is a weight for each pair, and its two fits start from
+# those to all the pairs. A line of output has the seconds, then EB2 on every sample.
 R_SCRIPT = """
 suppressMessages(library(survival))
-rows <- read.csv("rows.csv", header = FALSE); W <- as.matrix(read.csv("themes.csv", header = FALSE))
-counts <- as.matrix(read.csv("counts.csv", header = FALSE)); X <- as.matrix(rows[, -1]); Z <- X %*% W
-for (b in seq_len(nrow(counts))) {
-  pairs <- rep(seq_len(ncol(counts)), counts[b, ]); used <- c(rbind(2 * pairs - 1, 2 * pairs))
-  case <- rows[used, 1]; set <- rep(seq_along(pairs), each = 2); x <- X[used, ]; z <- Z[used, ]
-  start <- Sys.time()
-  full <- suppressWarnings(clogit(case ~ x + strata(set))); reduced <- clogit(case ~ z + strata(set))
-  seconds <- as.numeric(Sys.time() - start, units = "secs")
-  influence <- function(fit, values) {
-    differences <- values[case == 1, ] - values[case == 0, ]
-    (differences * c(plogis(-differences %*% coef(fit)))) %*% vcov(fit)
-  }
-  S <- crossprod(influence(full, x) - influence(reduced, z) %*% t(W)); r <- coef(full) - W %*% coef(reduced)
-  eb2 <- tryCatch(coef(full) - S %*% solve(S + mean(r^2) * diag(length(r)), r), error = function(e) r * NaN)
-  cat(seconds, sprintf("%.12g", eb2), "\\n")
+rows <- read.csv("rows.csv"); W <- as.matrix(read.csv("themes.csv"))
+counts <- as.matrix(read.csv("counts.csv")); control <- coxph.control()
+fitters <- list(function(d, w, start) {
+  n <- nrow(d); x <- rbind(d, 0 * d); y <- cbind(1, rep(1:0, each = n))
+  fit <- coxph.fit(x, y, rep(1:n, 2), NULL, start, control, rep(w, 2), "breslow", NULL, resid = FALSE)
+  list(beta = fit$coefficients, V = fit$var)
+}, function(d, w, start) {
+  fit <- glm.fit(d, rep(1, nrow(d)), w, start, family = binomial(), intercept = FALSE)
+  list(beta = fit$coefficients, V = chol2inv(fit$R))
+})
+for (fitter in fitters) {
+  seconds <- system.time(suppressWarnings({
+    x <- as.matrix(rows[-(1:2)]); X <- x[rows$case == 1, ] - x[rows$case == 0, ]; Z <- X %*% W
+    starts <- lapply(list(X, Z), function(d) fitter(d, rep(1, nrow(d)), NULL)$beta)
+    estimates <- apply(counts, 1, function(w) tryCatch({
+      x <- X[w > 0, ]; z <- Z[w > 0, ]; w <- w[w > 0]
+      full <- fitter(x, w, starts[[1]]); reduced <- fitter(z, w, starts[[2]])
+      influence <- function(fit, d) (d * c(plogis(-d %*% fit$beta))) %*% fit$V
+      S <- crossprod(sqrt(w) * (influence(full, x) - influence(reduced, z) %*% t(W)))
+      r <- full$beta - W %*% reduced$beta
+      c(full$beta - S %*% solve(S + mean(r^2) * diag(length(r)), r))
+    }, error = function(e) rep(NaN, nrow(W))))
+  }))[["elapsed"]]
+  cat(seconds, sprintf("%.12g", estimates), "\\n")
 }
 """
-
-
-def correlated_pairs(rng: np.random.Generator, effects: np.ndarray, pairs: int = PAIRS) -> rrjax.MatchedData:
-    """Binary exposures in the themes of the paper's study, with latent correlation 0.36 within a theme."""
-    theme = np.repeat(np.arange(len(THEME_SIZES)), THEME_SIZES)
-    shared = rng.normal(size=(2 * pairs, len(THEME_SIZES)))[:, theme]
-    x = 1.0 * (0.6 * shared + 0.8 * rng.normal(size=shared.shape) > 0)
-    first_is_case = rng.logistic(size=pairs) < (x[0::2] - x[1::2]) @ effects
-    case = np.column_stack([first_is_case, ~first_is_case]).ravel()
-    themes = np.eye(len(THEME_SIZES))[theme]
-    return rrjax.MatchedData.from_arrays(x, case, np.repeat(np.arange(pairs), 2), themes=themes)
 
 
 def _same_resamples(data: rrjax.MatchedData) -> np.ndarray:
     """How often each pair occurs in each resample of a fit with seed 0, and in each jackknife sample."""
     with jax.enable_x64(True):
         key = jax.random.fold_in(jax.random.wrap_key_data(numbered_keys(0, 1)[0]), 0)
-        present = occupied(data.arrays.groups)
-        counts = jax.vmap(lambda index: resample_counts(key, index, present))(np.arange(RESAMPLES))
-    by_set = np.asarray(counts)[:, np.argsort(data.slots)[-PAIRS:]]
-    return np.vstack([by_set, 1 - np.eye(PAIRS)])
+        counts = jax.vmap(lambda index: resample_counts(key, index, data.slots >= 0))(np.arange(RESAMPLES))
+    by_set = np.asarray(counts)[:, np.argsort(data.slots)[-PAPER.sets :]]
+    return np.vstack([by_set, 1 - np.eye(PAPER.sets)])
 
 
-def _refit_in_r(data: rrjax.MatchedData) -> np.ndarray:
-    rows = np.column_stack([data.rows.case, data.rows.x])[np.argsort(data.rows.set_index, kind="stable")]
+def _refit_in_r(data: rrjax.MatchedData, frame: pd.DataFrame) -> np.ndarray:
     with tempfile.TemporaryDirectory() as folder:
         for name, values in {
-            "rows": rows,
+            "rows": frame,
             "themes": data.themes.matrix,
             "counts": _same_resamples(data),
         }.items():
-            np.savetxt(Path(folder, f"{name}.csv"), values, "%g", ",")
+            pd.DataFrame(values).to_csv(Path(folder, f"{name}.csv"), index=False)
         Path(folder, "refit.R").write_text(R_SCRIPT)
         output = subprocess.run(
             ["Rscript", "refit.R"], cwd=folder, capture_output=True, text=True, check=True
@@ -79,26 +78,36 @@ def _refit_in_r(data: rrjax.MatchedData) -> np.ndarray:
 
 
 def run() -> list[Table]:
-    effects = np.zeros(sum(THEME_SIZES))
-    effects[[6, 7, 20]] = 0.6, 0.9, -0.8
-    data = correlated_pairs(np.random.default_rng(0), effects)
-    timings = {name: timed(lambda name=name: rrjax.fit(data, name), repeats=5) for name in ("eb1", "eb2")}
-    rows = [
-        {"program": f"rrjax {name}", "seconds": timing.seconds, "compile seconds": timing.compile_seconds}
-        for name, timing in timings.items()
-    ]
+    data = PAPER.draw(np.random.default_rng(0))
+    design = pd.DataFrame({"set": data.rows.set_index, "case": data.rows.case.astype(int)})
+    frame = design.join(pd.DataFrame(data.rows.x, columns=data.exposures)).sort_values("set")
+    model = {"case": "case", "strata": "set", "exposures": data.exposures, "themes": data.themes.matrix}
+    ready = timed(lambda: rrjax.fit(data, "eb2", interval="bca"))
+    timings = {
+        "rrjax, from ready arrays": ready,
+        "rrjax, from a frame": timed(
+            lambda: rrjax.fit(rrjax.MatchedData.from_frame(frame, **model), "eb2", interval="bca")
+        ),
+    }
+    rows = [{"program": name, "seconds": timing.seconds} for name, timing in timings.items()]
     if shutil.which("Rscript"):
-        from_r, fit = _refit_in_r(data), timings["eb2"].result
-        gaps = np.abs(from_r[:RESAMPLES, 1:] - fit.working("resampled")) / fit.values["se"]
-        require_agreement("EB2 on each resample, in standard errors", np.nanmax(gaps), 1e-3)
-        seconds = from_r[:, 0].sum()
-        rows = [row | {"times faster than R": seconds / row["seconds"]} for row in rows]
-        rows.append({"program": "R clogit, the refits alone", "seconds": seconds})
+        for fitter, line in zip(FITTERS, _refit_in_r(data, frame), strict=True):
+            resampled = line[1:].reshape(-1, len(data.exposures))[:RESAMPLES]
+            gaps = np.abs(resampled - ready.result.working("resampled")) / ready.result.values["se"]
+            require_agreement(f"EB2 by {fitter} on each resample, in standard errors", np.nanmax(gaps), 1e-3)
+            ratio = line[0] / timings["rrjax, from a frame"].seconds
+            rows.append(
+                {"program": f"R {fitter}, from a frame", "seconds": line[0], "rrjax is faster by": ratio}
+            )
+    default = timed(lambda: rrjax.fit(data, "eb2"))
+    rows.append(
+        {"program": "rrjax's default interval, which needs only the jackknife", "seconds": default.seconds}
+    )
     method = (
-        f"{PAIRS} pairs, {sum(THEME_SIZES)} correlated binary exposures and {len(THEME_SIZES)} themes. "
-        f"rrjax gives the estimate and its BCa limits from {RESAMPLES:,} resamples and {PAIRS} jackknife "
-        "fits, warm. R fits the full and the reduced model to the same samples, and EB2 must agree on "
-        "every resample."
+        f"EB2 on {PAPER.sets} pairs, {len(data.exposures)} correlated binary exposures and 4 themes, with "
+        f"BCa limits from {RESAMPLES:,} resamples and {PAPER.sets} jackknife fits. rrjax is warm, after "
+        f"{ready.compile_seconds:.1f} s of compiling. R builds its matrices once, starts each refit from "
+        "the fit to all the pairs, and must agree on every resample."
     )
     return [Table("Empirical Bayes with its bootstrap", method, rows)]
 

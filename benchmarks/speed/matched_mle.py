@@ -1,4 +1,4 @@
-"""The batched full MLE against statsmodels, R's clogit and the NumPy reference."""
+"""The full MLE against R's survival and statsmodels, from a frame and from arrays that are ready to fit."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import io
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,22 +14,42 @@ import pandas as pd
 
 import rrjax
 from benchmarks.harness import Table, installed, main, require_agreement, timed
-from rrjax.reference.matched_mle import full_mle, split_sets
 
 DATA_SETS = 256
-SLOW_PEER_DATA_SETS = 24  # their time for each fit does not depend on how many there are
+STATSMODELS_DATA_SETS = 12  # its time for each fit does not depend on how many there are
+FRAME, READY = "a frame", "ready arrays"
 
+# Breslow's method is exact for sets with one case, and is clogit's quickest. For pairs, so is a logistic
+# regression on the differences. Each program's loop is timed three times, and the quickest counts.
 R_SCRIPT = """
 suppressMessages(library(survival))
-for (d in split(rows <- read.csv(file("stdin")), rows$replicate)) {
-  x <- as.matrix(d[startsWith(names(d), "x")])
-  start <- Sys.time()
-  fit <- clogit(d$case ~ x + strata(d$set))
-  writeLines(paste(c(as.numeric(Sys.time() - start, units = "secs"), coef(fit)), collapse = " "))
+rows <- read.csv(file("stdin")); frames <- split(rows, rows$replicate)
+terms <- grep("^x", names(rows), value = TRUE)
+formula <- reformulate(c(terms, "strata(set)"), "case"); control <- coxph.control()
+ready <- lapply(frames, function(d) {
+  x <- as.matrix(d[terms]) + 0
+  differences <- x[d$case == 1, ] - x[d$case == 0, ]
+  list(x = x, y = Surv(rep(1, nrow(d)), d$case), set = d$set, differences = differences)
+})
+run <- function(inputs, fit) {
+  seconds <- min(replicate(3, system.time(estimates <<- lapply(inputs, fit), gcFirst = FALSE)[["elapsed"]]))
+  cat(seconds / length(inputs), sprintf("%.12g", unlist(estimates)), "\\n")
 }
+run(frames, function(d) coef(clogit(formula, d, method = "breslow")))
+run(ready, function(d)
+  coxph.fit(d$x, d$y, d$set, NULL, NULL, control, NULL, "breslow", NULL, resid = FALSE)$coefficients)
+run(ready, function(d)
+  glm.fit(d$differences, rep(1, nrow(d$x) / 2), family = binomial(), intercept = FALSE)$coefficients)
 """
+R_PROGRAMS = [(FRAME, "R clogit"), (READY, "R coxph.fit"), (READY, "R glm.fit on the differences")]
 
-Peer = tuple[np.ndarray, float]  # the estimates, and the median seconds for a fit
+
+class Peer(NamedTuple):
+    start: str
+    program: str
+    seconds: float  # for one fit
+    estimates: np.ndarray
+    tolerance: float  # in standard errors
 
 
 def _as_rows(differences: np.ndarray, terms: list[str]) -> pd.DataFrame:
@@ -39,74 +59,66 @@ def _as_rows(differences: np.ndarray, terms: list[str]) -> pd.DataFrame:
     return pd.DataFrame(x.astype(int), columns=terms).assign(case=1 - rows % 2, set=rows // 2)
 
 
-def _one_by_one(fit: Callable[..., np.ndarray], frames: Sequence[pd.DataFrame], terms: list[str]) -> Peer:
-    estimates, seconds = [], []
-    for frame in frames[:SLOW_PEER_DATA_SETS]:
-        arguments = frame[terms].to_numpy(float), frame["case"].to_numpy(int), frame["set"].to_numpy()
-        start = time.perf_counter()
-        estimates.append(fit(*arguments))
-        seconds.append(time.perf_counter() - start)
-    return np.array(estimates), float(np.median(seconds))
-
-
-def _statsmodels(x: np.ndarray, case: np.ndarray, strata: np.ndarray) -> np.ndarray:
+def _statsmodels(frames: list[pd.DataFrame], terms: list[str]) -> Peer:
     from statsmodels.discrete.conditional_models import ConditionalLogit
 
-    return ConditionalLogit(case, x, groups=strata).fit(disp=False).params
+    start = time.perf_counter()
+    fits = [ConditionalLogit(f["case"], f[terms], groups=f["set"]).fit(disp=False) for f in frames]
+    seconds = (time.perf_counter() - start) / len(frames)
+    return Peer(FRAME, "statsmodels ConditionalLogit", seconds, np.array([fit.params for fit in fits]), 0.05)
 
 
-def _reference(x: np.ndarray, case: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    return full_mle(split_sets(x, case, strata)).coefficients
-
-
-def _clogit(frames: Sequence[pd.DataFrame]) -> Peer:
-    rows = pd.concat([frame.assign(replicate=index) for index, frame in enumerate(frames)]).astype(int)
-    command = ["Rscript", "-e", R_SCRIPT]
-    output = subprocess.run(
-        command, input=rows.to_csv(index=False), capture_output=True, text=True, check=True
+def _survival(frames: list[pd.DataFrame]) -> list[Peer]:
+    rows = pd.concat([frame.assign(replicate=index) for index, frame in enumerate(frames)]).to_csv(
+        index=False
     )
-    results = np.loadtxt(io.StringIO(output.stdout))
-    return results[:, 1:], float(np.median(results[:, 0]))
+    output = subprocess.run(
+        ["Rscript", "-e", R_SCRIPT], input=rows, capture_output=True, text=True, check=True
+    )
+    return [
+        Peer(*program, line[0], line[1:].reshape(len(frames), -1), 1e-4)
+        for program, line in zip(R_PROGRAMS, np.loadtxt(io.StringIO(output.stdout)), strict=True)
+    ]
 
 
 def run() -> list[Table]:
     design = rrjax.ThresholdDesign(rho2=0.1, psi=2)
     with jax.enable_x64(True):
         arrays, _ = jax.jit(jax.vmap(design))(jax.random.split(jax.random.key(0), DATA_SETS))
-    frames = [_as_rows(differences, design.terms) for differences in np.asarray(arrays.groups[0].x)]
-    datasets = [
-        rrjax.MatchedData.from_frame(f, case="case", strata="set", exposures=design.terms) for f in frames
-    ]
-    timing = timed(lambda: rrjax.fit_many(datasets, "full"), repeats=9)
-    ours = timing.seconds / DATA_SETS
+    terms = list(design.terms)
+    frames = [_as_rows(differences, terms) for differences in np.asarray(arrays.groups[0].x)]
 
-    # The peers report a large number where no estimate exists, so only the other data sets are compared.
-    finite = [index for index, fit in enumerate(timing.result) if fit.status == rrjax.Status.OK]
-    frames, tables = [frames[index] for index in finite], [timing.result[index].summary() for index in finite]
+    def read() -> list[rrjax.MatchedData]:
+        return [rrjax.MatchedData.from_frame(f, case="case", strata="set", exposures=terms) for f in frames]
+
+    datasets = read()
+    ready = timed(lambda: rrjax.fit_many(datasets, "full"), repeats=9)
+    ours = {FRAME: timed(lambda: rrjax.fit_many(read(), "full")).seconds, READY: ready.seconds}
+
+    # The peers report a large number where no estimate exists, so they get only the other data sets.
+    finite = [index for index, fit in enumerate(ready.result) if fit.status == rrjax.Status.OK]
+    usable, tables = [frames[index] for index in finite], [ready.result[index].summary() for index in finite]
     estimate, se = (np.array([table[column] for table in tables]) for column in ("estimate", "se"))
-    peers = {"NumPy reference": (_one_by_one(_reference, frames, design.terms), 1e-6)}
+    peers = _survival(usable) if shutil.which("Rscript") else []
     if installed("statsmodels"):
-        peers["statsmodels ConditionalLogit"] = _one_by_one(_statsmodels, frames, design.terms), 0.05
-    if shutil.which("Rscript"):
-        peers["R clogit"] = _clogit(frames), 1e-4
+        peers.append(_statsmodels(usable[:STATSMODELS_DATA_SETS], terms))
 
-    rows = [{"program": "rrjax fit_many", "ms a fit": 1e3 * ours, "compile seconds": timing.compile_seconds}]
-    for name, ((theirs, seconds), tolerance) in peers.items():
-        gap = float(np.abs((theirs - estimate[: len(theirs)]) / se[: len(theirs)]).max())
-        require_agreement(f"{name}, in standard errors", gap, tolerance)
-        rows.append(
-            {
-                "program": name,
-                "ms a fit": 1e3 * seconds,
-                "rrjax is faster by": seconds / ours,
-                "largest gap (SE)": gap,
-            }
-        )
+    rows = []
+    for start, program in [(FRAME, "rrjax from_frame and fit_many"), (READY, "rrjax fit_many")]:
+        seconds = ours[start] / DATA_SETS
+        rows.append({"from": start, "program": program, "ms a fit": 1e3 * seconds})
+        for peer in (peer for peer in peers if peer.start == start):
+            count = len(peer.estimates)
+            gap = float(np.abs((peer.estimates - estimate[:count]) / se[:count]).max())
+            require_agreement(f"{peer.program}, in standard errors", gap, peer.tolerance)
+            figures = {"ms a fit": 1e3 * peer.seconds, "rrjax is faster by": peer.seconds / seconds}
+            rows.append({"from": start, "program": peer.program, **figures, "largest gap (SE)": gap})
     method = (
-        f"{DATA_SETS} data sets of the paper's design (100 pairs, 20 exposures), of which {len(finite)} "
-        "have a finite estimate. rrjax is timed warm on all of them, with standard errors and its test for "
-        "separation. The peers run with their defaults and are timed by their median fit: R on all "
-        f"{len(finite)}, the others on the first {SLOW_PEER_DATA_SETS}."
+        f"{DATA_SETS} data sets of the paper's design (100 pairs, 20 exposures), of which {len(finite)} have "
+        "a finite estimate. From a frame, each program's time includes building its model's data; from ready "
+        "arrays, none does. rrjax is timed warm on all the data sets, with standard errors and its test for "
+        f"separation, after {ready.compile_seconds:.1f} s of compiling. R fits the {len(finite)}, and "
+        f"statsmodels the first {STATSMODELS_DATA_SETS}."
     )
     return [Table("Full maximum likelihood", method, rows)]
 

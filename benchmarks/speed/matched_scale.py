@@ -13,7 +13,7 @@ import rrjax
 from benchmarks.harness import Table, main, require_agreement, run_python, timed
 
 EXPOSURES, THEMES = 50, 5
-SIZES = {"full": (25_000, 50_000, 100_000), "ridge": (2_500, 5_000, 10_000)}
+SIZES = {"full": (25_000, 100_000), "ridge": (2_500, 10_000)}
 
 
 def measure(method: str, pairs: int) -> dict[str, float]:
