@@ -12,22 +12,49 @@ from rrjax.errors import ConvergenceError
 
 
 class MatchedSet(NamedTuple):
-    x: np.ndarray  # members by terms
+    """One set's members.
+
+    Attributes:
+        x: Members by terms.
+        case: True for each case.
+        offset: Added to each member's log odds.
+    """
+
+    x: np.ndarray
     case: np.ndarray
     offset: np.ndarray
 
 
 class MLE(NamedTuple):
+    """A maximum likelihood fit.
+
+    Attributes:
+        coefficients: The estimates.
+        covariance: The inverse information.
+        log_likelihood: At the estimates.
+        set_scores: Sets by terms.
+    """
+
     coefficients: np.ndarray
     covariance: np.ndarray
     log_likelihood: float
-    set_scores: np.ndarray  # sets by terms
+    set_scores: np.ndarray
 
 
 def split_sets(
     x: np.ndarray, case: np.ndarray, strata: np.ndarray, offset: np.ndarray | None = None
 ) -> list[MatchedSet]:
-    """The sets that have both a case and a control, in order of their ids."""
+    """Gather rows into sets.
+
+    Args:
+        x: Rows by terms.
+        case: True or 1 for each case.
+        strata: Each row's set.
+        offset: Added to each row's log odds.
+
+    Returns:
+        The sets that have both a case and a control, in order of their ids.
+    """
     x, case = np.asarray(x, float), np.asarray(case, bool)
     offset = np.zeros(len(x)) if offset is None else np.asarray(offset, float)
     members = [np.flatnonzero(np.asarray(strata) == label) for label in np.unique(strata)]
@@ -44,6 +71,14 @@ def subset_moments(x: np.ndarray, predictor: np.ndarray, size: int) -> tuple[flo
     The derivatives are the mean and the covariance of a subset's summed x. Entry k of each array describes
     the subsets of size k among the members seen so far. Such a subset either lacks the next member or has it,
     so its distribution is a mixture of two that are already known.
+
+    Args:
+        x: Members by terms.
+        predictor: Each member's log odds.
+        size: The number of cases.
+
+    Returns:
+        The log of the sum, the mean and the covariance.
     """
     terms = x.shape[1]
     log_total = np.concatenate([[0.0], np.full(size, -np.inf)])
@@ -61,7 +96,15 @@ def subset_moments(x: np.ndarray, predictor: np.ndarray, size: int) -> tuple[flo
 
 
 def derivatives(sets: Sequence[MatchedSet], coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """The log likelihood, each set's score, and the information."""
+    """The conditional log likelihood and its derivatives.
+
+    Args:
+        sets: From `split_sets`.
+        coefficients: Where to evaluate them.
+
+    Returns:
+        The log likelihood, each set's score, and the information.
+    """
     value, scores, information = 0.0, [], np.zeros((len(coefficients), len(coefficients)))
     for x, case, offset in sets:
         predictor = x @ coefficients + offset
@@ -73,7 +116,17 @@ def derivatives(sets: Sequence[MatchedSet], coefficients: np.ndarray) -> tuple[f
 
 
 def full_mle(sets: Sequence[MatchedSet]) -> MLE:
-    """Newton's method with step halving. Raises `ConvergenceError` when the estimate does not settle."""
+    """Newton's method with step halving.
+
+    Args:
+        sets: From `split_sets`.
+
+    Returns:
+        The fit, with a coefficient for each term.
+
+    Raises:
+        ConvergenceError: If the data are separated, or columns are dependent.
+    """
     coefficients = np.zeros(sets[0].x.shape[1])
     value, scores, information = derivatives(sets, coefficients)
     for _ in range(100):
@@ -91,11 +144,30 @@ def full_mle(sets: Sequence[MatchedSet]) -> MLE:
 
 
 def reduction(themes: np.ndarray, terms: int) -> np.ndarray:
-    """The map from theme and confounder effects to the full model's. The exposures are the first terms."""
+    """The map from theme and confounder effects to the full model's.
+
+    Args:
+        themes: W, with a row for each exposure. The exposures are the first terms.
+        terms: The number of exposures and confounders.
+
+    Returns:
+        A matrix with a row for each term.
+    """
     return block_diag(themes, np.eye(terms - len(themes)))
 
 
 def reduced_mle(sets: Sequence[MatchedSet], themes: np.ndarray) -> MLE:
-    """The fit on Z = XW and the confounders. Its coefficients are gamma, then the confounders'."""
+    """The fit on Z = XW and the confounders.
+
+    Args:
+        sets: From `split_sets`.
+        themes: W, with a row for each exposure. The exposures are the first terms.
+
+    Returns:
+        The fit, whose coefficients are gamma and then the confounders'.
+
+    Raises:
+        ConvergenceError: If the data are separated, or columns are dependent.
+    """
     matrix = reduction(themes, sets[0].x.shape[1])
     return full_mle([each._replace(x=each.x @ matrix) for each in sets])

@@ -47,15 +47,36 @@ class Likelihood(ABC):
 
     @abstractmethod
     def log_likelihood(self, predictor: ByRow) -> ByUnit:
-        """Each unit's part of the log likelihood, before it is multiplied by the unit's weight."""
+        """Each unit's part of the log likelihood, before it is multiplied by the unit's weight.
+
+        Args:
+            predictor: Each row's linear predictor.
+
+        Returns:
+            A value for each unit, with zero for padding.
+        """
 
     @abstractmethod
     def residual(self, predictor: ByRow) -> ByRow:
-        """The derivative of the whole log likelihood by each row's predictor, per unit of its weight."""
+        """The derivative of the whole log likelihood by each row's predictor, per unit of its weight.
+
+        Args:
+            predictor: Each row's linear predictor.
+
+        Returns:
+            A value for each row. JAX must be able to differentiate it.
+        """
 
     @abstractmethod
     def information(self, predictor: ByRow) -> Float[Array, "terms terms"]:
-        """Minus the second derivative of the whole, weighted log likelihood by the coefficients."""
+        """Minus the second derivative of the whole, weighted log likelihood by the coefficients.
+
+        Args:
+            predictor: Each row's linear predictor.
+
+        Returns:
+            A row and a column for each term. JAX must be able to differentiate it.
+        """
 
     @abstractmethod
     def occupied(self) -> Bool[Array, " units"]:
@@ -104,7 +125,14 @@ class Likelihood(ABC):
     def value_and_residual(
         self, predictors: Float[Array, "*rows chains"]
     ) -> tuple[Float[Array, " chains"], Float[Array, "*rows chains"]]:
-        """For many chains at once, the whole log likelihood and its derivative by each row's predictor."""
+        """For many chains at once, the whole log likelihood and its derivative by each row's predictor.
+
+        Args:
+            predictors: The linear predictors, with the chains on the last axis.
+
+        Returns:
+            Each chain's weighted log likelihood, and the derivatives, laid out like `predictors`.
+        """
 
         def one_chain(predictor: ByRow) -> tuple[ByUnit, ByRow]:
             return self.weighted(self.log_likelihood(predictor)), self.weighted_residual(predictor)

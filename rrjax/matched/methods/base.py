@@ -39,7 +39,15 @@ class MatchedMethod(Method):
 
     @abstractmethod
     def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
-        """Fit one data set that has passed `check`. Each value has an entry for each term."""
+        """Fit one data set that has passed `check`.
+
+        Args:
+            key: For any random numbers.
+            data: The arrays, on the working scale.
+
+        Returns:
+            A status, and `estimate`, `se`, `lower` and `upper` with an entry for each term.
+        """
 
     def __call__(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
         self.check(data)
@@ -89,7 +97,14 @@ class MatchedMethod(Method):
         return False
 
     def least_sets(self, data: MatchedArrays) -> int:
-        """The fewest sets that it can fit, given the shapes of the data."""
+        """The fewest sets that the method can fit.
+
+        Args:
+            data: The arrays, of which only the shapes may be read.
+
+        Returns:
+            A count. With fewer, `fit` refuses, and in a study the fit fails.
+        """
         return 1
 
     @property
@@ -103,11 +118,25 @@ class MatchedMethod(Method):
         return False
 
     def notes(self, values: Outputs) -> list[str]:
-        """What a reader should know about a fit that has these values, as sentences."""
+        """What a reader should know about a fit.
+
+        Args:
+            values: One fit's `values`.
+
+        Returns:
+            Sentences to print under the estimates.
+        """
         return []
 
     def withheld(self, values: Outputs) -> str:
-        """Why a fit that has these values has no intervals, or an empty string if it has them."""
+        """Why a fit has no intervals.
+
+        Args:
+            values: One fit's `values`.
+
+        Returns:
+            The reason, or an empty string if it has them.
+        """
         return ""
 
     def pilot(self) -> MatchedMethod | None:
@@ -115,7 +144,15 @@ class MatchedMethod(Method):
         return None
 
     def log_prior_about(self, centre: np.ndarray, draws: Outputs) -> np.ndarray:
-        """The part of each draw's log prior that depends on the pilot's estimates for the exposures."""
+        """The part of the log prior that depends on the `pilot`, which cross-validation moves.
+
+        Args:
+            centre: The pilot's estimates for the exposures.
+            draws: The fit's draws on the working scale, with the chains joined.
+
+        Returns:
+            A value for each draw.
+        """
         raise NotImplementedError("A method that has a pilot must say how its prior depends on it.")
 
     @property
@@ -124,13 +161,28 @@ class MatchedMethod(Method):
         return _options(self)
 
     def takes(self, option: str, value: object) -> bool:
-        """Whether an option that was given to several methods at once is meant for this one."""
+        """Whether an option that was given to several methods at once is meant for this one.
+
+        Args:
+            option: Its name.
+            value: What was given.
+
+        Returns:
+            True if the method has the option and, for `interval`, that kind.
+        """
         if option == "interval" and self.intervals:
             return value in self.intervals
         return option in self.options
 
     def with_options(self, **options: object) -> Self:
-        """The same method with some of its `options` changed."""
+        """The same method with some of its `options` changed.
+
+        Args:
+            **options: The new values.
+
+        Returns:
+            A new settings object.
+        """
         return dataclasses.replace(self, **options)  # type: ignore[type-var]
 
 
@@ -162,8 +214,9 @@ class OwnMethod(PlainMethod, MatchedMethod):
 
 
 def _options(method: MethodLike) -> list[str]:
-    fields = dataclasses.fields(method) if dataclasses.is_dataclass(method) else ()
-    return [field.name for field in fields if field.init and field.repr]
+    if not dataclasses.is_dataclass(method):
+        return []
+    return [field.name for field in dataclasses.fields(method) if field.init and field.repr]
 
 
 def _most_sets(data: MatchedArrays) -> int:

@@ -67,12 +67,12 @@ def profile(surface: Surface, contrasts: Float[Array, "contrasts terms"], critic
     """The outermost values whose likelihood-ratio statistic is `critical` squared."""
     top = surface.heights.max()
     tasks = (jnp.tile(contrasts, (3, 1)), jnp.repeat(jnp.array([LOWER, UPPER, TO_ZERO]), len(contrasts)))
-    done, ends, heights = jax.lax.map(lambda task: _search(surface, *task, top - critical**2 / 2), tasks)
+    done, ends, heights = jax.lax.map(lambda task: _search(surface, top - critical**2 / 2, *task), tasks)
     lower, upper, _ = ends.reshape(3, -1)
     return Profile(done.all(), lower, upper, 2 * jnp.maximum(top - heights[-len(contrasts) :], 0))
 
 
-def _search(surface: Surface, contrast: Array, side: Array, cut: Array) -> tuple[Array, Array, Array]:
+def _search(surface: Surface, cut: Array, contrast: Array, side: Array) -> tuple[Array, Array, Array]:
     """Follow the profile until it falls to `cut`, or to where the contrast is zero.
 
     Returns whether it got there, the contrast's value, and the profile's height.
