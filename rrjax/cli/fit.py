@@ -56,7 +56,7 @@ def fit(
         str | None, _option("Fitting", "wald or profile (full, reduced, firth), or bca (eb1, eb2).")
     ] = None,
     ess: Annotated[int | None, _option("Fitting", "The effective sample size of Bayesian fits.")] = None,
-    resamples: Annotated[int | None, _option("Fitting", "Bootstrap resamples for eb1 and eb2.")] = None,
+    resamples: Annotated[int | None, _option("Fitting", "For --interval bca.")] = None,
     seed: Annotated[int, _option("Fitting", "Fixes the draws and the resamples.")] = 0,
     output: Annotated[
         list[Path] | None, _option("Files", "Write the table as .csv or .json.", "--output", "-o")

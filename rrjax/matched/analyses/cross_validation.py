@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 from scipy.special import logsumexp
 
 from rrjax.batching import Batch, run_batch
@@ -146,7 +146,7 @@ def _pooled(fit: Fit, name: str) -> np.ndarray:
 
 
 @compiled("efficiency")
-def _smoothed(log_likelihood: ArrayLike, log_ratios: ArrayLike, efficiency: float) -> tuple[Array, Array]:
+def _smoothed(log_likelihood: Array, log_ratios: Array, efficiency: float) -> tuple[Array, Array]:
     from blackjax.diagnostics import psis_weights
 
     def one_set(values: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -72,7 +72,7 @@ def likelihood_ratio_test(data: MatchedData) -> LikelihoodRatioTest:
         raise SettingsError("There are as many themes as exposures, so the two models are the same.")
     statistic = max(2 * (full.log_likelihood - reduced.log_likelihood), 0.0)
     with jax.enable_x64(True):
-        excess = float(_excess_of_mean(data.arrays, jnp.asarray(reduced.values["estimate"])))
+        excess = float(_excess_of_mean(data.arrays, reduced.values["estimate"]))
     correction = 1 + max(excess, 0) / df
     corrected, uncorrected = chdtrc(df, [statistic / correction, statistic]).tolist()
     return LikelihoodRatioTest(statistic, df, corrected, correction, uncorrected)

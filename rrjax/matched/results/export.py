@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from rrjax import __version__
 from rrjax.core.compiling import compiled
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @compiled()
-def _at_each_draw(groups: Groups, draws: ArrayLike, slots: ArrayLike) -> Array:
+def _at_each_draw(groups: Groups, draws: Array, slots: Array) -> Array:
     return jax.lax.map(lambda coefficients: unit_log_likelihoods(groups, coefficients)[slots], draws)
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from rrjax.batching import Batch
 from rrjax.core.status import Status
 from rrjax.core.text import listed
 from rrjax.errors import EstimationError, SettingsError
+from rrjax.matched.data.columns import Names, Table
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.results import export, prediction, reports, tables
@@ -234,9 +236,7 @@ class Fit(Printable):
         loadings = self.loadings()
         return loadings.where(leading(loadings), 0.0).div(self.data.scale[: len(loadings)], axis=0)
 
-    def predict(
-        self, frame: pd.DataFrame | np.ndarray, *, strata: Hashable | Sequence[Hashable] | np.ndarray = None
-    ) -> pd.Series:
+    def predict(self, frame: Table | np.ndarray, *, strata: Names | ArrayLike = None) -> pd.Series:
         """Each row's probability of being the case, given that its set has one case.
 
         Args:
