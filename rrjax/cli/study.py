@@ -83,7 +83,7 @@ def study(
     """Run a simulation study, by default the reduced-rank paper's. Run it again to resume or extend it."""
     from rrjax.cli.study_file import load_object
     from rrjax.cli.study_report import report
-    from rrjax.study.engine.runner import simulate
+    from rrjax.study.simulation import simulate
 
     correlated = wrong_themes if correlated is None else correlated
     variants: dict[str, Any] = {

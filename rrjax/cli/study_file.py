@@ -15,7 +15,7 @@ from rrjax.core.text import suggestion
 from rrjax.errors import SettingsError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.study.engine.design import Design, Plan, grid
-from rrjax.study.methods import labelled, resolve
+from rrjax.study.simulation import labelled, resolve
 
 DESIGNS = {
     "threshold": "rrjax.study.threshold:ThresholdDesign",

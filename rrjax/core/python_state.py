@@ -16,7 +16,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-PLAIN = type(None) | bool | int | float | complex | str | bytes | np.generic
+PLAIN = (type(None), int, float, complex, str, bytes, np.generic)
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 

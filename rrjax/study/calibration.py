@@ -6,43 +6,57 @@ correct posterior is uniform.
 
 from __future__ import annotations
 
-import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from rrjax.core.method import Estimates
+from rrjax.core.checks import choice, number_between, whole_number
+from rrjax.core.method import Estimates, Method, MethodLike, as_method, name_of
+from rrjax.core.tracing import checked_fit
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays, log_likelihood
-from rrjax.study.engine.design import Design, Measure
-from rrjax.study.engine.runner import simulate, whole_number
-from rrjax.study.matched_sets import (
-    check_count,
-    check_number,
-    choose_case,
-    draw,
-    matched_arrays,
-    split_key,
-)
-from rrjax.study.methods import as_method, name_of, resolve
+from rrjax.matched.methods.bayes import BayesLasso, BayesRidge, TwoStageLasso
+from rrjax.study.engine.design import Design, DesignLike, Measure, Scores, as_design, assign
+from rrjax.study.engine.identity import settings_of
+from rrjax.study.matched_sets import check_counts, choose_case, draw, matched_arrays, split_key
+from rrjax.study.simulation import RunOptions, resolve, simulate
+
+Parameters = dict[str, Array]
 
 DRAWS = 99  # spread over all the chains, and so few that they are nearly independent
 BINS = 10
 LEAST_FITS = 5 * BINS
 PRIOR_SETTINGS = ("c1", "c2", "a", "b", "confounder_sd")
+MODELS: dict[type, Literal["ridge", "lasso"]] = {BayesRidge: "ridge", BayesLasso: "lasso"}
 
 
 @dataclass(frozen=True)
-class PriorDesign:
+class PriorDesign(Design):
     """Matched data whose parameters are drawn from the prior of `ridge` or `lasso`.
 
-    The exposures are correlated and binary, and are dealt in turn to the themes and to no theme. The prior's
-    settings are those of `BayesLasso`.
+    The exposures are correlated and binary, and are dealt in turn to the themes and to no theme.
+
+    Args:
+        model: Whose prior it is: "ridge" or "lasso".
+        sets: The number of matched sets.
+        controls: The controls in each set.
+        exposures: The number of exposures.
+        themes: The number of themes.
+        confounders: The number of confounders.
+        c1: The shape of the inverse gamma prior on sigma squared, as in `BayesLasso`.
+        c2: Its scale.
+        a: The shape of the lasso's gamma prior on theta squared.
+        b: Its rate.
+        confounder_sd: The prior standard deviation of a confounder's effect.
+
+    Raises:
+        SettingsError: If a setting is out of range.
     """
 
     model: Literal["ridge", "lasso"] = "ridge"
@@ -58,13 +72,10 @@ class PriorDesign:
     confounder_sd: float = 2.5
 
     def __post_init__(self) -> None:
-        if self.model not in ("ridge", "lasso"):
-            raise SettingsError(f"model must be 'ridge' or 'lasso', not {self.model!r}.")
-        for name, least in [("sets", 1), ("controls", 1), ("themes", 0), ("confounders", 0)]:
-            check_count(self, name, least)
-        check_count(self, "exposures", max(self.themes, 1))
-        for name in PRIOR_SETTINGS:
-            check_number(self, name, 0)
+        choice("model", self.model, ("ridge", "lasso"))
+        check_counts(self, sets=1, controls=1, themes=0, confounders=0)
+        check_counts(self, exposures=max(self.themes, 1))
+        assign(self, **{name: number_between(name, getattr(self, name), 0) for name in PRIOR_SETTINGS})
 
     def __call__(self, key: PRNGKeyArray) -> tuple[MatchedArrays, dict[str, Array]]:
         keys = iter(split_key(key, 9))
@@ -91,12 +102,12 @@ class PriorDesign:
 
 
 @dataclass(frozen=True)
-class _WithTruth:
+class _WithTruth(Design):
     """Hands the truth to `_Ranked`, so that draws become ranks on the device."""
 
-    design: Any
+    design: DesignLike
 
-    def __call__(self, key: PRNGKeyArray) -> tuple[Any, None]:
+    def __call__(self, key: PRNGKeyArray) -> tuple[PyTree, None]:
         data, truth = self.design(key)
         if not isinstance(truth, dict):
             raise SettingsError(
@@ -105,7 +116,7 @@ class _WithTruth:
             )
         return (data, truth), None
 
-    def score(self, values: dict[str, Array], truth: None) -> dict[Measure, Array]:
+    def score(self, values: dict[str, Array], truth: None) -> Scores:
         return {
             Measure("rank", f"{name}{list(index) or ''}"): ranks[index]
             for name, ranks in values.items()
@@ -114,27 +125,28 @@ class _WithTruth:
 
 
 @dataclass(frozen=True)
-class _Ranked:
-    method: Any
-    statistics: Any
+class _Ranked(Method):
+    """A Bayesian method whose values are the ranks of the true parameters among its draws."""
 
-    @property
-    def name(self) -> str:
-        return name_of(self.method)
+    method: MethodLike
+    statistics: Callable[[Parameters, PyTree], Parameters] | None
 
-    def __call__(self, key: PRNGKeyArray, data_and_truth: tuple[Any, dict[str, Array]]) -> Estimates:
+    def __post_init__(self) -> None:
+        assign(self, name=name_of(self.method), sequential=as_method(self.method).sequential)
+
+    def __call__(self, key: PRNGKeyArray, data_and_truth: tuple[PyTree, Parameters]) -> Estimates:
         data, truth = data_and_truth
         fit_key, tie_key = jax.random.split(key)
-        status, _, draws = as_method(self.method)(fit_key, data)
+        status, _, draws = checked_fit(as_method(self.method), fit_key, data)
         thinned = {name: self._thinned(name, draws[name], truth[name]) for name in truth if name in draws}
         if not thinned:
             raise SettingsError(
                 f"The method {self.name!r} has no draws of any of {sorted(truth)} to calibrate."
             )
         truth = {name: truth[name] for name in thinned}
-        if self.statistics is not None:
-            thinned |= jax.vmap(lambda one: self.statistics(one, data))(thinned)
-            truth |= self.statistics(truth, data)
+        if (statistics := self.statistics) is not None:
+            thinned |= jax.vmap(lambda one: statistics(one, data))(thinned)
+            truth |= statistics(truth, data)
         share = jax.random.uniform(tie_key)  # a discrete parameter takes a random place among its equals
         ranks = {
             name: (each < truth[name]).sum(axis=0)
@@ -152,42 +164,51 @@ class _Ranked:
         flat = draws.reshape(-1, *draws.shape[2:])
         return flat[np.arange(DRAWS) * len(flat) // DRAWS].astype(float)
 
-    def retry(self) -> _Ranked | None:
-        stronger = self.method.retry() if hasattr(self.method, "retry") else None
-        return None if stronger is None else dataclasses.replace(self, method=stronger)
+    def check(self, data: tuple[PyTree, Parameters]) -> None:
+        as_method(self.method).check(data[0])
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "workspace":
-            workspace = self.method.workspace
-            return lambda data_and_truth: workspace(data_and_truth[0])
-        if name == "sequential":
-            return self.method.sequential
-        raise AttributeError(name)
+    def retry(self) -> _Ranked | None:
+        stronger = as_method(self.method).retry()
+        return None if stronger is None else _Ranked(stronger, self.statistics)
+
+    def workspace(self, data: tuple[PyTree, Parameters]) -> int:
+        return as_method(self.method).workspace(data[0])
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`ranks` has a row for each fitted data set and a column for each quantity, with values from 0 to 99."""
+    """What `calibrate` returns.
+
+    Attributes:
+        method: The method's name.
+        ranks: A row for each fitted data set and a column for each quantity, with values from 0 to 99.
+        n_failed: The number of data sets that the method failed to fit.
+    """
 
     method: str
     ranks: pd.DataFrame
     n_failed: int
 
     def counts(self) -> pd.DataFrame:
-        """How many ranks fall in each tenth of their range, with a row for each quantity."""
+        """Bin the ranks.
+
+        Returns:
+            How many fall in each tenth of their range, with a row for each quantity.
+        """
         bins = self.ranks * BINS // (DRAWS + 1)
         return pd.DataFrame([np.bincount(bins[name], minlength=BINS) for name in bins], index=bins.columns)
 
     def table(self) -> pd.DataFrame:
-        """A chi-squared test of each quantity's counts. `p_adjusted` is Bonferroni's, over the quantities."""
+        """Test whether each quantity's ranks are uniform.
+
+        Returns:
+            A chi-squared test of its `counts`. `p_adjusted` is Bonferroni's, over the quantities.
+        """
         from scipy.stats import chisquare
 
         statistic, p_value = chisquare(self.counts().to_numpy(), axis=1)
-        columns = {
-            "chi_squared": statistic,
-            "p_value": p_value,
-            "p_adjusted": np.minimum(p_value * len(p_value), 1),
-        }
+        adjusted = np.minimum(p_value * len(p_value), 1)
+        columns = {"chi_squared": statistic, "p_value": p_value, "p_adjusted": adjusted}
         table = pd.DataFrame(columns, index=pd.Index(self.ranks.columns, name="quantity"))
         return table.assign(n_ok=len(self.ranks), n_failed=self.n_failed)
 
@@ -198,7 +219,11 @@ class Calibration:
 
 
 def calibrate(
-    method: Any, design: Design | None = None, replicates: int = 1000, seed: int = 0, **options: Any
+    method: str | MethodLike,
+    design: DesignLike | None = None,
+    replicates: int = 1000,
+    seed: int = 0,
+    **options: Unpack[RunOptions],
 ) -> Calibration:
     """Check a Bayesian method by simulation-based calibration. `rrjax.plots.plot_calibration` draws it.
 
@@ -209,24 +234,31 @@ def calibrate(
             is a `PriorDesign` with the method's own prior.
         replicates: The number of data sets.
         seed: A whole number.
-        options: `store`, `executor` and the other options of `simulate`.
+        **options: `store`, `executor`, `chunk_size` and `progress`, as in `simulate`.
+
+    Returns:
+        The ranks, and tests of their uniformity.
+
+    Raises:
+        SettingsError: If the method has no prior to draw from, or no draws named like the truth.
+        EstimationError: If fewer than 50 data sets were fitted.
     """
     whole_number("replicates", replicates, LEAST_FITS)
     method = resolve(design, method)
     if design is None:
-        if name_of(method) not in ("ridge", "lasso"):
+        # TwoStageLasso is a BayesLasso too, but its prior is another.
+        models = [MODELS[kind] for kind in type(method).__mro__ if kind in MODELS]
+        if not models or isinstance(method, TwoStageLasso):
             raise SettingsError(
                 f"Only 'ridge' and 'lasso' come with a prior to draw from. For {name_of(method)!r}, give a "
                 "design that draws from its prior. A prior that depends on the data cannot be calibrated."
             )
-        prior = {name: getattr(method, name) for name in PRIOR_SETTINGS if hasattr(method, name)}
-        design = PriorDesign(method.name, **prior)
-    ranked = _Ranked(method, getattr(design, "statistics", None))
-    result = simulate(_WithTruth(design), [ranked], replicates, seed, **options)
-    scores = result.replicates("rank")
-    ranks = scores.pivot(index="replicate", columns="group", values="score")[
-        scores["group"].unique()
-    ].dropna()
+        prior = {name: value for name, value in settings_of(method).items() if name in PRIOR_SETTINGS}
+        design = PriorDesign(models[0], **prior)  # type: ignore[arg-type]
+    ranked = _Ranked(method, as_design(design).statistics)
+    scores = simulate(_WithTruth(design), [ranked], replicates, seed, **options).replicates("rank")
+    quantities = scores["group"].unique()
+    ranks = scores.pivot(index="replicate", columns="group", values="score")[quantities].dropna()
     if len(ranks) < LEAST_FITS:
         raise EstimationError(
             f"Only {len(ranks)} of {replicates} data sets were fitted, and the test needs {LEAST_FITS}. "

@@ -4,39 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from rrjax.errors import SettingsError
+from rrjax.matched.data.scaling import working_unit
 from rrjax.matched.data.terms import MAX_TERMS
 from rrjax.matched.data.themes import build_themes
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.study.engine.design import Truth
-from rrjax.study.engine.planning import term_indices
+from rrjax.study.engine.design import Design, Groups, Truth, assign, term_indices
 from rrjax.study.engine.programs import call_compiled
-from rrjax.study.matched_sets import (
-    check_count,
-    choose_case,
-    draw,
-    matched_arrays,
-    matched_frame,
-    split_key,
-    working_unit,
-)
+from rrjax.study.matched_sets import check_counts, choose_case, draw, matched_arrays, matched_frame, split_key
 
-if TYPE_CHECKING:
-    import pandas as pd
+ByTerm = ArrayLike | Mapping[str, ArrayLike]  # in the terms' order, or labelled with their names
+Themes: TypeAlias = (
+    Mapping[str, Sequence[str | int] | Mapping[str, float]] | pd.DataFrame | pd.Series | ArrayLike
+)
 
 TOLERANCE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
-class LinearDesign:
+class LinearDesign(Design):
     """1:M sets whose log odds are linear in correlated exposures, continuous or binary.
 
     Each person's exposures start as standard normal variables. Methods get them on the working scale, as from
@@ -56,17 +52,20 @@ class LinearDesign:
         groups: Terms to report together, by name or place. By default, the themes and the `other` exposures;
             with no themes, each term alone.
         confounders: How many of the last terms are confounders, which no method shrinks.
-        terms: Names for the terms, if `effects` is a list. By default x1, x2, ....
+        terms: Names for the terms, if `effects` is a list. By default x1, x2, and so on.
+
+    Raises:
+        SettingsError: If a setting has the wrong shape, or no variables have such correlations.
     """
 
-    effects: Any
+    effects: ByTerm
     sets: int = 100
     controls: int = 1
-    correlation: Any = 0.0
-    loadings: Any = None
-    prevalence: Any = None
-    themes: Any = None
-    groups: Mapping[str, Sequence[str | int]] | None = None
+    correlation: ByTerm = 0.0
+    loadings: ByTerm | None = None
+    prevalence: ByTerm | None = None
+    themes: Themes | None = None
+    groups: Groups | None = None
     confounders: int = 0
     terms: Sequence[str] = ()
     _mixing: np.ndarray = field(init=False, repr=False)
@@ -77,58 +76,54 @@ class LinearDesign:
     _theme_names: tuple[str, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        def assign(**fields: Any) -> None:
-            for name, value in fields.items():
-                object.__setattr__(self, name, value)
-
-        if hasattr(self.effects, "keys"):
-            assign(terms=list(self.effects.keys()), effects=list(dict(self.effects).values()))
-        assign(effects=finite_numbers("effects", self.effects))
-        count = self.effects.size
-        if self.effects.ndim != 1 or not 0 < count <= MAX_TERMS:
-            raise SettingsError(
-                f"effects must list a number for each term, and from 1 to {MAX_TERMS:,} terms."
-            )
-        named = len(self.terms) > 0
-        assign(terms=tuple(map(str, self.terms)) or tuple(f"x{place + 1}" for place in range(count)))
-        if not len(self.terms) == len(set(self.terms)) == count:
+        if isinstance(self.effects, Mapping | pd.Series):
+            assign(self, terms=list(self.effects.keys()), effects=list(dict(self.effects).values()))
+        effects, named = finite_numbers("effects", self.effects), len(self.terms) > 0
+        count = effects.size
+        if effects.ndim != 1 or not 0 < count <= MAX_TERMS:
+            raise SettingsError(f"effects must list a number for each term, for 1 to {MAX_TERMS:,} terms.")
+        terms = tuple(map(str, self.terms)) or tuple(f"x{place + 1}" for place in range(count))
+        if not len(terms) == len(set(terms)) == count:
             raise SettingsError(f"There are {count} effects, so terms must be {count} different names.")
-        for name, least in [("sets", 1), ("controls", 1), ("confounders", 0)]:
-            check_count(self, name, least)
+        check_counts(self, sets=1, controls=1, confounders=0)
         if self.confounders >= count:
             raise SettingsError(
-                f"confounders is {self.confounders}, which leaves no exposure among {count} terms."
+                f"confounders is {self.confounders}, which leaves no exposure in {count} terms."
             )
 
-        for name in ("correlation", "loadings", "prevalence") if named else ():
-            assign(**{name: _in_order(name, getattr(self, name), self.terms)})
-        assign(correlation=finite_numbers("correlation", self.correlation))
-        if self.loadings is not None:
-            assign(loadings=finite_numbers("loadings", self.loadings))
-        if self.prevalence is not None:
-            assign(prevalence=finite_numbers("prevalence", self.prevalence, allow_nan=True))
-        mixing = _mixing(self.correlation, self.loadings, count)
-        noise_sd = np.sqrt(np.maximum(1 - (mixing**2).sum(axis=0), 0))
-        assign(_mixing=mixing, _noise_sd=np.where(noise_sd**2 < TOLERANCE, 0, noise_sd))
-        assign(_threshold=_thresholds(self.prevalence, count))
+        arrays = {}
+        for name in ("correlation", "loadings", "prevalence"):
+            if (given := getattr(self, name)) is not None:
+                arrays[name] = finite_numbers(name, _in_order(name, given, terms) if named else given)
+        mixing = _mixing(arrays.get("correlation", np.zeros(())), arrays.get("loadings"), count)
+        noise_variance = 1 - (mixing**2).sum(axis=0)
+        assign(
+            self,
+            effects=effects,
+            terms=terms,
+            **{name: a if a.ndim else float(a) for name, a in arrays.items()},
+        )
+        assign(
+            self, _mixing=mixing, _noise_sd=np.sqrt(np.where(noise_variance < TOLERANCE, 0, noise_variance))
+        )
+        assign(self, _threshold=_thresholds(arrays.get("prevalence", np.array(np.nan)), count))
 
-        exposures = self.terms[: count - self.confounders]
+        exposures = terms[: count - self.confounders]
         themes = _with_names(self.themes, exposures)
         built = build_themes(themes, exposures, {}, None)
         # Only a theme with weights has a scale that follows the columns' units.
         once, twice = (build_themes(themes, exposures, {}, np.full(len(exposures), n)).scale for n in (1, 2))
-        assign(_weights=built.matrix, _in_own_units=once != twice, _theme_names=built.names)
+        assign(self, _weights=built.matrix, _in_own_units=once != twice, _theme_names=built.names)
         if not isinstance(self.groups, Mapping | None):
             raise SettingsError("groups must map each group's name to its terms, as in {'metals': [0, 1]}.")
         for name, members in (self.groups or {}).items():
             term_indices(members, self.terms, f"group {name!r}")
 
     @property
-    def default_groups(self) -> dict[str, Any]:
+    def default_groups(self) -> dict[str, np.ndarray]:  # type: ignore[override]
+        """The themes, the `other` exposures and the `confounders`. With no themes, each exposure alone."""
         members = self._weights != 0
-        groups = {
-            name: np.flatnonzero(column) for name, column in zip(self._theme_names, members.T, strict=True)
-        }
+        groups = dict(zip(self._theme_names, map(np.flatnonzero, members.T), strict=True))
         if not groups:
             groups = {term: np.array([place]) for place, term in enumerate(self.terms[: len(members)])}
         elif not members.any(axis=1).all():
@@ -145,49 +140,51 @@ class LinearDesign:
         noise = draw(jax.random.normal, noise_key, *people, len(self.terms)).astype(float)
         normal = factors @ self._mixing + noise * self._noise_sd
         x = jnp.where(jnp.isnan(self._threshold), normal, normal > self._threshold)
-        return x, choose_case(case_key, x @ self.effects)
+        return x, choose_case(case_key, x @ jnp.asarray(self.effects))
 
     def __call__(self, key: PRNGKeyArray) -> tuple[MatchedArrays, Truth]:
         x, case = self._draw(key)
-        unit = working_unit(x)
+        unit = working_unit(x, resistant=False)
         weights = self._weights * jnp.where(self._in_own_units, unit[: len(self._weights), None], 1)
-        return matched_arrays(x / unit, case, weights / jnp.abs(weights).max(axis=0)), Truth(
-            self.effects, unit
-        )
+        arrays = matched_arrays(x / unit, case, weights / jnp.abs(weights).max(axis=0))
+        return arrays, Truth(jnp.asarray(self.effects), unit)
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
         x, case = call_compiled(self, "_draw", key)
         return matched_frame(x, case, self.terms)
 
 
-def _in_order(name: str, values: Any, terms: Sequence[str]) -> Any:
+def _in_order(name: str, values: ByTerm, terms: Sequence[str]) -> ByTerm:
     """A mapping, series or frame that is labelled with text, put in the order of the terms."""
-    labels = list(values) if isinstance(values, Mapping) else getattr(values, "axes", [[]])[0]
+    if not isinstance(values, Mapping | pd.Series | pd.DataFrame):
+        return values
+    labels = list(values if isinstance(values, Mapping) else values.index)
     if not any(isinstance(label, str) for label in labels):
         return values
     if sorted(map(str, labels)) != sorted(terms):
         raise SettingsError(
-            f"{name} is labelled {list(labels)!r:.80}, but the terms are {list(terms)!r:.80}. "
+            f"{name} is labelled {labels!r:.80}, but the terms are {list(terms)!r:.80}. "
             "Use the same names, or give an array in the terms' order."
         )
     if isinstance(values, Mapping):
-        return [values[term] for term in terms]
+        return [values[term] for term in terms]  # type: ignore[return-value]
     ordered = values.loc[list(terms)]
     return ordered.reindex(columns=list(terms)) if name == "correlation" and ordered.ndim == 2 else ordered
 
 
-def finite_numbers(name: str, values: Any, allow_nan: bool = False) -> Any:
-    """A float, or an array of them that is the design's own copy."""
+def finite_numbers(name: str, values: ByTerm) -> np.ndarray:
+    """The design's own copy, which cannot be changed. Only a prevalence may be NaN."""
     try:
         array = np.array(values, float)
     except (TypeError, ValueError):
         raise SettingsError(f"{name} must be numbers, in rows of equal length, not {values!r:.80}.") from None
-    if not (np.isfinite(array) | (np.isnan(array) & allow_nan)).all():
+    if not (np.isfinite(array) | (np.isnan(array) & (name == "prevalence"))).all():
         raise SettingsError(f"{name} has a missing or infinite value. Give a finite number for each.")
-    return array if array.ndim or name == "effects" else float(array)
+    array.flags.writeable = False
+    return array
 
 
-def _mixing(correlation: Any, loadings: Any, count: int) -> np.ndarray:
+def _mixing(correlation: np.ndarray, loadings: np.ndarray | None, count: int) -> np.ndarray:
     """A factors x terms matrix whose cross product is the correlation matrix, off its diagonal."""
     if loadings is not None:
         if np.any(correlation):
@@ -227,8 +224,8 @@ def _mixing(correlation: Any, loadings: Any, count: int) -> np.ndarray:
     return vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T  # the one root that is the same everywhere
 
 
-def _thresholds(prevalence: Any, count: int) -> np.ndarray:
-    chances = np.asarray(np.nan if prevalence is None else prevalence)
+def _thresholds(chances: np.ndarray, count: int) -> np.ndarray:
+    """The normal value above which each term is present, or NaN for a continuous term."""
     if chances.shape not in ((), (count,)) or ((chances <= 0) | (chances >= 1)).any():
         raise SettingsError(
             f"prevalence must be one number between 0 and 1, or {count} such, not {chances.tolist()!r:.80}."
@@ -236,13 +233,13 @@ def _thresholds(prevalence: Any, count: int) -> np.ndarray:
     return -ndtri(np.broadcast_to(chances, count))
 
 
-def _with_names(themes: Any, exposures: Sequence[str]) -> Any:
+def _with_names(themes: Themes | None, exposures: Sequence[str]) -> Themes | None:
     """Themes whose lists name their exposures, where they gave places."""
     if not isinstance(themes, Mapping):
         return themes
     return {
         name: members
-        if hasattr(members, "keys")
+        if isinstance(members, Mapping | pd.Series)
         else [exposures[place] for place in term_indices(members, exposures, f"theme {name!r}")]
         for name, members in themes.items()
     }

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from numbers import Real
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from rrjax.core.checks import whole_number
 from rrjax.errors import SettingsError
-from rrjax.matched.data.scaling import SAME_SIZE
-from rrjax.matched.likelihood.base import Likelihood
+from rrjax.matched.data.packing import group_of_sets
+from rrjax.matched.data.scaling import working_unit as working_unit
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.matched.likelihood.differences import ABSENT
-from rrjax.matched.likelihood.many_cases import ManyCases
-from rrjax.matched.likelihood.one_case import OneCase
-from rrjax.matched.likelihood.pairs import Pairs
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rrjax.study.engine.design import assign
 
 Members = Float[Array, "sets members terms"]
 
@@ -38,14 +32,32 @@ def draw(sampler: Callable[..., Array], key: PRNGKeyArray, *shape: int) -> Array
 
 
 def choose_case(key: PRNGKeyArray, log_odds: Float[Array, "sets members"]) -> Int[Array, " sets"]:
-    """Each set's one case, drawn as the conditional logistic model has it. -inf marks an absent member."""
+    """Draw each set's one case, as the conditional logistic model has it.
+
+    Args:
+        key: The source of the random numbers.
+        log_odds: Each member's log odds, with -inf for one who is absent.
+
+    Returns:
+        The case's place in each set.
+    """
     return jnp.argmax(log_odds + draw(jax.random.gumbel, key, *log_odds.shape), axis=1)
 
 
 def choose_cases(
     key: PRNGKeyArray, log_odds: Float[Array, "sets members"], cases: Int[Array, " sets"], most: int
 ) -> Bool[Array, "sets members"]:
-    """A subset of each set, of a given size up to `most`, with chance proportional to its product of odds."""
+    """Draw several cases in each set. A subset's chance is proportional to the product of its odds.
+
+    Args:
+        key: The source of the random numbers.
+        log_odds: Each member's log odds, with -inf for one who is absent.
+        cases: The number of cases in each set.
+        most: A constant that no set's number of cases exceeds.
+
+    Returns:
+        A mask of the cases.
+    """
 
     def one_set(log_odds: Array, count: Array, uniforms: Array) -> Array:
         def add_member(later: Array, own: Array) -> tuple[Array, Array]:
@@ -65,17 +77,6 @@ def choose_cases(
     return jax.vmap(one_set)(log_odds, cases, draw(jax.random.uniform, key, *log_odds.shape))
 
 
-def working_unit(x: Members) -> Float[Array, " terms"]:
-    """What `scale="auto"` divides each column by: a binary column's step, or twice the within-set SD."""
-    low, high = x.min(axis=1, keepdims=True), x.max(axis=1, keepdims=True)
-    spans = high - low
-    largest = spans.max(axis=(0, 1))
-    slack = SAME_SIZE * largest
-    one_step = ((spans == 0) | (largest - spans <= slack)) & (jnp.minimum(x - low, high - x) <= slack)
-    spread = 2 * jnp.sqrt(x.var(axis=1, ddof=1).mean(axis=0))
-    return jnp.where(largest == 0, 1, jnp.where(one_step.all(axis=(0, 1)), largest, spread))
-
-
 def matched_arrays(
     x: Members,
     case: Int[Array, " sets"] | Bool[Array, "sets members"],
@@ -84,14 +85,20 @@ def matched_arrays(
     present: Bool[Array, "sets members"] | None = None,
     offset: Float[Array, "sets members"] | None = None,
 ) -> MatchedArrays:
-    """What the matched methods take. `x` should be on the working scale: see `working_unit`.
+    """Make the arrays that the matched methods take.
 
     Args:
-        x: Every member's exposures, then confounders.
+        x: Every member's exposures, then confounders, on the working scale: see `working_unit`.
         case: The place of each set's one case, or a mask of its cases.
         themes: W, with a row for each exposure. By default every column is an exposure, in no theme.
         present: The members who exist, where sets differ in size.
         offset: Added to each member's log odds.
+
+    Returns:
+        The data for a design to return.
+
+    Raises:
+        SettingsError: If the shapes do not agree.
     """
     x, case = jnp.asarray(x, float), jnp.asarray(case)
     if x.ndim != 3 or x.shape[1] < 2 or case.shape not in (x.shape[:1], x.shape[:2]):
@@ -99,38 +106,18 @@ def matched_arrays(
             f"x must have shape (sets, members, terms) with at least 2 members, and case (sets,) or "
             f"(sets, members); these have {x.shape} and {case.shape}."
         )
-    present = jnp.ones(x.shape[:2], bool) if present is None else present
-    offset = jnp.zeros(x.shape[:2]) if offset is None else offset
-    if case.ndim == 1:
-        group = _one_case(x, case.astype(int), present, offset)
-    else:
-        group = ManyCases(
-            _centred(x, present), _centred(offset[..., None], present)[..., 0], case != 0, present
-        )
-    return MatchedArrays(
-        (group,), jnp.zeros((x.shape[2], 0)) if themes is None else jnp.asarray(themes, float)
-    )
+    themes = jnp.zeros((x.shape[2], 0)) if themes is None else jnp.asarray(themes, float)
+    if themes.ndim != 2 or len(themes) > x.shape[2]:
+        raise SettingsError(f"themes needs a row for each exposure in x, and its shape is {themes.shape}.")
+    present = jnp.ones(x.shape[:2], bool) if present is None else jnp.asarray(present)
+    offset = jnp.zeros(x.shape[:2]) if offset is None else jnp.asarray(offset)
+    return MatchedArrays((group_of_sets(x, case.astype(int), present, offset),), themes)
 
 
-def _one_case(x: Members, case: Array, present: Array, offset: Array) -> Likelihood:
-    sets, places = jnp.arange(len(x)), jnp.arange(x.shape[1] - 1)[:, None]
-    controls = places + (places >= case)
-    exists = present[sets, controls]
-    differences = (x[sets, case] - x[sets, controls]) * exists[..., None]
-    margins = jnp.where(exists, offset[sets, case] - offset[sets, controls], ABSENT)
-    return Pairs(differences[0], margins[0]) if len(places) == 1 else OneCase(differences, margins)
-
-
-def _centred(values: Members, present: Array) -> Members:
-    shifted = (values - values[:, :1]) * present[..., None]  # exactly zero for a column constant in a set
-    mean = shifted.sum(axis=1, keepdims=True) / present.sum(axis=1)[:, None, None]
-    return (shifted - mean) * present[..., None]
-
-
-def matched_frame(x: Any, case: Any, terms: Sequence[str], present: Any = None) -> pd.DataFrame:
+def matched_frame(
+    x: ArrayLike, case: ArrayLike, terms: Sequence[str], present: ArrayLike | None = None
+) -> pd.DataFrame:
     """A row for each member, with the columns `set`, `case` and the terms."""
-    import pandas as pd
-
     x, case = np.asarray(x), np.asarray(case)
     sets, places = np.nonzero(np.ones(x.shape[:2], bool) if present is None else np.asarray(present))
     is_case = case[sets] == places if case.ndim == 1 else case[sets, places]
@@ -138,17 +125,6 @@ def matched_frame(x: Any, case: Any, terms: Sequence[str], present: Any = None) 
     return pd.concat([people, pd.DataFrame(x[sets, places], columns=list(terms))], axis=1)
 
 
-def check_count(design: Any, name: str, least: int) -> None:
-    value = getattr(design, name)
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise SettingsError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    object.__setattr__(design, name, int(value))
-
-
-def check_number(design: Any, name: str, low: float = -math.inf, high: float = math.inf) -> None:
-    """The bounds are not allowed values."""
-    value = getattr(design, name)
-    if not isinstance(value, Real) or isinstance(value, bool) or not low < float(value) < high:
-        bounds = f" above {low:g}" * math.isfinite(low) + f" and below {high:g}" * math.isfinite(high)
-        raise SettingsError(f"{name} must be a finite number{bounds}, not {value!r}.")
-    object.__setattr__(design, name, float(value))
+def check_counts(design: object, **least: int) -> None:
+    """Check that these fields are whole numbers, each no less than its bound."""
+    assign(design, **{name: whole_number(name, getattr(design, name), low) for name, low in least.items()})

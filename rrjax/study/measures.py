@@ -5,7 +5,7 @@ The definitions are those of Morris, White and Crowther (2019), Statistics in Me
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,14 +18,14 @@ SPREAD, POOLED_SPREAD = "spread", "pooled spread"
 SCORE_WHEN_NOTHING_IS_SELECTED = {"sensitivity": 0.0, "specificity": 1.0}
 
 
-class Scores(NamedTuple):
+class ScoreMatrix(NamedTuple):
     """A column for each measure and a row for each replicate, with NaN where it has no score."""
 
     measures: tuple[Measure, ...]
     values: np.ndarray
 
 
-class Groups:
+class GroupAverages:
     """Averages over groups of terms."""
 
     def __init__(self, groups: dict[str, list[int]]) -> None:
@@ -34,9 +34,8 @@ class Groups:
         self.terms = np.array([term for terms in groups.values() for term in terms], int)
 
     def total(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(
-            values[:, self.terms].astype(float), np.cumsum(self.sizes) - self.sizes, axis=1
-        )
+        starts = np.cumsum(self.sizes) - self.sizes
+        return np.add.reduceat(values[:, self.terms].astype(float), starts, axis=1)
 
     def mean(self, values: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
         if among is None:
@@ -49,31 +48,34 @@ def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 
 def replicate_scores(
-    fits: Fits, truth: np.ndarray, groups: Groups, mean_error: np.ndarray | None, failed_selects_none: bool
-) -> Scores:
+    fits: Fits,
+    truth: np.ndarray,
+    groups: GroupAverages,
+    mean_error: np.ndarray | None,
+    failed_selects_none: bool,
+) -> ScoreMatrix:
     """The design's own scores, then the standard ones. The empirical standard error needs `mean_error`."""
     measures, columns = list(fits.measures), [fits.scores]
-    silent = (fits.status != Status.OK)[:, None] & failed_selects_none
+    silent = ((fits.status != Status.OK) | lacks_interval(fits))[:, None] & failed_selects_none
     if failed_selects_none:
         fallback = np.array([SCORE_WHEN_NOTHING_IS_SELECTED.get(each.name, np.nan) for each in measures])
-        columns = [np.where(silent, fallback, fits.scores)]
+        columns = [np.where(silent & np.isnan(fits.scores), fallback, fits.scores)]
     if truth.size and "estimate" in fits.values:
         own = {measure[:3] for measure in measures}
-        for (name, kind), scores in _coefficient_scores(
-            fits.values, truth, groups, mean_error, silent
-        ).items():
-            kinds: Any = [POOLED_SPREAD if kind == SPREAD and size > 1 else kind for size in groups.sizes]
-            standard = [Measure(name, group, None, kinds[place]) for place, group in enumerate(groups.names)]
+        found = _coefficient_scores(fits.values, truth, groups, mean_error, silent)
+        for (name, kind), scores in found.items():
+            kinds = [POOLED_SPREAD if kind == SPREAD and size > 1 else kind for size in groups.sizes]
+            standard = [Measure(name, group, None, kinds[at]) for at, group in enumerate(groups.names)]  # type: ignore[arg-type]
             free = [measure[:3] not in own for measure in standard]
             measures += [measure for measure, kept in zip(standard, free, strict=True) if kept]
             columns.append(scores[:, free])
-    return Scores(tuple(measures), np.concatenate(columns, axis=1))
+    return ScoreMatrix(tuple(measures), np.concatenate(columns, axis=1))
 
 
 def _coefficient_scores(
     values: dict[str, np.ndarray],
     truth: np.ndarray,
-    groups: Groups,
+    groups: GroupAverages,
     mean_error: np.ndarray | None,
     silent: np.ndarray,
 ) -> dict[tuple[str, str], np.ndarray]:
@@ -101,10 +103,23 @@ def _coefficient_scores(
         scores["width", "mean"] = groups.mean(upper - lower)
         scores["power", "proportion"] = groups.mean(selected, ~null)
         scores["false_positive_rate", "proportion"] = groups.mean(selected, null)
-        scores["fdr", "proportion"] = np.where(
-            (groups.total(null) > 0) & (groups.sizes > 1), false_share, np.nan
-        )
+        has_fdr = (groups.total(null) > 0) & (groups.sizes > 1)
+        scores["fdr", "proportion"] = np.where(has_fdr, false_share, np.nan)
     return scores
+
+
+def matched_scores(
+    first: ScoreMatrix, second: ScoreMatrix
+) -> tuple[tuple[Measure, ...], np.ndarray, np.ndarray]:
+    """The measures that two methods can be compared on, and each one's scores for them."""
+    places = [{measure: place for place, measure in enumerate(each.measures)} for each in (first, second)]
+    pairs = {}
+    for measure in (*first.measures, *second.measures):
+        found = [each.get(measure, each.get(measure._replace(cutoff=None))) for each in places]
+        if None not in found:
+            pairs[measure] = found
+    one, two = np.array(list(pairs.values()), int).reshape(-1, 2).T
+    return tuple(pairs), first.values[:, one], second.values[:, two]
 
 
 def lacks_interval(fits: Fits) -> np.ndarray:
@@ -153,9 +168,8 @@ def summarise(measures: tuple[Measure, ...], moments: Moments) -> tuple[np.ndarr
     kinds, count = np.array([measure.kind for measure in measures], str), moments.count
     value, slope = _value_and_slope(kinds, moments)
     binomial = np.where(kinds == "proportion", _ratio(count - 1, count), 1)
-    variance = np.where(
-        kinds == SPREAD, _ratio(value**2, 2 * (count - 1)), slope**2 * moments.variance_of_mean
-    )
+    normal_theory = _ratio(value**2, 2 * (count - 1))
+    variance = np.where(kinds == SPREAD, normal_theory, slope**2 * moments.variance_of_mean)
     return value, np.sqrt(variance * binomial)
 
 

@@ -6,22 +6,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
-from rrjax.errors import SettingsError
+from rrjax.core.checks import whole_number
+from rrjax.core.method import MethodLike
 from rrjax.factor.limits import MIN_ROWS, check_size
-from rrjax.study.engine.design import Measure, Plan
+from rrjax.study.engine.design import Design, Measure, Plan, Scores
 from rrjax.study.regression_methods import METHODS, RegressionData, look_up
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from rrjax.study.result import StudyResult
+from rrjax.study.result import StudyResult
 
 NOISE_SCALE = 0.1
 T_DEGREES = 5
@@ -31,7 +27,7 @@ EXCESS = Measure("relative_error")
 
 
 @dataclass(frozen=True)
-class FactorRegressionDesign:
+class FactorRegressionDesign(Design):
     """A random factor model, and a response that depends on its factors.
 
     The number of factors is uniform on 1 to rows - 1, and their strengths are half-Cauchy. The paper leaves
@@ -40,9 +36,12 @@ class FactorRegressionDesign:
 
     Args:
         case: 1 gives the largest effects to the strongest factors, and 2 gives them to the weakest.
-        labelled: the rows with a response.
-        unlabelled: the rows to predict. Methods may use their predictors.
-        columns: the number of predictors.
+        labelled: The rows with a response.
+        unlabelled: The rows to predict. Methods may use their predictors.
+        columns: The number of predictors.
+
+    Raises:
+        SettingsError: If a setting is out of range.
     """
 
     case: int = 1
@@ -51,25 +50,16 @@ class FactorRegressionDesign:
     columns: int = 80
 
     def __post_init__(self) -> None:
-        if self.case not in (1, 2):
-            raise SettingsError(f"case={self.case!r} is unknown. Use 1 or 2.")
+        whole_number("case", self.case, 1, 2)
         for name, least in {"labelled": MIN_ROWS, "unlabelled": 1, "columns": 1}.items():
-            if not isinstance(value := getattr(self, name), Integral) or int(value) < least:
-                raise SettingsError(f"{name}={value!r} must be a whole number, at least {least}.")
+            whole_number(name, getattr(self, name), least)
         check_size(self.labelled + self.unlabelled, self.columns)
 
     def __call__(self, key: PRNGKeyArray) -> tuple[RegressionData, dict[str, Array]]:
         rows, columns = self.labelled + self.unlabelled, self.columns
         width = rows - 1
-        shapes = [
-            (),
-            (2, width),
-            (columns, width),
-            (1 + T_DEGREES, columns + 2),
-            (width,),
-            (rows, width),
-            (rows, columns + 1),
-        ]
+        shapes = [(), (2, width), (columns, width), (1 + T_DEGREES, columns + 2), (width,)]  # the model
+        shapes += [(rows, width), (rows, columns + 1)]  # its rows
         for_count, for_cauchy, loadings, for_t, effects, factors, noise = _normals(key, shapes)
         count = jnp.clip(jnp.ceil(width * jax.scipy.special.ndtr(for_count)), 1, width).astype(int)
         position = jnp.arange(width)
@@ -89,13 +79,13 @@ class FactorRegressionDesign:
         truth = {"X": X[seen:], "y": y[seen:], "strengths": strengths, "effects": effects}
         return RegressionData(X[:seen], y[:seen], X[seen:]), truth
 
-    def method(self, method: Any) -> Any:
+    def method(self, method: str | MethodLike) -> MethodLike:
         return look_up(method, METHODS)
 
-    def score(self, values: dict[str, Array], truth: dict[str, Array]) -> dict[Measure, Array]:
+    def score(self, values: dict[str, Array], truth: dict[str, Array]) -> Scores:
         return {MSE: jnp.mean((truth["X"] @ values["estimate"] + values["intercept"] - truth["y"]) ** 2)}
 
-    def compare(self, scores: dict[str, dict[Measure, Array]]) -> dict[str, dict[Measure, Array]]:
+    def compare(self, scores: dict[str, Scores]) -> dict[str, Scores]:
         least = jnp.min(jnp.array([score[MSE] for score in scores.values()]))  # NaN if any fit failed
         return {
             label: {
@@ -114,15 +104,24 @@ def _normals(key: PRNGKeyArray, shapes: Sequence[tuple[int, ...]]) -> list[Array
 
 
 def table1() -> Plan:
-    """Both cases of Table 1, with the paper's three methods and its 150 data sets."""
+    """Plan the paper's Table 1.
+
+    Returns:
+        Both cases, with the paper's three methods and its 150 data sets.
+    """
     return Plan([FactorRegressionDesign(case) for case in (1, 2)], ["pfr", "nig", "bfr"], replicates=150)
 
 
 def table1_layout(result: StudyResult) -> pd.DataFrame:
-    """The paper's three columns, by case and method."""
-    table = result.table().pivot_table(
-        index=["case", "method"], columns="measure", values="value", sort=False
-    )
+    """Lay out a study as the paper's Table 1 does.
+
+    Args:
+        result: A study of `FactorRegressionDesign`.
+
+    Returns:
+        The paper's three columns, by case and method.
+    """
+    table = result.table().pivot_table("value", ["case", "method"], "measure", sort=False)
     error = table[MSE.name]
     layout = (100 * table[[BEST.name]]).set_axis(["% best"], axis=1)
     layout["mean relative error"] = table[EXCESS.name]

@@ -2,42 +2,37 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+import pandas as pd
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from rrjax.core.method import Estimates
+from rrjax.core.checks import whole_number
+from rrjax.core.method import Estimates, Method, MethodLike
 from rrjax.core.status import Status
-from rrjax.errors import SettingsError
-from rrjax.study.engine.design import Measure, Plan
+from rrjax.study.engine.design import Design, Measure, Plan, Scores
 from rrjax.study.regression_methods import look_up
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from rrjax.study.result import StudyResult
+from rrjax.study.result import StudyResult
 
 MAX_ROWS = 1_000_000
 MSE = Measure("prediction_mse")
 LIKELIHOOD = Measure("log_likelihood_per_row")
 KERNEL = Measure("without_determinant_per_row")
 WINS = {
-    Measure("best_prediction", kind="proportion"): (MSE, -1),
-    Measure("best_likelihood", kind="proportion"): (LIKELIHOOD, 1),
-    Measure("best_without_determinant", kind="proportion"): (KERNEL, 1),
+    Measure("best_prediction", kind="proportion"): (MSE, jnp.min),
+    Measure("best_likelihood", kind="proportion"): (LIKELIHOOD, jnp.max),
+    Measure("best_without_determinant", kind="proportion"): (KERNEL, jnp.max),
 }
 
 
 @dataclass(frozen=True)
-class KnownFactorModel:
+class KnownFactorModel(Method):
     """A factor model with nothing to estimate. It scores the rows, and predicts their last column."""
 
-    name: str
+    name: str = field()  # type: ignore[misc]
     loadings: tuple[tuple[float, ...], ...]  # a row for each factor
     psi: tuple[float, ...]
 
@@ -69,35 +64,40 @@ MODELS = {model.name: model for model in (TWO_FACTORS, ONE_FACTOR)}
 
 
 @dataclass(frozen=True)
-class WeakFactorDesign:
-    """`rows` observations of ten variables from the two-factor model."""
+class WeakFactorDesign(Design):
+    """Ten variables from the two-factor model of the paper's Example 2.
+
+    Its methods are "two_factor" and "one_factor".
+
+    Args:
+        rows: The number of observations.
+
+    Raises:
+        SettingsError: If `rows` is not from 1 to a million.
+    """
 
     rows: int = 10
 
     def __post_init__(self) -> None:
-        if not isinstance(self.rows, Integral) or not 1 <= self.rows <= MAX_ROWS:
-            raise SettingsError(f"rows={self.rows!r} must be a whole number from 1 to {MAX_ROWS:,}.")
+        whole_number("rows", self.rows, 1, MAX_ROWS)
 
     def __call__(self, key: PRNGKeyArray) -> tuple[Float[Array, "rows 10"], dict[str, Array]]:
         root = np.linalg.cholesky(TWO_FACTORS.covariance())
         return jax.random.normal(key, (self.rows * len(root),)).reshape(self.rows, -1) @ root.T, {}
 
-    def method(self, method: Any) -> Any:
+    def method(self, method: str | MethodLike) -> MethodLike:
         return look_up(method, MODELS)
 
-    def score(self, values: dict[str, Array], truth: Any) -> dict[Measure, Array]:
+    def score(self, values: dict[str, Array], truth: PyTree) -> Scores:
         return {measure: values[measure.name] for measure in (MSE, LIKELIHOOD, KERNEL)}
 
-    def compare(self, scores: dict[str, dict[Measure, Array]]) -> dict[str, dict[Measure, Array]]:
-        def is_best(score: dict[Measure, Array], measure: Measure, sign: int) -> Array:
-            return 1.0 * jnp.all(
-                jnp.array([sign * score[measure] >= sign * other[measure] for other in scores.values()])
-            )
-
-        return {
-            label: {win: is_best(score, *rule) for win, rule in WINS.items()}
-            for label, score in scores.items()
-        }
+    def compare(self, scores: dict[str, Scores]) -> dict[str, Scores]:
+        wins: dict[str, Scores] = {label: {} for label in scores}
+        for win, (measure, best_of) in WINS.items():
+            best = best_of(jnp.array([each[measure] for each in scores.values()]))
+            for label, own in scores.items():
+                wins[label][win] = own[measure] == best
+        return wins
 
 
 def example2() -> Plan:
@@ -107,8 +107,6 @@ def example2() -> Plan:
 
 def example2_layout(result: StudyResult) -> pd.DataFrame:
     """The two models side by side, and how often each criterion favours the true one."""
-    if not set(MODELS) <= set(result.methods):
-        return result.table().pivot_table(index=["rows", "method"], columns="measure", values="value")
     table = result.table().pivot_table(index="rows", columns=["method", "measure"], values="value")
     true, simple = table[TWO_FACTORS.name], table[ONE_FACTOR.name]
     layout = true[[MSE.name]].set_axis(["MSE, true"], axis=1)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rrjax.core.method import Estimates
+from rrjax.core.method import Estimates, Method, MethodLike
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.factor import comparators
@@ -21,20 +22,28 @@ class RegressionData(NamedTuple):
     unlabelled: Float[Array, "more columns"]
 
 
-def _estimates(fit: Any) -> Estimates:
+def _estimates(fit: comparators.Linear | PartialFactorRidge) -> Estimates:
     status = jnp.where(jnp.isfinite(fit.coef).all(), Status.OK, Status.NUMERICAL_FAILURE)
     return Estimates(status, {"estimate": fit.coef, "intercept": fit.intercept})
 
 
 @dataclass(frozen=True)
-class PartialFactorMethod:
-    """`PartialFactorRidge.fit` with these options, given the unlabelled rows too."""
+class PartialFactorMethod(Method):
+    """`PartialFactorRidge.fit` as a method for `FactorRegressionDesign`. It uses the unlabelled rows too.
 
-    n_factors: Any = "average"
-    penalties: Any = "cv"
-    estimate: Any = "mode"
+    Args:
+        n_factors: The number of factors, several to average over, "average" or "90%".
+        penalties: How to tune the two penalties, "cv" or "evidence"; or their values.
+        estimate: The factor model's "mode", or an average over "gibbs" draws.
+        adaptive: As in `PartialFactorRidge.fit`.
+        name: Its label in results.
+    """
+
+    n_factors: int | Sequence[int] | Literal["average", "90%"] = "average"
+    penalties: Literal["cv", "evidence"] | tuple[float, float] = "cv"
+    estimate: Literal["mode", "gibbs"] = "mode"
     adaptive: bool | None = None
-    name: str = "partial_factor"
+    name: str = "partial_factor"  # type: ignore[misc]
     sequential: ClassVar[bool] = True
 
     def __call__(self, key: PRNGKeyArray, data: RegressionData) -> Estimates:
@@ -52,7 +61,7 @@ class PartialFactorMethod:
 
 
 @dataclass(frozen=True)
-class ConjugateRidgeMethod:
+class ConjugateRidgeMethod(Method):
     """Ridge regression with an unknown penalty: the paper's NIG."""
 
     name: ClassVar[str] = "nig"
@@ -62,7 +71,7 @@ class ConjugateRidgeMethod:
 
 
 @dataclass(frozen=True)
-class GPriorMethod:
+class GPriorMethod(Method):
     """Regression under the g-prior. With `g=None` it averages over g."""
 
     g: float | None = None
@@ -73,10 +82,10 @@ class GPriorMethod:
 
 
 @dataclass(frozen=True)
-class FactorRegressionMethod:
+class FactorRegressionMethod(Method):
     """Bayesian factor regression: the paper's BFR."""
 
-    n_factors: Any = "90%"
+    n_factors: int | Literal["90%"] = "90%"
     name: ClassVar[str] = "bfr"
     sequential: ClassVar[bool] = True
 
@@ -93,7 +102,7 @@ METHODS = {
 }
 
 
-def look_up(method: Any, known: dict[str, Any]) -> Any:
+def look_up(method: str | MethodLike, known: Mapping[str, Method]) -> MethodLike:
     """The method that a name stands for. An object is returned as it is."""
     if not isinstance(method, str):
         return method

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import InitVar, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.core.seeds import digest
@@ -16,41 +17,40 @@ from rrjax.core.text import suggestion
 from rrjax.errors import SettingsError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.study.engine.design import Truth, grid
+from rrjax.study.engine.design import Design, Methods, Truth, assign, grid
 from rrjax.study.engine.identity import array_digest
 from rrjax.study.engine.programs import call_compiled
-from rrjax.study.engine.runner import simulate
 from rrjax.study.linear import finite_numbers
 from rrjax.study.matched_sets import (
-    check_count,
+    check_counts,
     choose_case,
     choose_cases,
     matched_arrays,
     matched_frame,
     split_key,
 )
-from rrjax.study.methods import Methods
 from rrjax.study.result import StudyResult
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rrjax.study.simulation import RunOptions, simulate
 
 MAX_MEMBERS = 1_000
 MAX_CELLS = 10**8
 
 
 @dataclass(frozen=True, eq=False)
-class ResampledDesign:
+class ResampledDesign(Design):
     """Sets drawn with replacement from real matched data, with cases chosen afresh under stated effects.
 
     Each set keeps its members' exposures, confounders and offsets, and its number of cases. Who was really a
-    case is not used. Sets with weights are drawn in proportion to them, and all are taken as independent.
+    case is not used. Sets with counts are drawn in proportion to them.
     It is reported for each term that has an effect, for the `null` exposures, and for `all` the exposures.
 
     Args:
         data: The real data. Its themes and working scale are used for every resample.
         effects: Log odds ratios per unit of the user's columns, by term. Terms that are left out have none.
         sets: The number of sets to draw.
+
+    Raises:
+        SettingsError: If the data have clusters or sampling weights, or `effects` names no term of theirs.
     """
 
     data: InitVar[MatchedData]
@@ -70,16 +70,22 @@ class ResampledDesign:
     def __post_init__(self, data: MatchedData) -> None:
         if not isinstance(data, MatchedData):
             raise SettingsError(f"data is a {type(data).__name__}. Build it with MatchedData.from_frame.")
-        check_count(self, "sets", 1)
+        if data.arrays.cluster is not None:
+            raise SettingsError(
+                "The data have clusters or sampling weights. Resampled sets are independent and unweighted, "
+                "so their power would be too high for a study that has either. To plan one that has neither, "
+                "build the data without `cluster` and `weights`."
+            )
+        check_counts(self, sets=1)
         fields = _padded_sets(data) | {"_themes": data.themes.matrix, "_unit": data.scale}
         # Single precision, so that rounding on another machine does not make them other data.
         source = digest([data.terms, [array_digest(array.astype("float32")) for array in fields.values()]])
-        fields |= {"source": source, "terms": data.terms, "_most_cases": int(fields["_cases"].max())}
-        for name, value in {**fields, "effects": _stated_effects(self.effects, data.terms)}.items():
-            object.__setattr__(self, name, value)
+        assign(self, **fields, source=source, terms=data.terms, _most_cases=int(fields["_cases"].max()))
+        assign(self, effects=_stated_effects(self.effects, data.terms))
 
     @property
-    def groups(self) -> dict[str, list[str]]:
+    def groups(self) -> dict[str, list[str]]:  # type: ignore[override]
+        """Each term that has an effect, the `null` exposures, and `all` the exposures."""
         exposures = list(self.terms[: len(self._themes)])
         groups = {term: [term] for term in self.effects}
         if null := [term for term in exposures if term not in self.effects]:
@@ -114,8 +120,8 @@ class ResampledDesign:
         return frame.assign(offset=offset[present]) if self._offset.any() else frame
 
 
-def _stated_effects(effects: Any, terms: tuple[str, ...]) -> dict[str, float]:
-    if not hasattr(effects, "keys"):
+def _stated_effects(effects: Mapping[str, float], terms: tuple[str, ...]) -> dict[str, float]:
+    if not isinstance(effects, Mapping | pd.Series):
         raise SettingsError(f"Give effects as log odds ratios by name, such as {{{terms[0]!r}: 0.5}}.")
     stated = {str(name): value for name, value in dict(effects).items()}
     if unknown := [name for name in stated if name not in terms]:
@@ -128,7 +134,7 @@ def _stated_effects(effects: Any, terms: tuple[str, ...]) -> dict[str, float]:
     return {term: float(value) for term, value in zip(terms, values, strict=True) if value}
 
 
-def _padded_sets(data: MatchedData) -> dict[str, Any]:
+def _padded_sets(data: MatchedData) -> dict[str, np.ndarray]:
     rows = data.rows
     sizes = np.bincount(rows.set_index)
     if sizes.max() > MAX_MEMBERS or sizes.max() * len(sizes) * len(data.terms) > MAX_CELLS:
@@ -161,11 +167,24 @@ def simulate_power(
     methods: Methods = ("full",),
     replicates: int = 1000,
     seed: int = 0,
-    **options: Any,
+    **options: Unpack[RunOptions],
 ) -> StudyResult:
-    """Simulate studies of each size in `sets` from real exposures. `rrjax.plots.plot_power` draws the result.
+    """Simulate studies of several sizes from real exposures. `rrjax.plots.plot_power` draws the result.
 
-    `data` and `effects` are as in `ResampledDesign`, and the other arguments as in `simulate`.
+    Args:
+        data: The real data, whose sets are resampled.
+        effects: Log odds ratios per unit of the user's columns, by term. Terms that are left out have none.
+        sets: The numbers of sets to try.
+        methods: As in `simulate`.
+        replicates: Data sets for each number of sets.
+        seed: A whole number.
+        **options: `store`, `executor`, `chunk_size` and `progress`, as in `simulate`.
+
+    Returns:
+        A study with a `ResampledDesign` for each number of sets.
+
+    Raises:
+        SettingsError: As `ResampledDesign` and `simulate` do.
     """
     designs = grid(ResampledDesign, {"sets": sets}, data=data, effects=effects)
     return simulate(designs, methods, replicates, seed, **options)

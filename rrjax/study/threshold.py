@@ -4,37 +4,26 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from numbers import Real
-from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+import pandas as pd
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from rrjax.core.checks import flag, number_between
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.study.engine.design import Measure, Plan, grid
+from rrjax.study.engine.design import Design, Measure, Plan, Scores, assign, grid
 from rrjax.study.engine.programs import call_compiled
-from rrjax.study.matched_sets import (
-    check_count,
-    check_number,
-    choose_case,
-    draw,
-    matched_arrays,
-    matched_frame,
-    split_key,
-)
-
-if TYPE_CHECKING:
-    import pandas as pd
+from rrjax.study.matched_sets import check_counts, choose_case, draw, matched_arrays, matched_frame, split_key
 
 PAPER_METHODS = ("full", "reduced", "two_stage", "lasso", "ridge")
 PAPER_GRID = {"psi": (0.5, 1.0, 2.0), "rho2": (0.0, 0.05, 0.1, 0.2)}
 
 
 @dataclass(frozen=True)
-class ThresholdDesign:
+class ThresholdDesign(Design):
     """Pairs with binary exposures. A theme raises the odds when more than one of its exposures is present.
 
     It is scored by `sensitivity` for `theme1` and `theme2`, and `specificity` for `noise`. An interval method
@@ -53,6 +42,9 @@ class ThresholdDesign:
         frailty: The parameter q of that distribution.
         wrong_themes: Analyse the data with one theme that holds every exposure, noise included.
         cutoffs: The cutoffs for P(beta > 0).
+
+    Raises:
+        SettingsError: If a setting is out of range, or nobody's risk could differ.
     """
 
     rho2: float = 0.1
@@ -69,30 +61,27 @@ class ThresholdDesign:
     eta1: float = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name, least in [("sets", 1), ("theme1", 1), ("theme2", 1), ("noise", 0)]:
-            check_count(self, name, least)
-        check_number(self, "rho2")
-        check_number(self, "psi")
-        check_number(self, "prevalence", 0, 1)
-        check_number(self, "frailty", 0)
-        if not 0 <= self.rho2 < 1:
-            raise SettingsError(f"rho2 is a share of variation, from 0 to below 1, not {self.rho2!r}.")
-        for name in ("correlated", "wrong_themes"):
-            if not isinstance(getattr(self, name), bool | np.bool_):
-                raise SettingsError(f"{name} must be True or False, not {getattr(self, name)!r}.")
+        check_counts(self, sets=1, theme1=1, theme2=1, noise=0)
         cutoffs = np.atleast_1d(np.array(self.cutoffs, object))
-        if not all(isinstance(cutoff, Real) and 0 < float(cutoff) < 1 for cutoff in cutoffs):
-            raise SettingsError(f"cutoffs must lie between 0 and 1, as in (0.8, 0.95), not {self.cutoffs!r}.")
-        object.__setattr__(self, "cutoffs", tuple(map(float, cutoffs)))
-        object.__setattr__(self, "eta1", self._first_log_odds_ratio())
+        assign(
+            self,
+            rho2=number_between("rho2", self.rho2, below=1),
+            psi=number_between("psi", self.psi),
+            prevalence=number_between("prevalence", self.prevalence, 0, 1),
+            correlated=flag("correlated", self.correlated),
+            frailty=number_between("frailty", self.frailty, 0),
+            wrong_themes=flag("wrong_themes", self.wrong_themes),
+            cutoffs=tuple(number_between("Each of the cutoffs", cutoff, 0, 1) for cutoff in cutoffs),
+        )
+        if self.rho2 < 0:
+            raise SettingsError(f"rho2 is a share of variation, from 0 to below 1, not {self.rho2!r}.")
+        assign(self, eta1=self._first_log_odds_ratio())
 
     def _first_log_odds_ratio(self) -> float:
-        """Equation 16."""
-        p = self.prevalence
-        over = [
-            1 - (1 - p) ** n - n * p * (1 - p) ** (n - 1) if n > 1 else 0 for n in (self.theme1, self.theme2)
-        ]
-        variance = over[0] * (1 - over[0]) + self.psi**2 * over[1] * (1 - over[1])
+        """Equation 16. A theme acts on those who have more than one of its exposures."""
+        p, sizes = self.prevalence, (self.theme1, self.theme2)
+        acts = [1 - (1 - p) ** n - n * p * (1 - p) ** (n - 1) if n > 1 else 0 for n in sizes]
+        variance = acts[0] * (1 - acts[0]) + self.psi**2 * acts[1] * (1 - acts[1])
         if self.rho2 == 0:
             return 0.0
         if variance <= 0:
@@ -104,23 +93,21 @@ class ThresholdDesign:
         return math.sqrt(self.rho2 * math.pi**2 / 3 / ((1 - self.rho2) * variance))
 
     @property
-    def terms(self) -> list[str]:
+    def terms(self) -> list[str]:  # type: ignore[override]
+        """x1, x2, and so on: the first theme's exposures, the second's, and then the noise."""
         return [f"x{place + 1}" for place in range(self.theme1 + self.theme2 + self.noise)]
 
     @property
-    def groups(self) -> dict[str, range]:
-        true = self.theme1 + self.theme2
-        spans = {
-            "theme1": (0, self.theme1),
-            "theme2": (self.theme1, true),
-            "noise": (true, true + self.noise),
-        }
-        return {name: range(*span) for name, span in spans.items() if span[0] < span[1]}
+    def groups(self) -> dict[str, range]:  # type: ignore[override]
+        """The places of the exposures in `theme1`, `theme2` and `noise`."""
+        first, true = self.theme1, self.theme1 + self.theme2
+        spans = {"theme1": range(first), "theme2": range(first, true), "noise": range(true, len(self.terms))}
+        return {name: span for name, span in spans.items() if span}
 
     def _draw(self, key: PRNGKeyArray) -> tuple[Array, Array]:
         frailty_key, true_key, noise_key, case_key = split_key(key, 4)
         people, p = (self.sets, 2), self.prevalence
-        chance: Any = p
+        chance: Array | float = p
         if self.correlated:
             frailty = jax.random.beta(frailty_key, self.frailty, self.frailty, (2 * self.sets,))
             chance = p * frailty.reshape(*people, 1)
@@ -131,13 +118,10 @@ class ThresholdDesign:
         case = choose_case(case_key, self.eta1 * (first + self.psi * second))
         return jnp.concatenate([true, noise], axis=2).astype(int), case
 
-    def __call__(self, key: PRNGKeyArray) -> tuple[MatchedArrays, dict[str, Any]]:
+    def __call__(self, key: PRNGKeyArray) -> tuple[MatchedArrays, dict[str, float]]:
         places = np.arange(len(self.terms))
-        themes = (
-            [places >= 0]
-            if self.wrong_themes
-            else [np.isin(places, self.groups[f"theme{n}"]) for n in (1, 2)]
-        )
+        true_themes = [np.isin(places, self.groups[name]) for name in ("theme1", "theme2")]
+        themes = [places >= 0] if self.wrong_themes else true_themes
         truth = {"eta1": self.eta1, "eta2": self.psi * self.eta1}
         return matched_arrays(*self._draw(key), np.stack(themes, axis=1)), truth
 
@@ -145,7 +129,7 @@ class ThresholdDesign:
         x, case = call_compiled(self, "_draw", key)
         return matched_frame(x, case, self.terms)
 
-    def score(self, values: dict[str, Array], truth: Any) -> dict[Measure, Array]:
+    def score(self, values: dict[str, Array], truth: PyTree) -> Scores:
         selections: dict[float | None, Array]
         if "p_positive" in values:
             selections = {cutoff: values["p_positive"] > cutoff for cutoff in self.cutoffs}
@@ -172,6 +156,13 @@ class ThresholdDesign:
         return scores
 
 
-def paper_study(**settings: Any) -> Plan:
-    """The paper's grid of psi and rho2, with its five methods. `settings` go to every design."""
+def paper_study(**settings: object) -> Plan:
+    """Plan the reduced-rank paper's study.
+
+    Args:
+        **settings: Fields of `ThresholdDesign`, for every design.
+
+    Returns:
+        The paper's grid of psi and rho2, with its five methods.
+    """
     return Plan(grid(ThresholdDesign, PAPER_GRID, **settings), PAPER_METHODS)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from rrjax import BayesLasso, BayesRidge, Estimates, Status
 from rrjax.errors import EstimationError, SettingsError
@@ -45,6 +46,9 @@ def test_an_exact_posterior_passes_and_its_failures_are_counted():
     assert calibration.n_failed == 3000 - len(calibration.ranks) > 0
     assert calibration.ranks.agg(["min", "max"]).T.values.tolist() == [[0, 99]] * 3
     assert len(plot_calibration(calibration).axes) == 3
+    axes = Figure().subplots()
+    assert plot_calibration(calibration, ["mean"], ax=axes) is axes.figure
+    assert axes.get_title().startswith("mean, p")
     with pytest.raises(SettingsError, match="log_likelihood"):
         plot_calibration(calibration, ["meen"])
 
@@ -62,7 +66,7 @@ def test_a_method_that_ignores_the_data_is_caught_by_the_likelihood():
 @pytest.mark.parametrize(
     ("method", "replicates"),
     [
-        ("ridge", 200),
+        pytest.param("ridge", 200, marks=pytest.mark.thorough),
         pytest.param("ridge", 2000, marks=pytest.mark.slow),
         pytest.param("lasso", 2000, marks=pytest.mark.slow),
     ],
@@ -75,6 +79,7 @@ def test_the_samplers_are_calibrated(method, replicates):
     assert calibration.n_failed <= replicates / 100
 
 
+@pytest.mark.thorough
 def test_ridge_is_caught_when_the_data_come_from_another_prior():
     assert (
         calibrate(BayesRidge(), PriorDesign("ridge", c2=0.5), 200).table().loc["sigma", "p_adjusted"] < CAUGHT
@@ -88,6 +93,7 @@ def test_lasso_is_caught_when_the_data_come_from_another_prior():
     )
 
 
+@pytest.mark.thorough
 def test_the_prior_design_deals_exposures_to_themes():
     arrays, truth, _ = make_dataset(PriorDesign("lasso", exposures=4))
     np.testing.assert_array_equal(arrays.themes, [[1, 0], [0, 1], [0, 0], [1, 0]])
@@ -103,7 +109,7 @@ def test_the_prior_design_deals_exposures_to_themes():
     ("arguments", "message"),
     [
         (("two_stage",), "depends on the data"),
-        (("ridge", None, 10), "50 or more"),
+        (("ridge", None, 10), "from 50 up"),
         ((Conjugate(), Normal()), "dict of parameters"),
         ((lambda key, x: Estimates(0, {}), NormalMean()), "no draws"),
         ((lambda key, x: Estimates(0, {}, {"mean": jnp.zeros(500)}), NormalMean()), "chain, draw"),

@@ -48,7 +48,10 @@ def test_equation_16():
     assert variance / (variance + math.pi**2 / 3) == pytest.approx(0.2)
 
 
-@pytest.mark.parametrize(("correlated", "prevalence", "correlation"), [(False, 0.5, 0), (True, 0.25, 0.278)])
+@pytest.mark.parametrize(
+    ("correlated", "prevalence", "correlation"),
+    [(False, 0.5, 0), pytest.param(True, 0.25, 0.278, marks=pytest.mark.thorough)],
+)
 def test_threshold_data(correlated, prevalence, correlation):
     design = ThresholdDesign(
         0.2, 2, MANY, theme1=4, theme2=6, noise=3, correlated=correlated, wrong_themes=correlated
@@ -146,7 +149,7 @@ def real_data(frame, **options):
     return MatchedData.from_frame(frame, case="case", strata="set", exposures=["dose", "smokes"], **options)
 
 
-@pytest.mark.parametrize("most_cases", [1, 2])
+@pytest.mark.parametrize("most_cases", [1, pytest.param(2, marks=pytest.mark.thorough)])
 def test_resampled_sets_are_real_ones_with_cases_from_the_stated_effects(most_cases, float64):
     original = real_frame(most_cases)
     data = real_data(original, offset="shift", counts="count")
@@ -224,6 +227,8 @@ def test_power_from_real_pairs_agrees_with_mcnemars_exact_sum():
         (lambda: LinearDesign([0, 0], groups=["x1"]), "groups must"),
         (lambda: LinearDesign([0], confounders=1), "no exposure"),
         (lambda: simulate(LinearDesign([0]), ["reduced"]), "needs themes"),
+        (lambda: ResampledDesign(real_data(real_frame(1).eval("c = set // 2"), cluster="c"), {}), "clusters"),
+        (lambda: ResampledDesign(real_data(real_frame(1).eval("w = count / 7"), weights="w"), {}), "weights"),
         (lambda: ResampledDesign(real_frame(1), {}), "MatchedData.from_frame"),
         (lambda: ResampledDesign(real_data(real_frame(1)), {"does": 1}), "'does'.*dose"),
         (lambda: ResampledDesign(real_data(real_frame(1)), [1, 0]), "by name"),

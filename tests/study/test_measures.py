@@ -77,6 +77,8 @@ def test_a_fixed_coefficient_is_a_point_and_a_withheld_interval_is_missing():
     assert table.loc[("fixed", "power", "a"), "value"] == 0
     assert table.loc[("shy", "coverage", "a"), ["value", "n_ok"]].tolist() == [1, 2]
     assert table.loc[("shy", "bias", "a"), "n_ok"] == 3
+    planning = result.table(failed="not_selected").query("method == 'shy' and measure == 'power'")
+    assert planning["n_ok"].tolist() == [3]
     assert result.failures()["n_no_interval"].tolist() == [0, 1]
 
 

@@ -40,8 +40,8 @@ def gaps_in_errors(table):
 @pytest.mark.parametrize(
     ("designs", "methods", "replicates", "cells"),
     [
-        (3, ["full", "reduced"], 1000, 18),
-        (2, ["ridge"], 100, 12),
+        pytest.param(3, ["full", "reduced"], 1000, 18, marks=pytest.mark.thorough),
+        pytest.param(2, ["ridge"], 100, 12, marks=pytest.mark.thorough),
         pytest.param(3, ["full", "reduced", "two_stage", "lasso", "ridge"], 500, 72, marks=pytest.mark.slow),
     ],
 )

@@ -13,6 +13,7 @@ from rrjax.study.regression_example import ONE_FACTOR, TWO_FACTORS, WeakFactorDe
 SMALL = {"labelled": 12, "unlabelled": 4, "columns": 20}
 
 
+@pytest.mark.thorough
 @pytest.mark.usefixtures("float64")
 def test_the_two_cases_pair_effects_with_strengths_in_opposite_orders():
     keys = jax.random.split(jax.random.key(0), 200)
@@ -31,6 +32,7 @@ def test_the_two_cases_pair_effects_with_strengths_in_opposite_orders():
         assert not backward[count:].any()
 
 
+@pytest.mark.thorough
 def test_a_study_scores_what_the_estimator_predicts():
     result = simulate([FactorRegressionDesign(2, **SMALL)], ["nig", "g_prior"], replicates=8, seed=0)
     errors = result.replicates("test_mse").pivot_table(index="replicate", columns="method", values="score")
@@ -55,9 +57,9 @@ def test_example_2_matches_its_closed_forms():
 
 
 def test_bad_designs_and_methods_are_named():
-    with pytest.raises(SettingsError, match="case=3"):
+    with pytest.raises(SettingsError, match="case must be"):
         FactorRegressionDesign(3)
-    with pytest.raises(SettingsError, match="unlabelled=0"):
+    with pytest.raises(SettingsError, match="unlabelled must be"):
         FactorRegressionDesign(unlabelled=0)
     with pytest.raises(SettingsError, match="Choose from pfr"):
         simulate([FactorRegressionDesign()], ["lasso"], replicates=2)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import pytest
 
 from rrjax import Estimates, Status
 
@@ -66,3 +67,9 @@ def wait_for_chunks(folder, count, still_running=lambda: True):
     while len(list(folder.glob("chunk-*.parquet"))) < count:
         assert still_running() and time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def marked(names):
+    """The names of the released designs, with those that are slow to compile kept for the thorough tier."""
+    slow = ("correlated", "several cases", "prior", "factor regression", "mixed")
+    return [pytest.param(name, marks=[pytest.mark.thorough] if name in slow else []) for name in names]

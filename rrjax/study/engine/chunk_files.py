@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +10,7 @@ import pyarrow.parquet as pq
 
 from rrjax.core.status import Status
 from rrjax.study.engine.design import Measure
-from rrjax.study.engine.records import KEPT_VALUES, Fits, Records
-
-STATUS_NAMES = [status.name.lower() for status in Status]
+from rrjax.study.engine.records import KEPT_VALUES, STATUS_NAMES, Fits, Records
 
 
 def to_parquet(records: Records, study: str) -> pa.Buffer:
@@ -73,7 +70,7 @@ def from_parquet(content: bytes) -> tuple[Records, str]:
     table = file.read(wanted, use_threads=False)
     count = len(table) // len(about["measures"])
 
-    def column(name: str, method: int = 0) -> Any:
+    def column(name: str, method: int = 0) -> pa.Array:
         return table[name].slice(method * count, count).combine_chunks()
 
     def matrix(name: str, method: int = 0) -> np.ndarray:

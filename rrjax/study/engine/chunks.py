@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from rrjax import batching
 from rrjax.batching import Batch, power_of_two_above, power_of_two_below
+from rrjax.core.compiling import reserve_programs
 from rrjax.core.devices import Devices, accelerator_bytes, local_devices
-from rrjax.core.method import Method, as_method
+from rrjax.core.method import Method
 from rrjax.core.status import Status
+from rrjax.core.tracing import Program
 from rrjax.errors import SettingsError
 from rrjax.study.engine import programs
 from rrjax.study.engine.design import Truth
-from rrjax.study.engine.programs import Numbers, Template
+from rrjax.study.engine.programs import Numbers
 from rrjax.study.engine.records import IN_UNITS, KEPT_VALUES, Fits, Records, software_versions
 
 CPU_CHUNK_BYTES = 32 * 2**20
@@ -26,31 +29,46 @@ CPU_CHUNK_BLOCKS = (16, 128)  # enough work to hide a write; little enough to lo
 CHUNKS_WANTED = 64  # so that a small study still spreads over the cores
 CPU_DRAW_WIDTH = 16
 ACCELERATOR_DATA_SHARE = 0.05
+PROGRAMS_PER_METHOD = 4  # its retries included
 _ACCELERATOR = threading.Lock()  # a chunk is sized to have the accelerators to itself
 
 
 class Family(NamedTuple):
-    """What the designs that can share a launch have in common."""
+    """Designs that can share a launch, and what they have in common.
 
-    template: Template
+    `designs` has each one's own numbers and key, under its place in the study. `row_bytes` is the size of one
+    data set.
+    """
+
+    name: str
+    draw: Program
+    score: Program | None
     shared: Numbers
     methods: dict[str, Method]
     method_keys: dict[str, np.ndarray]
-    data_shapes: Any
+    data_shapes: PyTree
     row_bytes: int
     n_terms: int
+    designs: dict[int, tuple[Numbers, np.ndarray]]
 
 
-class Task:
-    """An opaque callable, since Dask would take apart a dataclass or tuple that it was passed."""
+class Chunk(NamedTuple):
+    """Replicates of some of a family's designs."""
 
-    def __init__(self, function: Any, *arguments: Any) -> None:
-        self.function, self.arguments = function, arguments
-        self.__name__ = function.__name__
+    family: Family
+    design: np.ndarray
+    replicate: np.ndarray
+    size: int  # of a full chunk, to which an accelerator pads this one
 
-    def __call__(self) -> Any:
-        with jax.enable_x64(True):
-            return self.function(*self.arguments)
+
+def missing_chunks(family: Family, done: np.ndarray, size: int) -> Iterator[Chunk]:
+    """The replicates that are not done, in order, so that a resumed study repeats the chunks it lost."""
+    places = np.array(list(family.designs))
+    missing = np.flatnonzero(~done[places])
+    for start in range(0, len(missing), size):
+        member, replicate = np.divmod(missing[start : start + size], done.shape[1])
+        needed = {place: family.designs[place] for place in np.unique(places[member])}
+        yield Chunk(family._replace(designs=needed), places[member], replicate, size)
 
 
 def chunk_rows(family: Family, replicates: int) -> int:
@@ -60,30 +78,17 @@ def chunk_rows(family: Family, replicates: int) -> int:
         affordable = ACCELERATOR_DATA_SHARE * memory / len(devices) / family.row_bytes
         wanted = power_of_two_above(-(-replicates // len(devices)))
         return len(devices) * min(wanted, power_of_two_below(affordable), batching.ACCELERATOR_BLOCK_LIMIT)
-    width = min(
-        batching.block_width(as_method(each), family.data_shapes, devices[0])
-        for each in family.methods.values()
-    )
+    methods = family.methods.values()
+    width = min(batching.block_width(method, family.data_shapes, devices[0]) for method in methods)
     blocks = np.clip(replicates / CHUNKS_WANTED / width, *CPU_CHUNK_BLOCKS)
     return len(devices) * power_of_two_below(min(width * blocks, CPU_CHUNK_BYTES / family.row_bytes))
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Replicates of some of a family's designs. `numbers` and `keys` have a row for each design in it."""
-
-    family: Family
-    numbers: Numbers
-    keys: np.ndarray
-    design: np.ndarray
-    replicate: np.ndarray
-    size: int  # of a full chunk, to which an accelerator pads this one
 
 
 def run_chunk(chunk: Chunk) -> Records:
     """Data stay on the devices that made them. Only summaries come back."""
     devices = local_devices()
     on_accelerator = bool(accelerator_bytes(devices[0]))
+    reserve_programs(PROGRAMS_PER_METHOD * (len(chunk.family.methods) + 1))
     with _ACCELERATOR if on_accelerator else nullcontext():
         return _Launch(chunk, devices, on_accelerator).run()
 
@@ -97,27 +102,22 @@ class _Launch:
         else:
             # One width whatever the chunk's size, so that a CPU's data sets agree to the last bit.
             each = min(CPU_DRAW_WIDTH, power_of_two_below(batching.CPU_BLOCK_BYTES / self.family.row_bytes))
-        self.width = each * len(devices)
-        # A lone data set would be fitted by other code than its fellows, so there are always two.
-        self.rows = np.resize(np.arange(self.count), -(-max(self.count, 2) // self.width) * self.width)
-        self.slot = np.unique(chunk.design, return_inverse=True)[1][self.rows]
+        width = each * len(devices)
+        # A lone data set is fitted by other code than its fellows, so it is doubled, unless all come alone.
+        least = 1 if 2 * self.family.row_bytes > CPU_CHUNK_BYTES else 2
+        self.blocks = np.resize(np.arange(self.count), (-(-max(self.count, least) // width), width))
+        places, slot = np.unique(chunk.design, return_inverse=True)
+        designs = [self.family.designs[place] for place in places]
+        self.own, self.keys = jax.tree.map(lambda *leaves: np.stack(leaves)[slot], *designs)
         self.shared = jax.device_put(self.family.shared)
-
-    def blocks(self) -> list[slice]:
-        return [slice(start, start + self.width) for start in range(0, len(self.rows), self.width)]
-
-    def numbers(self, block: slice) -> Numbers:
-        return {name: value[self.slot[block]] for name, value in self.chunk.numbers.items()}
 
     def run(self) -> Records:
         data, truths, base_keys = self.generate()
-        labels = list(self.family.methods)
+        labels, keys = list(self.family.methods), self.family.method_keys
         # Chunks start on different methods, so that the first few compile them side by side.
         turn = int(self.chunk.replicate[0] // self.chunk.size + self.chunk.design[0]) % len(labels)
-        batches = {
-            label: self.fit(label, base_keys ^ self.family.method_keys[label], data)
-            for label in labels[turn:] + labels[:turn]
-        }
+        in_turn = labels[turn:] + labels[:turn]
+        batches = {label: self.fit(label, base_keys ^ keys[label], data) for label in in_turn}
         del data
         scores = self.score(batches, truths)
         coefficients, divisor = self.true_coefficients(truths)
@@ -125,58 +125,42 @@ class _Launch:
         for label in labels:
             batch, values = batches[label], self.term_values(label, batches[label])
             values |= {name: values[name] / divisor for name in IN_UNITS if name in values}
-            fits[label] = Fits(
-                batch.status.astype("int8"), batch.passes.astype("int8"), values, *scores[label]
-            )
+            [(measures, matrix)] = scores[label].items()
+            status, passes = batch.status.astype("int8"), batch.passes.astype("int8")
+            fits[label] = Fits(status, passes, values, measures, matrix[: self.count])
         return Records(self.chunk.design, self.chunk.replicate, coefficients, fits, software_versions())
 
-    def generate(self) -> tuple[Any, list[Any], np.ndarray]:
-        keys, replicate = self.chunk.keys[self.slot], self.chunk.replicate[self.rows].astype("uint32")
-        made = [
-            programs.generate(
-                self.family.template, self.shared, self.numbers(at), keys[at], replicate[at], self.devices
-            )
-            for at in self.blocks()
-        ]
+    def generate(self) -> tuple[PyTree, Sequence[PyTree], np.ndarray]:
+        """The data, each block's truth, and the keys that the methods' keys come from."""
+        draw, rows = self.family.draw, (self.own, self.keys, self.chunk.replicate.astype("uint32"))
+        made = [programs.generate(draw, self.shared, _take(rows, at), self.devices) for at in self.blocks]
         data, truths, base_keys = zip(*made, strict=True)
-        return data[0] if len(data) == 1 else _joined(data), list(truths), _joined(base_keys)[: self.count]
+        return data[0] if len(data) == 1 else _joined(data), truths, _joined(base_keys)[: self.count]
 
-    def fit(self, label: str, keys: np.ndarray, data: Any) -> Batch:
+    def fit(self, label: str, keys: np.ndarray, data: PyTree) -> Batch:
         batch = batching.run_batch(self.family.methods[label], keys, data, threads=1)
         if "estimate" in batch.values:
             # A user's method may call anything OK. An estimate that is not finite is a failure.
             finite = np.isfinite(batch.values["estimate"].reshape(self.count, -1)).all(axis=1)
             batch.status[~finite & (batch.status == Status.OK)] = Status.NUMERICAL_FAILURE
-        if not np.isin(batch.status, list(Status)).all():
-            raise SettingsError(f"The method {label!r} returned a status that is not an rrjax.Status.")
         return batch
 
-    def score(self, batches: dict[str, Batch], truths: list[Any]) -> dict[str, tuple[Any, np.ndarray]]:
-        if not hasattr(self.family.template.kind, "score"):
-            return {label: ((), np.empty((self.count, 0))) for label in batches}
+    def score(self, batches: dict[str, Batch], truths: Sequence[PyTree]) -> programs.Scored:
+        if (score := self.family.score) is None:
+            return {label: {(): np.empty((self.count, 0))} for label in batches}
         fits = {label: (batch.status, batch.values) for label, batch in batches.items()}
-        padded = jax.tree.map(lambda leaf: leaf[self.rows], fits)
-        scored = []
-        for at, truth in zip(self.blocks(), truths, strict=True):
-            block = jax.tree.map(lambda leaf, at=at: leaf[at], padded)
-            scored.append(
-                programs.score(
-                    self.family.template, self.shared, self.numbers(at), block, truth, self.devices
-                )
-            )
-        return {
-            label: (measures, scores[: self.count])
-            for label, named in _joined(scored).items()
-            for measures, scores in named.items()
-        }
+        blocks = [
+            (*_take((self.own, fits), at), truth) for at, truth in zip(self.blocks, truths, strict=True)
+        ]
+        return _joined([programs.score_fits(score, self.shared, block, self.devices) for block in blocks])
 
-    def true_coefficients(self, truths: list[Any]) -> tuple[Any, Any]:
+    def true_coefficients(self, truths: Sequence[PyTree]) -> tuple[np.ndarray, np.ndarray | float]:
+        """The coefficients and their divisors, with a row for each data set."""
         if programs.as_coefficients(truths[0]) is None:
             return np.empty((self.count, 0)), 1.0
-        truth = jax.tree.map(
-            lambda rows: rows[: self.count].reshape(self.count, -1).astype(float), _joined(truths)
-        )
-        return truth if isinstance(truth, Truth) else (truth, 1.0)
+        joined = _take(_joined(truths), np.arange(self.count))
+        truth = jax.tree.map(lambda rows: rows.reshape(self.count, -1).astype(float), joined)
+        return truth if isinstance(truth, Truth) else (truth, 1.0)  # type: ignore[return-value]
 
     def term_values(self, label: str, batch: Batch) -> dict[str, np.ndarray]:
         if not self.family.n_terms:
@@ -187,19 +171,18 @@ class _Launch:
             for name in KEPT_VALUES
             if name in batch.values
         }
-        if not values and not hasattr(self.family.template.kind, "score"):
-            raise SettingsError(
-                f"The method {label!r} returned {sorted(batch.values)}, but the standard measures need an "
-                "'estimate'. Return one, or give the design a `score` of its own."
-            )
         for name, value in values.items():
             if value.shape[1] != self.family.n_terms:
                 raise SettingsError(
                     f"The method {label!r} returned {value.shape[1]} values of {name!r}, but "
-                    f"{self.family.template.kind.__name__} has {self.family.n_terms} terms."
+                    f"{self.family.name} has {self.family.n_terms} terms."
                 )
         return values
 
 
-def _joined(blocks: Any) -> Any:
+def _take(tree: PyTree, rows: np.ndarray) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def _joined(blocks: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.concatenate([np.asarray(leaf) for leaf in leaves]), *blocks)

@@ -1,24 +1,38 @@
-"""What a study needs from a design, and a helper for grids of them."""
+"""The Design interface: what a study needs from anything that draws data sets."""
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from types import MethodType
+from typing import Literal, NamedTuple, TypeVar
 
-from jaxtyping import ArrayLike, Float, PRNGKeyArray
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 
+from rrjax.core.method import MethodLike
+from rrjax.core.text import listed
 from rrjax.errors import SettingsError
 
 Made = TypeVar("Made")
+Groups = Mapping[str, Iterable[str | int]]
+Methods = Sequence[str | MethodLike] | Mapping[str, str | MethodLike]
 
 
 class Measure(NamedTuple):
-    """One row of a study's table. `kind` says how the replicates' scores become its value.
+    """One row of a study's table.
 
-    `"mean"` and `"proportion"` (for scores from 0 to 1) average them. `"root"` takes the square root of the
-    average, as for a root mean squared error. A replicate whose score is NaN is left out.
+    Attributes:
+        name: What is measured.
+        group: The terms that it is about.
+        cutoff: The threshold at which it is taken, if it has one.
+        kind: How the replicates' scores become its value. "mean" and "proportion" (for scores from 0 to 1)
+            average them. "root" takes the square root of the average, as for a root mean squared error. A
+            replicate whose score is NaN is left out.
     """
 
     name: str
@@ -27,63 +41,203 @@ class Measure(NamedTuple):
     kind: Literal["mean", "proportion", "root"] = "mean"
 
 
-class Truth(NamedTuple):
-    """True coefficients, for a design that divided its columns by `divisor` before the methods saw them.
+Scores = dict[Measure, Array]
 
-    Estimates are carried back to the units of `coefficients` before they are scored.
+
+class Truth(NamedTuple):
+    """The truth of a design that divided its columns before the methods saw them.
+
+    Attributes:
+        coefficients: The true coefficients. Estimates are carried back to their units, and then scored.
+        divisor: What each column was divided by.
     """
 
     coefficients: Float[ArrayLike, " terms"]
     divisor: Float[ArrayLike, "..."] = 1.0
 
 
-class Design(Protocol):
-    """A frozen dataclass that maps a key to one data set and its truth, in pure JAX.
+class Design(ABC):
+    """Draws one data set and its truth in pure JAX. Make it a frozen dataclass, whose fields are settings.
+
+    Only `__call__` is required. A dataclass that does not inherit from this one serves too, and may have any
+    of the members below.
 
     Fields annotated `float`, and NumPy arrays, reach the compiled code as arguments, so designs that differ
     only in those compile once. Every other field is a constant. Fields with `init=False` hold what
     `__post_init__` works out.
 
-    A truth that is a number, a vector or a `Truth` is scored by bias, coverage, power and the other standard
-    measures. A design may also define:
-
-    - `terms`: the coefficients' names. `groups`: a mapping from a group's name to its terms, with
-      `default_groups` to fall back on where that is a field that may be None.
-    - `score(values, truth)`: measures of its own for one fit, in JAX, as a dict from a `Measure` (or just a
-      name) to a number. `values` is the method's `Estimates.values`, and `truth` may be any pytree.
-    - `compare(scores)`: measures that compare the methods on one data set, in JAX. It takes and returns a
-      dict from each method's label to a dict like that of `score`. A failed fit's scores are NaN.
-    - `method(name_or_object)`: the method that a name stands for, if not the matched method of that name.
-    - `frame(key)`: the same data set as a DataFrame.
+    Attributes:
+        terms: The coefficients' names. By default x1, x2, and so on.
+        groups: The terms to report together, by name or by place, under each group's name.
+        default_groups: What to use if `groups` is a field that was left None. With neither, each term is
+            reported alone.
+        statistics: For `calibrate`, a function of the parameters and the data that gives more quantities to
+            rank, by name.
     """
 
-    def __call__(self, key: PRNGKeyArray) -> tuple[Any, Any]: ...
+    terms: Sequence[str] = ()
+    groups: Groups | None = None
+    default_groups: Groups | None = None
+    statistics: Callable[[dict[str, Array], PyTree], dict[str, Array]] | None = None
+
+    @abstractmethod
+    def __call__(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
+        """Draw one data set.
+
+        Args:
+            key: The source of all its random numbers.
+
+        Returns:
+            The data and the truth. A truth that is a number, a vector or a `Truth` gets bias, coverage, power
+            and the other standard measures. Any other needs a `score`.
+        """
+
+    def score(self, values: dict[str, Array], truth: PyTree) -> Mapping[Measure, Array]:
+        """Score one fit by measures of the design's own, in JAX.
+
+        Args:
+            values: The method's `Estimates.values`.
+            truth: The data set's truth.
+
+        Returns:
+            A number for each `Measure`, or for each name.
+        """
+        return {}
+
+    def compare(self, scores: dict[str, Scores]) -> dict[str, Scores]:
+        """Score the methods against one another on one data set, in JAX.
+
+        Args:
+            scores: What `score` gave, under each method's label. A failed fit's scores are NaN.
+
+        Returns:
+            More scores, in the same form.
+        """
+        return {}
+
+    def method(self, method: str | MethodLike) -> str | MethodLike:
+        """Say what one of a study's methods stands for on this design.
+
+        Args:
+            method: A name or an object, as it was given to `simulate`.
+
+        Returns:
+            The method to fit. A name is taken for that of a matched method.
+        """
+        return method
+
+    def frame(self, key: PRNGKeyArray) -> pd.DataFrame | None:
+        """Draw a data set for people to read.
+
+        Args:
+            key: The key that `__call__` gets.
+
+        Returns:
+            The same data set as a frame, or None if the design makes none.
+        """
+        return None
+
+    @property
+    def has_measures(self) -> bool:
+        """Whether it has a `score` or a `compare` of its own."""
+        defaults = MethodType(Design.score, self), MethodType(Design.compare, self)
+        return (self.score, self.compare) != defaults
+
+
+DesignLike = Design | Callable[[PRNGKeyArray], tuple[PyTree, PyTree]]
+
+
+class PlainDesign(Design):
+    """A user's dataclass, with `Design`'s defaults for the members that it lacks."""
+
+    # Read only when they are wanted, since they may need the values of fields that are being traced.
+    terms = property(lambda self: getattr(self.given, "terms", ()))  # type: ignore[assignment]
+    groups = property(lambda self: getattr(self.given, "groups", None))  # type: ignore[assignment]
+    default_groups = property(lambda self: getattr(self.given, "default_groups", None))  # type: ignore[assignment]
+
+    def __init__(self, given: DesignLike) -> None:
+        self.given = given
+        for member in ("score", "compare", "method", "frame", "statistics"):
+            if callable(own := getattr(given, member, None)):
+                setattr(self, member, own)
+
+    def __call__(self, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
+        return self.given(key)
+
+
+def as_design(design: DesignLike) -> Design:
+    """The door at which a user's dataclass gets the whole interface, and anything else is refused."""
+    if not (dataclasses.is_dataclass(type(design)) and callable(design)):
+        raise SettingsError(
+            f"{design!r} is not a design. Give an instance of a dataclass that has `__call__(self, key)`, "
+            "such as ThresholdDesign(rho2=0.1)."
+        )
+    return design if isinstance(design, Design) else PlainDesign(design)
+
+
+def assign(design: object, /, **fields: object) -> None:
+    """Set fields of a frozen dataclass, as `__post_init__` must."""
+    for name, value in fields.items():
+        object.__setattr__(design, name, value)
+
+
+def term_indices(members: Iterable[str | int] | str | int, terms: Sequence[str], owner: str) -> list[int]:
+    """The places of terms that are given by name or by place, counting from 0."""
+    places = {term: place for place, term in enumerate(terms)}
+    indices = set()
+    for member in members if isinstance(members, Iterable) and not isinstance(members, str) else [members]:
+        index = places.get(member) if isinstance(member, str) else member
+        if not isinstance(index, int | np.integer) or isinstance(index, bool) or not 0 <= index < len(terms):
+            raise SettingsError(
+                f"The {owner} has {member!r}, which is not a term. Use names ({listed(terms)}) or places "
+                f"from 0 to {len(terms) - 1}."
+            )
+        indices.add(int(index))
+    if not indices:
+        raise SettingsError(f"The {owner} has no terms. Give it some, or leave it out.")
+    return sorted(indices)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A whole study, as `rrjax study` runs it."""
+    """A whole study, as `rrjax study` runs it.
 
-    designs: Sequence[Design]
-    methods: Sequence[Any] | Mapping[str, Any]
+    Attributes:
+        designs: The designs.
+        methods: The methods, as `simulate` takes them.
+        replicates: The number of data sets for each design.
+        seed: A whole number.
+    """
+
+    designs: Sequence[DesignLike]
+    methods: Methods
     replicates: int = 100
     seed: int = 0
 
 
-def grid(design: Callable[..., Made], vary: Mapping[str, Iterable[Any]], **fixed: Any) -> list[Made]:
-    """A design for every combination of the values in `vary`, the last changing fastest.
+def grid(design: Callable[..., Made], vary: Mapping[str, Iterable[object]], **fixed: object) -> list[Made]:
+    """Make a design for every combination of some values.
 
     For example, `grid(ThresholdDesign, {"psi": [1, 2], "rho2": [0, 0.1]}, sets=200)` makes four.
+
+    Args:
+        design: The design's class.
+        vary: The values of each field that varies.
+        **fixed: The fields that do not.
+
+    Returns:
+        The designs, with the last field in `vary` changing fastest.
+
+    Raises:
+        SettingsError: If a field has no list of values, or is both varied and fixed.
     """
     choices = {}
     for name, values in vary.items():
         if name in fixed:
             raise SettingsError(f"{name!r} is both varied and fixed; give it once.")
-        listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-        choices[name] = list(values) if listed else []
+        is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        choices[name] = list(values) if is_list else []
         if not choices[name]:
             raise SettingsError(f"To vary {name!r}, give a list of its values, not {values!r}.")
-    return [
-        design(**dict(zip(choices, values, strict=True)), **fixed)
-        for values in itertools.product(*choices.values())
-    ]
+    combinations = itertools.product(*choices.values())
+    return [design(**dict(zip(choices, values, strict=True)), **fixed) for values in combinations]

@@ -1,4 +1,4 @@
-"""What makes a design or a method the same one: its settings, as JSON, and the keys that come from them."""
+"""A design's or a method's settings as JSON. Keys are made from them, so the recipe must never change."""
 
 from __future__ import annotations
 
@@ -7,97 +7,137 @@ import hashlib
 import inspect
 import json
 import math
-import uuid
-import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from enum import Enum
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 
-from rrjax.core.seeds import digest
 from rrjax.errors import SettingsError
 
+Json: TypeAlias = "Mapping[str, Json] | list[Json] | str | float | None"
+
 LISTED_CELLS = 400  # a larger array is described by its shape and a digest
-_CODE_TOKENS: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+
+# The settings with which rrjax's own classes were first released. One that a class gains later counts only
+# when it is changed, so that the same seed goes on giving the same data sets, and stored studies resume.
+_SAMPLED = "ess rhat sampler level confounder_sd"
+FIRST_SETTINGS = {
+    "ThresholdDesign": "rho2 psi sets theme1 theme2 noise prevalence correlated frailty wrong_themes cutoffs",
+    "LinearDesign": "effects sets controls correlation loadings prevalence themes groups confounders terms",
+    "ResampledDesign": "effects sets source",
+    "PriorDesign": "model sets controls exposures themes confounders c1 c2 a b confounder_sd",
+    "FactorRegressionDesign": "case labelled unlabelled columns",
+    "WeakFactorDesign": "rows",
+    **dict.fromkeys(["FullMLE", "ReducedMLE", "Firth"], "level interval"),
+    **dict.fromkeys(["EB1", "EB2"], "level resamples"),
+    "BayesRidge": f"{_SAMPLED} c1 c2",
+    **dict.fromkeys(["BayesLasso", "TwoStageLasso"], f"{_SAMPLED} c1 c2 a b"),
+    "PartialFactorPrior": f"{_SAMPLED} factors max_kappa",
+    "PartialFactorMethod": "n_factors penalties estimate adaptive name",
+    "BayesianPartialFactorMethod": "n_factors sparse_loadings sparse_factor_effects sparse_direct_effects "
+    "slab_variance ess rhat max_sweeps",
+    "ConjugateRidgeMethod": "",
+    "FactorRegressionMethod": "n_factors",
+    "GPriorMethod": "g",
+}
+# Where a later setting's default is not what the class did before it had the setting, this is what it did.
+FORMER_VALUES: dict[str, dict[str, Json]] = {"EB1": {"interval": "bca"}, "EB2": {"interval": "bca"}}
+# Settings that were never the user's to give. Format 1 folders list them for subclasses of built-in methods.
+HIDDEN_VALUES = [("attempt", 0), ("jumps", False)]
 
 
-def settings_of(item: Any) -> dict[str, Any]:
-    """The fields that the user gave a dataclass, or the attributes of any other object."""
-    if dataclasses.is_dataclass(item):
-        fields = [field for field in dataclasses.fields(item) if field.init or field.metadata.get("setting")]
-        if type(item).__module__.startswith("rrjax."):  # a hidden field at its default is no setting
-            fields = [field for field in fields if field.repr or getattr(item, field.name) != field.default]
-        return {field.name: _as_annotated(field, getattr(item, field.name)) for field in fields}
-    if hasattr(item, "_asdict"):
-        return dict(item._asdict())
-    return dict(getattr(item, "__dict__", {}))
+def settings_of(item: object) -> dict[str, object]:
+    """The fields that the user gave a dataclass."""
+    fields = [field for field in fields_of(item) if field.init or field.metadata.get("setting")]
+    return {field.name: _as_annotated(field, getattr(item, field.name)) for field in fields}
 
 
-def _as_annotated(field: dataclasses.Field[Any], value: Any) -> Any:
+def unchanged_additions(item: object) -> dict[str, Json]:
+    """The settings that a dataclass gained later, and whose values leave it as it was."""
+    settings, ours = settings_of(item), type(item).__module__.startswith("rrjax.")
+    # A user's subclass of a built-in class inherits the settings that the built-in one gains.
+    base = next(filter(_is_released, type(item).__mro__), object)
+    gained = {field.name for field in fields_of(base)} - set(FIRST_SETTINGS.get(base.__name__, "").split())
+    former = FORMER_VALUES.get(base.__name__, {})
+    unchanged = {}
+    for field in fields_of(item):
+        added = field.name in gained or field.metadata.get("added") or (ours and not field.repr)
+        if added and field.name in settings:
+            default = field.default_factory() if callable(field.default_factory) else field.default
+            if (value := describe(settings[field.name])) == describe(former.get(field.name, default)):
+                unchanged[field.name] = value
+    return unchanged
+
+
+def fields_of(item: object) -> tuple[dataclasses.Field, ...]:
+    return dataclasses.fields(item) if dataclasses.is_dataclass(item) else ()
+
+
+def _is_released(kind: type) -> bool:
+    return kind.__module__.startswith("rrjax.") and kind.__name__ in FIRST_SETTINGS
+
+
+def _as_annotated(field: dataclasses.Field, value: object) -> object:
     """`psi=2` and `psi=2.0` are one design."""
-    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    return float(value) if whole and takes_float(field) else value
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        return value
+    choices = annotated_types(field)
+    return float(value) if "float" in choices and "int" not in choices else value
 
 
-def takes_float(field: dataclasses.Field[Any]) -> bool:
-    annotation = "float" if field.type is float else str(field.type)
-    choices = annotation.replace("typing.Optional[", "").rstrip("]").replace(" ", "").split("|")
-    return "float" in choices and "int" not in choices
+def annotated_types(field: dataclasses.Field) -> list[str]:
+    """The alternatives in a field's annotation, as text."""
+    annotation = field.type.__name__ if field.type in (float, int, bool, str) else str(field.type)  # type: ignore[union-attr]
+    return annotation.replace("typing.Optional[", "").rstrip("]").replace(" ", "").split("|")
 
 
-def describe(item: Any, name_code: Callable[[Any], str] = lambda code: code.__name__) -> Any:
-    """An object's type and settings as JSON values, equal for equal objects in any process."""
-    inner = partial(describe, name_code=name_code)
-    if isinstance(item, Enum):
-        return item.name
-    if item is None or isinstance(item, bool | int | str):
-        return item
-    if isinstance(item, float):
-        return float(item) + 0.0 if math.isfinite(item) else str(item)
-    if isinstance(item, Mapping):
-        return {str(name): inner(value) for name, value in item.items()}
-    if isinstance(item, list | tuple | range) and not hasattr(item, "_asdict"):
-        return [inner(value) for value in item]
-    if isinstance(item, set | frozenset):
-        return sorted(map(inner, item), key=json.dumps)
-    if isinstance(item, partial):
-        return inner([item.func, item.args, item.keywords])
-    if inspect.ismethod(item):
-        return inner([item.__func__, item.__self__])
-    if callable(item) and hasattr(item, "__name__"):
-        return {"function": name_code(item)}
-    if hasattr(item, "columns") and hasattr(item, "index"):
-        return inner({"index": list(item.index), "columns": list(item.columns), "values": item.to_numpy()})
-    if hasattr(item, "__array__"):
-        array = np.asarray(item)
-        if array.size <= LISTED_CELLS or array.dtype.kind not in "biuf":
-            return inner(array.tolist())
-        return {"shape": list(array.shape), "sha256": array_digest(array)}
-    if not (dataclasses.is_dataclass(item) or hasattr(item, "__dict__") or hasattr(item, "_asdict")):
+def describe(item: object) -> Json:
+    """An object's type and settings, equal for equal objects in any process."""
+    match item:
+        case Enum():
+            return item.name
+        case None | bool() | int() | str():
+            return item
+        case float():
+            return float(item) + 0.0 if math.isfinite(item) else str(item)
+        case Mapping():
+            return {str(name): describe(value) for name, value in item.items()}
+        case tuple(_asdict=as_dict):  # type: ignore[misc]
+            return {"type": type(item).__name__, "settings": describe(as_dict())}
+        case list() | tuple() | range():
+            return [describe(value) for value in item]
+        case set() | frozenset():
+            return sorted(map(describe, item), key=json.dumps)
+        case partial():
+            return describe([item.func, item.args, item.keywords])
+        case _ if inspect.ismethod(item):
+            return describe([item.__func__, item.__self__])
+        case object(__name__=name) if callable(item):  # type: ignore[misc]
+            return {"function": name}
+        case pd.DataFrame():
+            return describe({"index": [*item.index], "columns": [*item.columns], "values": item.to_numpy()})
+        case object(__array__=_):  # type: ignore[misc]
+            array = np.asarray(item)
+            if array.size <= LISTED_CELLS or array.dtype.kind not in "biuf":
+                return describe(array.tolist())
+            return {"shape": list(array.shape), "sha256": array_digest(array)}
+    return {"type": type(item).__name__, "settings": describe(_identifying_settings(item))}
+
+
+def _identifying_settings(item: object) -> dict[str, object]:
+    if dataclasses.is_dataclass(item):
+        unchanged = unchanged_additions(item)
+        return {name: value for name, value in settings_of(item).items() if name not in unchanged}
+    try:
+        return vars(item)
+    except TypeError:
         raise SettingsError(
-            f"A study cannot record {item!r}. Use numbers, text, arrays, functions or dataclasses."
-        )
-    return {"type": name_code(type(item)), "settings": inner(settings_of(item))}
-
-
-def signature(item: Any) -> str:
-    """Like a digest of `describe`, but a function or class that is redefined gets a new signature."""
-
-    def token(code: Any) -> str:
-        try:
-            return _CODE_TOKENS.setdefault(code, uuid.uuid4().hex)
-        except TypeError:  # a built-in, which is never redefined
-            return repr(code)
-
-    return digest(describe(item, token))
-
-
-def is_built_in(item: Any) -> bool:
-    """Whether an object, and all the code in its settings, comes with rrjax."""
-    ours = type(item).__module__.startswith("rrjax.")
-    return ours and all(is_built_in(value) for value in settings_of(item).values() if callable(value))
+            f"A study cannot record {item!r}. Use numbers, text, arrays, functions or dataclasses as "
+            "settings, and draw random numbers from the key."
+        ) from None
 
 
 def array_digest(array: np.ndarray) -> str:

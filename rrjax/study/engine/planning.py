@@ -1,221 +1,199 @@
-"""From designs and methods to an outline, and to the chunks that are still to be run."""
+"""From designs and methods to an outline, and to the families of designs that can share a launch."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+import difflib
+from collections.abc import Collection, Hashable, Sequence
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
+from rrjax.core.method import Method, MethodLike
+from rrjax.core.python_state import python_state
 from rrjax.core.seeds import digest, key_data
+from rrjax.core.text import listed
+from rrjax.core.tracing import Program, TracedMethod, abstract_key, as_it_is_now, is_built_in
 from rrjax.errors import SettingsError
 from rrjax.study.engine import programs
-from rrjax.study.engine.chunks import Chunk, Family
-from rrjax.study.engine.design import Design
-from rrjax.study.engine.identity import array_digest, describe, is_built_in, signature
-from rrjax.study.engine.programs import Numbers, Template
-from rrjax.study.engine.records import Outline
-from rrjax.study.methods import Methods, as_method, check_suits, labelled, resolve
+from rrjax.study.engine.chunks import Family
+from rrjax.study.engine.design import DesignLike, Truth, as_design, term_indices
+from rrjax.study.engine.identity import describe, unchanged_additions
+from rrjax.study.engine.programs import Parts
+from rrjax.study.engine.records import IN_UNITS, KEPT_VALUES, DesignEntry, Outline, design_id
 
-MAX_DATA_SET_BYTES = 2**31
+Labelled = dict[str, MethodLike]
 
-
-@dataclass
-class Members:
-    """The designs of one family, by their place in the study."""
-
-    family: Family
-    places: list[int] = field(default_factory=list)
-    numbers: list[Numbers] = field(default_factory=list)
-    keys: list[np.ndarray] = field(default_factory=list)
-
-    def chunks(self, done: np.ndarray, size: int) -> Iterator[Chunk]:
-        """The replicates that are not done, in order, so that a resumed study repeats the chunks it lost."""
-        places, keys = np.array(self.places), np.stack(self.keys)
-        numbers = jax.tree.map(lambda *leaves: np.stack(leaves), *self.numbers)
-        missing = np.flatnonzero(~done[places])
-        for start in range(0, len(missing), size):
-            member, replicate = np.divmod(missing[start : start + size], done.shape[1])
-            used = np.unique(member)
-            own = {name: value[used] for name, value in numbers.items()}
-            yield Chunk(self.family, own, keys[used], places[member], replicate, size)
-
-
-def design_key(design: Design, seed: int) -> np.ndarray:
-    return key_data("design", seed, describe(design))
+MAX_DATA_SET_BYTES = 2**29
+TRACED_RETRIES = 5  # a store notices edits to this many; a method's chain of retries may have no end
+HARMLESS_VALUES = ("intercept", "p_value")  # conventional, and no misspelling of a value that a study keeps
 
 
 def plan_study(
-    designs: Sequence[Design], methods: Methods, replicates: int, seed: int, digest_programs: bool
-) -> tuple[Outline, list[Members]]:
-    """Check a study and sort its designs into families. Needs float64."""
-    programs.split_design(designs[0])
-    chosen = labelled(designs[0], methods)
-    families: dict[Any, Members] = {}
-    needs_constants: set[Template] = set()
-    digests: dict[str, set[str]] = defaultdict(set)
-    entries: dict[str, dict[str, Any]] = {}
+    designs: Sequence[DesignLike], methods: Sequence[Labelled], replicates: int, seed: int, stored: bool
+) -> tuple[Outline, list[Family]]:
+    """Check a study and sort its designs into families. `methods` has each design's own. Needs float64."""
+    families: dict[Hashable, Family] = {}
+    need_constants: set[Hashable] = set()
 
-    def family_of(design: Design, resolved: dict[str, Any]) -> tuple[Members, Numbers]:
-        template, own, shared = programs.split_design(design)
-        if template in needs_constants:
-            template, own, shared = programs.split_design(design, trace_numbers=False)
-        shapes = tuple((name, value.shape, value.dtype) for name, value in own.items())
-        large = tuple((name, value.shape, array_digest(value)) for name, value in shared.items())
-        kinship = (template, shapes, large, signature(resolved))
-        if kinship not in families:
+    def family_of(design: DesignLike, labelled: Labelled, trace_numbers: bool) -> tuple[Family, Parts]:
+        parts = programs.split_design(design, trace_numbers)
+        likeness = _likeness(parts, labelled)
+        if likeness not in families and likeness not in need_constants:
             try:
-                family = _family(template, own, shared, resolved)
-                if not is_built_in(design) or digest_programs:
-                    for name, found in _user_programs(design, family, own, digest_programs):
-                        digests[name].add(found)
+                families[likeness] = _family(design, parts, labelled)
             except programs.NEEDS_CONSTANTS:
-                if not (own or shared):
+                if not (parts.own or parts.shared):
                     raise
-                # Its code branches on a number, or hands one to NumPy: compile it for each value.
-                needs_constants.add(template)
-                return family_of(design, resolved)
-            families[kinship] = Members(family)
-        return families[kinship], own
+                need_constants.add(likeness)
+        return (families[likeness], parts) if likeness in families else family_of(design, labelled, False)
 
-    for place, design in enumerate(designs):
-        programs.split_design(design)
-        resolved = {label: resolve(design, method) for label, method in chosen.items()}
-        members, own = family_of(design, resolved)
-        described = describe(design)
-        if digest(described) in entries:
+    entries: dict[str, DesignEntry] = {}
+    digests = {}
+    for place, (design, labelled) in enumerate(zip(designs, methods, strict=True)):
+        family, parts = family_of(design, labelled, True)
+        family.designs[place] = parts.own, programs.design_key(design, seed)
+        entry = _entry(design, labelled, family.n_terms)
+        if (name := design_id(entry)) in entries:
             raise SettingsError(
-                f"Designs {list(entries).index(digest(described))} and {place} have the same settings, and "
-                "would get the same data. Give each once, and raise `replicates` for more data sets."
+                f"Designs {list(entries).index(name)} and {place} have the same settings, and would get the "
+                "same data. Give each once, and raise `replicates` for more data sets."
             )
-        terms = _terms(design, members.family.n_terms)
-        entries[digest(described)] = {
-            **described,
-            "terms": terms,
-            "groups": _groups(design, terms),
-            "methods": describe(resolved),
-        }
-        members.places.append(place)
-        members.numbers.append(own)
-        members.keys.append(design_key(design, seed))
-    found = {name: sorted(each) for name, each in digests.items()}
-    return Outline(seed, replicates, list(chosen), list(entries.values()), found), list(families.values())
+        entries[name] = entry
+        if found := _digests_of_own_code(parts, family, TRACED_RETRIES if stored else 0):
+            digests[name] = found
+    return Outline(seed, replicates, list(methods[0]), list(entries.values()), digests), [*families.values()]
 
 
-def _one_row(own: Numbers) -> tuple[Numbers, np.ndarray, np.ndarray]:
-    return (
-        {name: value[None] for name, value in own.items()},
-        np.zeros((1, 2), "uint32"),
-        np.zeros(1, "uint32"),
-    )
+def _likeness(parts: Parts, labelled: Labelled) -> Hashable:
+    """Equal for designs that differ only in the values of their own numbers."""
+    shapes = [(name, value.shape, str(value.dtype)) for name, value in parts.own.items()]
+    methods = [method if is_built_in(method) else id(method) for method in labelled.values()]
+    return parts.template.kind, python_state([parts.template.constants, parts.shared, shapes, methods]).digest
 
 
-def _without_rows(tree: Any) -> Any:
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), tree)
-
-
-def _family(template: Template, own: Numbers, shared: Numbers, resolved: dict[str, Any]) -> Family:
-    name = template.kind.__name__
-    data, truth, _ = programs.generate.eval_shape(template, shared, *_one_row(own))
-    if not jax.tree.leaves(data):
-        raise SettingsError(
-            f"{name}.__call__ returned no data. It must return (data, truth), made of arrays."
-        )
-    for method in resolved.values():
-        check_suits(method, data, name)
+def _family(design: DesignLike, parts: Parts, labelled: Labelled) -> Family:
+    name = type(design).__name__
+    draw = parts.draw_program()
+    if not parts.built_in:
+        programs.check_repeatable(design)
+    data, truth = programs.traced_once.eval_shape(draw, (parts.shared, parts.own, abstract_key()))
     row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves((data, truth)))
     if row_bytes > MAX_DATA_SET_BYTES:
         raise SettingsError(
-            f"One data set of {name} takes {row_bytes / 2**30:.1f} GiB, and the limit is "
-            f"{MAX_DATA_SET_BYTES >> 30}. Make it smaller."
+            f"One data set of {name} takes {row_bytes / 2**30:.2f} GiB, and the limit is "
+            f"{MAX_DATA_SET_BYTES / 2**30:g}. Make it smaller."
         )
-    coefficients = programs.as_coefficients(truth)
-    if coefficients is None and not hasattr(template.kind, "score"):
-        raise SettingsError(
-            f"Nothing scores {name}: return an array of true coefficients as its truth, or give it a "
-            "`score(values, truth)`."
-        )
-    if coefficients is None:
-        n_terms = len(getattr(template.fill(shared, own), "terms", ()))
-    else:
-        n_terms = np.size(coefficients.coefficients)
-    return Family(
-        template,
-        shared,
-        methods={label: as_method(method) for label, method in resolved.items()},
-        method_keys={label: key_data("method", describe(method)) for label, method in resolved.items()},
-        data_shapes=_without_rows(data),
-        row_bytes=max(row_bytes, 1),
-        n_terms=n_terms,
-    )
+    methods = {label: as_it_is_now(method, data) for label, method in labelled.items()}
+    has_measures = as_design(design).has_measures
+    score, read = _score_program(parts, methods, data, truth) if has_measures else (None, {})
+    n_terms = _count_terms(design, truth, has_measures)
+    for label, method in methods.items():
+        if n_terms and isinstance(method, TracedMethod):
+            _check_values(label, method.values, read.get(label, ()), has_measures)
+            _check_orientation(label, method.values, programs.as_coefficients(truth))
+    method_keys = {label: key_data("method", describe(method)) for label, method in labelled.items()}
+    return Family(name, draw, score, parts.shared, methods, method_keys, data, max(row_bytes, 1), n_terms, {})
 
 
-def _user_programs(design: Design, family: Family, own: Numbers, wanted: bool) -> Iterator[tuple[str, str]]:
-    """Trace the user's own code. Its digests let a store notice that the code was edited between runs."""
-    template, row = family.template, _one_row(own)
-    key = jax.eval_shape(lambda: jax.random.key(0))
-    for label, method in family.methods.items():
-        if wanted and not is_built_in(method):
-            yield f"method {label!r}", programs.program_digest(_as_plain(method), key, family.data_shapes)
-    if is_built_in(design):
-        return
-    name = f"design {template.kind.__name__}"
-    yield name, programs.program_digest(lambda *a: programs.generate(template, *a), family.shared, *row)
-    if hasattr(design, "score"):
-        truth = programs.generate.eval_shape(template, family.shared, *row)[1]
-        fits = {
-            label: jax.tree.map(
-                lambda leaf: np.zeros((1, *leaf.shape), leaf.dtype),
-                jax.eval_shape(_as_plain(method), key, family.data_shapes),
-            )
-            for label, method in family.methods.items()
-        }
-        arguments = (family.shared, row[0], fits, truth)
-        yield name, programs.program_digest(lambda *a: programs.score(template, *a), *arguments)
+def _score_program(
+    parts: Parts, methods: dict[str, Method], data: PyTree, truth: PyTree
+) -> tuple[Program, dict[str, set[str]]]:
+    """The program that scores a data set's fits, and which of each method's values a user's design reads."""
+    if parts.built_in:
+        return parts.program(parts.template.score), {}
+    status = jax.ShapeDtypeStruct((), "int32")
+    fits = {label: (status, _value_shapes(method, data)) for label, method in methods.items()}
+    traced = parts.trace(parts.template.score, fits, truth)
+    read = {label: set(filter(used.get, used)) for label, (_, used) in traced.used[-2].items()}
+    return traced.program, read
 
 
-def _as_plain(method: Any) -> Any:
-    def status_and_values(key: Any, data: Any) -> Any:
-        fitted = method(key, data)
-        return jax.numpy.asarray(fitted.status, "int32"), dict(fitted.values)
-
-    return status_and_values
+def _value_shapes(method: Method, data: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
+    if isinstance(method, TracedMethod):
+        return method.values
+    return jax.eval_shape(lambda key, data: method(key, data).values, abstract_key(), data)
 
 
-def _terms(design: Design, count: int) -> list[str]:
-    terms = [str(term) for term in getattr(design, "terms", None) or (f"x{i + 1}" for i in range(count))]
-    if len(terms) != count or len(set(terms)) != count:
-        raise SettingsError(
-            f"{type(design).__name__} has {count} coefficients, so `terms` must be {count} different names."
-        )
-    return terms
-
-
-def _groups(design: Design, terms: list[str]) -> dict[str, list[int]]:
-    """A design that names no groups is reported term by term."""
-    named: Mapping[str, Any] = getattr(design, "groups", None) or getattr(design, "default_groups", {})
-    named = named or {term: [term] for term in terms}
-    groups = {str(name): term_indices(members, terms, f"group {name!r}") for name, members in named.items()}
-    return groups if len(terms) < 2 else {**groups, "all": groups.get("all", list(range(len(terms))))}
-
-
-def term_indices(members: Any, terms: Sequence[str], owner: str) -> list[int]:
-    """The places of terms that are given by name or by place, counting from 0."""
-    places = {term: place for place, term in enumerate(terms)}
-    listed = [members] if np.ndim(members) == 0 and not isinstance(members, set | frozenset) else members
-    indices = set()
-    for member in listed:
-        index = places.get(member) if isinstance(member, str) else member
-        if not isinstance(index, int | np.integer) or isinstance(index, bool) or not 0 <= index < len(terms):
-            shown = ", ".join(terms[:8]) + ", ..." * (len(terms) > 8)
+def _count_terms(design: DesignLike, truth: PyTree, has_measures: bool) -> int:
+    name = type(design).__name__
+    if (found := programs.as_coefficients(truth)) is None:
+        if not has_measures:
             raise SettingsError(
-                f"The {owner} has {member!r}, which is not a term. Use names ({shown}) or places from 0 to "
-                f"{len(terms) - 1}."
+                f"Nothing scores {name}: return an array of true coefficients as its truth, or give it a "
+                "`score(values, truth)`."
             )
-        indices.add(int(index))
-    if not indices:
-        raise SettingsError(f"The {owner} has no terms. Give it some, or leave it out.")
-    return sorted(indices)
+        return len(_given_terms(design))
+    count, divisors = (sum(map(np.size, jax.tree.leaves(part))) for part in found)
+    if divisors not in (1, count):
+        raise SettingsError(f"{name} has {count} coefficients and {divisors} divisors. Give one for each.")
+    return count
+
+
+def _check_values(label: str, values: Collection[str], read: Collection[str], has_measures: bool) -> None:
+    """Refuse a value that nothing reads, if it may be meant for one that the measures need."""
+    missing = [name for name in KEPT_VALUES if name not in values]
+    complete = not set(missing) & set(IN_UNITS)
+    for name in values:
+        unread = name not in (*KEPT_VALUES, *HARMLESS_VALUES, *read)
+        if unread and (not complete or difflib.get_close_matches(name.lower(), missing, cutoff=0.5)):
+            raise SettingsError(
+                f"The method {label!r} returned {name!r}, which no measure reads. The standard measures need "
+                f"an 'estimate', and may have {listed(KEPT_VALUES[1:])}. Rename it, leave it out, or read it "
+                "in a `score` of the design's own."
+            )
+    if ("lower" in missing) != ("upper" in missing):
+        raise SettingsError(f"The method {label!r} must return both 'lower' and 'upper', or neither.")
+    if "estimate" in missing and not has_measures:
+        raise SettingsError(
+            f"The method {label!r} returned {sorted(values)}, but the standard measures need an 'estimate'. "
+            "Return one, or give the design a `score` of its own."
+        )
+
+
+def _check_orientation(label: str, values: dict[str, jax.ShapeDtypeStruct], truth: Truth | None) -> None:
+    """Matrices are compared entry by entry, so a transposed one would be scored against the wrong truth."""
+    wanted = np.shape(truth.coefficients) if truth else ()
+    for name in values.keys() & KEPT_VALUES:
+        if (shape := values[name].shape) != wanted and min(
+            sum(n > 1 for n in s) for s in (shape, wanted)
+        ) > 1:
+            raise SettingsError(f"The method {label!r} returned {name!r} in the shape {shape}, not {wanted}.")
+
+
+def _given_terms(design: DesignLike) -> list[str]:
+    terms = as_design(design).terms
+    return [] if terms is None else [str(term) for term in terms]
+
+
+def _entry(design: DesignLike, labelled: Labelled, n_terms: int) -> DesignEntry:
+    terms = _given_terms(design) or [f"x{place + 1}" for place in range(n_terms)]
+    if not len(terms) == len(set(terms)) == n_terms:
+        raise SettingsError(
+            f"{type(design).__name__} has {n_terms} coefficients, so `terms` needs as many different names."
+        )
+    named = as_design(design).groups or as_design(design).default_groups or {term: [term] for term in terms}
+    groups = {str(name): term_indices(members, terms, f"group {name!r}") for name, members in named.items()}
+    if n_terms > 1:
+        groups.setdefault("all", list(range(n_terms)))
+    entry = {**describe(design), "terms": terms, "groups": groups, "methods": describe(labelled)}  # type: ignore[dict-item]
+    return entry | {"added": unchanged_additions(design)}  # type: ignore[return-value]
+
+
+def _digests_of_own_code(parts: Parts, family: Family, retries: int) -> dict[str, str]:
+    """What lets a store notice that the user's code, or a value that it uses, changed between runs."""
+    digests = {}
+    if not parts.built_in:
+        digests[f"design {family.name}"] = parts.data_digest(family.draw)
+        if family.score:
+            digests[f"design {family.name}'s measures"] = family.score.digest
+    for label, method in family.methods.items():
+        if isinstance(method, TracedMethod):
+            digests[f"method {label!r}"] = digest(_attempts(method, retries))
+    return digests
+
+
+def _attempts(method: Method | None, retries: int) -> list[object]:
+    if not isinstance(method, TracedMethod):
+        return [describe(method)]
+    return [method.program.digest, *(_attempts(method.retry(), retries - 1) if retries else [])]

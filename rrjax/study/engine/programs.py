@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-import hashlib
-import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from rrjax.core.devices import Devices, over_rows
+from rrjax.core.checks import choice
+from rrjax.core.compiling import compiled
+from rrjax.core.devices import Devices, matmul_precision, over_rows
+from rrjax.core.python_state import python_state
+from rrjax.core.seeds import key_data
 from rrjax.core.status import Status
+from rrjax.core.tracing import Program, Trace, abstract_key, is_built_in, trace
 from rrjax.errors import SettingsError
-from rrjax.study.engine.design import Design, Measure, Truth
-from rrjax.study.engine.identity import settings_of, signature
+from rrjax.study.engine.design import DesignLike, Measure, Scores, Truth, as_design, assign
+from rrjax.study.engine.identity import describe, fields_of, settings_of
 
-Numbers = dict[str, Any]
+Numbers = dict[str, np.ndarray]
+Fitted = dict[str, tuple[ArrayLike, dict[str, Array]]]  # each method's status and values, by its label
+Scored = dict[str, dict[tuple[Measure, ...], np.ndarray]]  # each method's scores, under their measures
+
 ROW_CELLS = 256  # a larger array is passed once for a launch, and not once for each replicate
-KINDS = ("mean", "proportion", "root")
+RANDOM_NAMES = {"random", "default_rng", "RandomState", "Random", "rvs"}
+# What JAX raises when a design branches on one of its numbers, or hands one to NumPy.
 NEEDS_CONSTANTS = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerArrayConversionError,
@@ -32,149 +41,183 @@ NEEDS_CONSTANTS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Template:
-    """A design without its numbers. Designs with equal templates and shapes share compiled code."""
+    """A design without its numbers, which its functions take as arguments."""
 
-    kind: type = field(compare=False)
-    signature: str
-    constants: Mapping[str, Any] = field(compare=False)
+    kind: type
+    constants: dict[str, object]
 
-    def fill(self, *numbers: Numbers) -> Any:
-        design: Any = object.__new__(self.kind)  # __post_init__ cannot check numbers that are being traced
-        for fields in (self.constants, *numbers):
-            for name, value in fields.items():
-                object.__setattr__(design, name, value)
+    def fill(self, shared: Numbers, own: Numbers) -> DesignLike:
+        design: DesignLike = object.__new__(self.kind)  # __post_init__ cannot check numbers that are traced
+        assign(design, **self.constants, **shared, **own)
         return design
 
+    def draw(self, shared: Numbers, own: Numbers, key: PRNGKeyArray) -> tuple[PyTree, PyTree]:
+        made = self.fill(shared, own)(key)
+        if not (type(made) is tuple and len(made) == 2 and jax.tree.leaves(made[0])):
+            raise SettingsError(
+                f"{self.kind.__name__}.__call__ must return a pair: (data, truth), of arrays."
+            )
+        data, truth = made
+        if type(truth) in (list, tuple) and all(isinstance(value, int | float) for value in truth):
+            truth = jnp.asarray(truth, float)
+        return data, truth
 
-def split_design(design: Design, trace_numbers: bool = True) -> tuple[Template, Numbers, Numbers]:
-    """A design's template, the numbers that each replicate carries, and its large arrays."""
-    if not (dataclasses.is_dataclass(design) and callable(design)) or isinstance(design, type):
-        raise SettingsError(
-            f"{design!r} is not a design. Give an instance of a dataclass that has `__call__(self, key)`, "
-            "such as ThresholdDesign(rho2=0.1)."
-        )
-    fields = {field.name: getattr(design, field.name) for field in dataclasses.fields(design)}
-    fields = {**getattr(design, "__dict__", {}), **fields, **settings_of(design)}
-    constants, own, shared = {}, {}, {}
-    for name, value in fields.items():
+    def score(self, shared: Numbers, own: Numbers, fits: Fitted, truth: PyTree) -> PyTree:
+        """For each method, a vector of scores, whose key is the tuple of their measures."""
+        design = as_design(self.fill(shared, own))
+        scores = {}
+        for label, (status, values) in fits.items():
+            try:
+                scores[label] = _unless_failed(status, design.score(values, truth))
+            except KeyError as error:
+                raise SettingsError(
+                    f"{self.kind.__name__}.score asked for {error}, and the method {label!r} returned "
+                    f"{sorted(values)}. Use the same names in both."
+                ) from error
+        for label, extra in design.compare({label: dict(each) for label, each in scores.items()}).items():
+            scores[label] |= _unless_failed(fits[label][0], extra)
+        return {label: {tuple(each): jnp.array([*each.values()], float)} for label, each in scores.items()}
+
+
+class Parts(NamedTuple):
+    """A design taken apart. Designs that differ only in their `own` numbers share compiled code.
+
+    Attributes:
+        template: Its class and constants.
+        shared: Its large arrays.
+        own: The numbers that each replicate carries.
+        built_in: Whether all its code comes with rrjax, and so cannot have changed.
+    """
+
+    template: Template
+    shared: Numbers
+    own: Numbers
+    built_in: bool
+
+    def program(self, function: Callable[..., PyTree], *arguments: PyTree) -> Program:
+        """A function of the design's numbers and these arguments, as it is now."""
+        if self.built_in:
+            identity = [function.__name__, self.template.kind, self.template.constants]
+            return Program(function, python_state(identity).digest)
+        return self.trace(function, *arguments).program
+
+    def trace(self, function: Callable[..., PyTree], *arguments: PyTree) -> Trace:
+        owner = f"The design {self.template.kind.__name__}"
+        return trace(function, (self.shared, self.own, *arguments), self.template, owner)
+
+    def draw_program(self) -> Program:
+        """The program that draws a data set. A user's is refused if its random numbers ignore the key."""
+        if self.built_in:
+            return self.program(self.template.draw)
+        traced = self.trace(self.template.draw, abstract_key())
+        if not traced.used[-1] and traced.state.names & RANDOM_NAMES:
+            raise SettingsError(
+                f"The design {self.template.kind.__name__} makes random numbers without its key, so every "
+                "data set would be the same. Draw them from the key, as in jax.random.normal(key, shape)."
+            )
+        return traced.program
+
+    def data_digest(self, draw: Program) -> str:
+        """Stands for all that decides the data sets, what `__post_init__` worked out included."""
+        return python_state([draw.digest, self.shared, self.own]).digest
+
+
+def split_design(design: DesignLike, trace_numbers: bool = True) -> Parts:
+    """With `trace_numbers=False` the numbers are constants too, and each value compiles its own code."""
+    fields = {field.name: getattr(design, field.name) for field in fields_of(design)}
+    constants, shared, own = {}, Numbers(), Numbers()
+    for name, value in {**getattr(design, "__dict__", {}), **fields, **settings_of(design)}.items():
         numeric = isinstance(value, np.ndarray | jax.Array) and value.dtype.kind in "biuf"
         if trace_numbers and (numeric or isinstance(value, float | np.floating)):
             (own if np.size(value) <= ROW_CELLS else shared)[name] = np.asarray(value)
         else:
             constants[name] = value
-    return Template(type(design), signature([type(design), constants]), constants), own, shared
+    return Parts(Template(type(design), constants), shared, own, is_built_in(design))
 
 
-def replicate_keys(design_key: Any, replicate: Any) -> tuple[Array, Array]:
+def check_repeatable(design: DesignLike) -> None:
+    """Refuse a user's design that comes out differently each time that it is made from its settings."""
+    made = set()
+    with suppress(Exception):  # not every dataclass can be made again from its fields
+        for _ in range(2):
+            again = dataclasses.replace(copy.deepcopy(design))  # type: ignore[type-var]
+            made.add(python_state(split_design(again, False).template.constants).digest)
+    if len(made) > 1:
+        raise SettingsError(
+            f"The design {type(design).__name__} draws random numbers when it is made, which every data set "
+            "would share and no seed would repeat. Draw them from the key in `__call__`. For values that "
+            "should stay fixed, make a generator with its own seed there, or pass them as a setting."
+        )
+
+
+def design_key(design: DesignLike, seed: int) -> np.ndarray:
+    return key_data("design", seed, describe(design))
+
+
+def replicate_keys(design_key: PyTree, replicate: ArrayLike) -> tuple[PRNGKeyArray, Array]:
     """The key of a replicate's data, and the raw key that its methods' keys come from."""
     key = jax.random.fold_in(jax.random.wrap_key_data(design_key, impl="threefry2x32"), replicate)
     return jax.random.fold_in(key, 0), jax.random.key_data(jax.random.fold_in(key, 1))
 
 
-@partial(jax.jit, static_argnames=("template", "devices"))
-def generate(
-    template: Template, shared: Numbers, own: Numbers, keys: Array, replicates: Array, devices: Devices = ()
-) -> tuple[Any, Any, Array]:
-    """Data, truth and the methods' key for each row."""
+def _run(program: Program, arguments: tuple[PyTree, ...]) -> PyTree:
+    with matmul_precision():
+        return program(*arguments)
 
-    def one(own: Numbers, design_key: Array, replicate: Array) -> tuple[Any, Any, Array]:
+
+traced_once = jax.jit(
+    _run, static_argnums=0
+)  # lets planning and compiling share a trace; never compiled alone
+_run_compiled = compiled("program")(_run)
+
+
+@compiled("draw", "devices")
+def generate(draw: Program, shared: Numbers, rows: PyTree, devices: Devices = ()) -> PyTree:
+    """Data, truth and the methods' key for each row: a design's own numbers, its key, and a replicate."""
+
+    def one(own: Numbers, design_key: Array, replicate: Array) -> PyTree:
         data_key, methods_key = replicate_keys(design_key, replicate)
-        made = template.fill(shared, own)(data_key)
-        if not (type(made) is tuple and len(made) == 2):
-            raise SettingsError(f"{template.kind.__name__}.__call__ must return a pair: (data, truth).")
-        return made[0], _as_truth(made[1]), methods_key
+        return *traced_once(draw, (shared, own, data_key)), methods_key
 
-    return over_rows(one, (own, keys, replicates), devices)
+    return over_rows(one, rows, devices)
 
 
-def call_compiled(design: Design, method: str, key: Array) -> Any:
+@compiled("score", "devices")
+def score_fits(score: Program, shared: Numbers, rows: PyTree, devices: Devices = ()) -> Scored:
+    """The scores for each row: a design's own numbers, the fits to one data set, and its truth."""
+    return over_rows(partial(score, shared), rows, devices)
+
+
+def call_compiled(design: DesignLike, member: str, key: PRNGKeyArray) -> PyTree:
     """One of a design's own functions of a key, compiled once for all designs like it."""
-    return _call(method, *split_design(design), key)
+    parts = split_design(design)
+
+    def call(shared: Numbers, own: Numbers, key: PRNGKeyArray) -> PyTree:
+        return getattr(parts.template.fill(shared, own), member)(key)
+
+    call.__name__ = member
+    return _run_compiled(parts.program(call, key), (parts.shared, parts.own, key))
 
 
-@partial(jax.jit, static_argnames=("method", "template"))
-def _call(method: str, template: Template, own: Numbers, shared: Numbers, key: Array) -> Any:
-    return getattr(template.fill(shared, own), method)(key)
-
-
-def _as_truth(truth: Any) -> Any:
-    numbers = isinstance(truth, list | tuple) and all(isinstance(value, int | float) for value in truth)
-    if numbers and not hasattr(truth, "_fields"):
-        return jnp.asarray(truth, float)
-    return truth
-
-
-def as_coefficients(truth: Any) -> Truth | None:
+def as_coefficients(truth: PyTree) -> Truth | None:
     """The truth as coefficients, if that is what it is."""
-    if isinstance(truth, Truth):
-        return truth
-    return Truth(truth) if hasattr(truth, "shape") else None
+    if isinstance(truth, np.ndarray | jax.Array | jax.ShapeDtypeStruct):
+        return Truth(truth)  # type: ignore[arg-type]
+    return truth if isinstance(truth, Truth) else None
 
 
-@partial(jax.jit, static_argnames=("template", "devices"))
-def score(
-    template: Template,
-    shared: Numbers,
-    own: Numbers,
-    fits: dict[str, tuple[Array, dict[str, Array]]],
-    truth: Any,
-    devices: Devices = (),
-) -> dict[str, dict[tuple[Measure, ...], Array]]:
-    """The design's own measures of each method's fits. Their names come back as the key of one matrix."""
-
-    def one(own: Numbers, fits: dict[str, Any], truth: Any) -> dict[str, Any]:
-        design = template.fill(shared, own)
-
-        def unless_failed(label: str, scores: Mapping[Any, Any]) -> dict[Measure, Array]:
-            fitted = fits[label][0] == Status.OK
-            return {
-                _as_measure(name): jnp.where(fitted, _as_number(name, value), jnp.nan)
-                for name, value in scores.items()
-            }
-
-        scores = {label: unless_failed(label, design.score(fit[1], truth)) for label, fit in fits.items()}
-        if hasattr(design, "compare"):
-            for label, extra in design.compare({label: dict(each) for label, each in scores.items()}).items():
-                scores[label] |= unless_failed(label, extra)
-        return {label: {tuple(each): jnp.array(list(each.values()), float)} for label, each in scores.items()}
-
-    return over_rows(one, (own, fits, truth), devices)
-
-
-def _as_measure(name: Measure | str) -> Measure:
-    measure = name if isinstance(name, Measure) else Measure(name)
-    if measure.kind not in KINDS:
-        raise SettingsError(f"The kind of measure {measure.name!r} is {measure.kind!r}; use one of {KINDS}.")
-    return measure._replace(cutoff=None if measure.cutoff is None else float(measure.cutoff))
-
-
-def _as_number(name: Measure | str, value: Any) -> Array:
-    if jnp.size(value) != 1:
-        raise SettingsError(
-            f"The score {_as_measure(name).name!r} has shape {jnp.shape(value)}. Give one number for each "
-            "measure, with a group of its own for each part."
-        )
-    return jnp.asarray(value, float).reshape(())
-
-
-def program_digest(function: Callable[..., Any], *arguments: Any) -> str:
-    """A digest of what a function computes, constants included. It holds for one version of JAX."""
-    program = jax.make_jaxpr(function)(*arguments)
-    text = re.sub(r"0x[0-9a-f]+| at \S+:\d+", "", str(program))
-    total = hashlib.sha256(text.encode())
-    pending: list[Any] = [program]
-    while pending:
-        part = pending.pop()
-        literals = [
-            variable.val
-            for variable in [*part.jaxpr.outvars, *(v for step in part.eqns for v in step.invars)]
-            if hasattr(variable, "val")
-        ]
-        for constant in [*part.consts, *literals]:
-            is_key = jax.dtypes.issubdtype(jnp.result_type(constant), jax.dtypes.prng_key)
-            total.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
-        inner = jax.tree.leaves([list(step.params.values()) for step in part.eqns])
-        pending += [value for value in inner if hasattr(value, "consts") and hasattr(value, "jaxpr")]
-    return total.hexdigest()[:16]
+def _unless_failed(status: ArrayLike, scores: Mapping[Measure, Array]) -> Scores:
+    checked = {}
+    for name, value in scores.items():
+        measure = name if isinstance(name, Measure) else Measure(name)
+        choice(f"The kind of measure {measure.name!r}", measure.kind, ("mean", "proportion", "root"))
+        if jnp.size(value) != 1:
+            raise SettingsError(
+                f"The score {measure.name!r} has shape {jnp.shape(value)}. Give one number for each measure, "
+                "with a group of its own for each part."
+            )
+        measure = measure._replace(cutoff=None if measure.cutoff is None else float(measure.cutoff))
+        checked[measure] = jnp.where(status == Status.OK, jnp.asarray(value, float).reshape(()), jnp.nan)
+    return checked

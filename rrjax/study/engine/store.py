@@ -7,54 +7,74 @@ from __future__ import annotations
 
 import json
 import os
-import re
-import uuid
+import sys
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 from filelock import FileLock, Timeout
 
+from rrjax.core.files import write_atomically
 from rrjax.core.seeds import digest
 from rrjax.errors import RrjaxWarning, StoreError
 from rrjax.study.engine.chunk_files import from_parquet, to_parquet
-from rrjax.study.engine.records import Finished, Outline, Records, software_versions
-from rrjax.study.result import StudyResult
+from rrjax.study.engine.records import (
+    DesignEntry,
+    Digests,
+    Finished,
+    Outline,
+    Records,
+    design_id,
+    software_versions,
+)
+from rrjax.study.engine.resuming import check_same_study
 
 FORMAT = 1
 SETTINGS = "_study.json"
-CHUNK_NAME = re.compile(r"chunk-\d+-\d+-([0-9a-f]{8})\.parquet")
+CHUNK_NAMES = f"chunk-*-*-{'[0-9a-f]' * 8}.parquet"  # the first design, its first replicate, and a checksum
 HELD_BYTES = 2**23  # results beyond this stay on disk until a table reads them
-ANOTHER_FOLDER = "Use another folder, or delete this one to start again."
+WAY_OUT = "The chunks already there are safe; put that right and run the study again to resume."
 
 
-def load_study(folder: str | os.PathLike[str]) -> StudyResult:
-    """Open a study's folder, finished or not, without running or changing anything."""
+class Saved(TypedDict):
+    """What `_study.json` holds: an `Outline`, and the software that made it."""
+
+    format: int
+    versions: dict[str, str]
+    seed: int
+    replicates: int
+    labels: list[str]
+    designs: list[DesignEntry]
+    programs: Digests
+    programs_by_release: NotRequired[dict[str, Digests]]
+
+
+def open_for_reading(folder: str | os.PathLike[str]) -> tuple[Outline, list[Finished]]:
+    """A folder's study and its finished chunks. Nothing is changed, and no lock is needed."""
     path = Path(folder).expanduser().absolute()
     if not (path / SETTINGS).is_file():
         raise StoreError(f"{path} is not a study's folder: it has no {SETTINGS}.")
-    saved = _read_settings(path)
-    outline = _outline(saved)
-    done = np.zeros((len(outline.designs), outline.replicates), bool)
-    finished = Folder(path, saved, np.arange(len(done))).read(done, repair=False)
+    opened = Folder(path, _read_settings(path))
+    done = np.zeros((len(opened.outline.designs), opened.outline.replicates), bool)
+    finished = opened.read(done, repair=False)
     if not done.all():
         warnings.warn(
             f"{path} holds {done.sum():,} of the study's {done.size:,} data sets, and its tables cover only "
             "those. Run the study again to finish it.",
             RrjaxWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
-    return StudyResult(outline, finished)
+    return opened.outline, finished
 
 
 @contextmanager
 def open_for_writing(folder: str | os.PathLike[str], outline: Outline) -> Iterator[Folder]:
-    """Take a folder for one run of a study. The system frees the lock if the process dies."""
+    """Take a folder for one run of a study, unless it holds another."""
     path = Path(folder).expanduser().absolute()
     with ExitStack() as stack:
         try:
@@ -65,50 +85,33 @@ def open_for_writing(folder: str | os.PathLike[str], outline: Outline) -> Iterat
                     f"{path} holds other files ({min(visible)}) and no {SETTINGS}. Give an empty folder."
                 )
             stack.enter_context(FileLock(path / ".lock", timeout=0))
-            for abandoned in path.glob(".writing-*"):
+            for abandoned in path.glob(".chunk-*.parquet.*.tmp"):
                 abandoned.unlink()
         except Timeout:
             raise StoreError(
-                f"Another run is writing to {path}. Wait for it, or read its results so far with load_study."
+                f"Another run is writing to {path}. Wait for it, or read its results so far with load_study. "
+                "Some network file systems keep the lock of a run that was killed: if you are sure that none "
+                f"is going, delete {path / '.lock'}."
             ) from None
         except OSError as error:
             raise StoreError(f"Cannot use {path} as a study's folder: {error.strerror or error}.") from error
-        yield _claim(path, outline)
+        saved = _read_settings(path) if (path / SETTINGS).exists() else None
+        # Until a chunk is finished there is nothing to lose, as after a run that stopped at a mistake.
+        if saved is None or not any(path.glob(CHUNK_NAMES)):
+            saved = Saved(format=FORMAT, versions=software_versions(), **outline._asdict())  # type: ignore[typeddict-item]
+            saved["programs_by_release"] = {_release(): outline.programs}
+        opened = Folder(path, saved)
+        check_same_study(path, opened.outline, outline)
+        opened.follow_order(outline.designs)
+        yield opened
 
 
-def _claim(path: Path, outline: Outline) -> Folder:
-    wanted = {"format": FORMAT, "versions": software_versions(), **outline._asdict()}
-    # Until a chunk is finished there is nothing to lose, as after a run that stopped at a mistake.
-    saved = _read_settings(path) if any(path.glob("chunk-*.parquet")) else wanted
-    if difference := _difference(saved, wanted):
-        raise StoreError(f"{path} holds a study with other settings: {difference}. {ANOTHER_FOLDER}")
-    # Code can be compared only under one release of rrjax and JAX, so each release gets its own record.
-    unchecked = bool(outline.programs) and _recorded_programs(saved, wanted) is None
-    if unchecked:
-        saved.setdefault("later_programs", {})[_release(wanted)] = outline.programs
-        warnings.warn(
-            f"{path} was made with {_release(saved)}, so rrjax cannot tell whether the code of your own "
-            "designs"
-            "and methods is the same. If you have edited it, use another folder.",
-            RrjaxWarning,
-            stacklevel=2,
-        )
-    if saved is wanted or unchecked or outline.replicates > saved["replicates"]:
-        saved["replicates"] = max(outline.replicates, saved["replicates"])
-        _write_atomically(path / SETTINGS, json.dumps(saved, indent=1).encode())
-    stored_places = {_design_digest(design): place for place, design in enumerate(saved["designs"])}
-    return Folder(path, saved, np.array([stored_places[_design_digest(each)] for each in outline.designs]))
+def _release() -> str:
+    """Digests of code can be compared only under one release of each of these."""
+    return "rrjax {rrjax}, JAX {jax}, Python {}.{}".format(*sys.version_info[:2], **software_versions())
 
 
-def _outline(saved: dict[str, Any]) -> Outline:
-    return Outline(*(saved[name] for name in Outline._fields))
-
-
-def _design_digest(design: dict[str, Any]) -> str:
-    return digest([design["type"], design["settings"]])
-
-
-def _read_settings(path: Path) -> dict[str, Any]:
+def _read_settings(path: Path) -> Saved:
     try:
         saved = json.loads((path / SETTINGS).read_bytes())
         if saved["format"] > FORMAT:
@@ -123,85 +126,49 @@ def _read_settings(path: Path) -> dict[str, Any]:
     return saved
 
 
-def _difference(saved: dict[str, Any], wanted: dict[str, Any]) -> str | None:
-    """The first way in which two studies differ. The order of their designs and methods does not count."""
-    if saved["seed"] != wanted["seed"]:
-        return f"its seed is {saved['seed']}, not {wanted['seed']}"
-    if set(saved["labels"]) != set(wanted["labels"]):
-        return f"its methods are {saved['labels']}, not {wanted['labels']}"
-    if len(saved["designs"]) != len(wanted["designs"]):
-        return f"it has {len(saved['designs'])} designs, not {len(wanted['designs'])}"
-    stored = {_design_digest(design): design for design in saved["designs"]}
-    asked = set(map(_design_digest, wanted["designs"]))
-    spare = next((design for name, design in stored.items() if name not in asked), None)
-    for design in wanted["designs"]:
-        if (match := stored.get(_design_digest(design), spare)) != design or spare is match:
-            return _first_change(match, design, design["type"])
-    if (programs := _recorded_programs(saved, wanted)) is not None:
-        for name in programs | wanted["programs"]:
-            if programs.get(name) != wanted["programs"].get(name):
-                return f"the code of {name}, or a value that it uses, has changed"
-    return None
-
-
-def _release(settings: dict[str, Any]) -> str:
-    return "rrjax {rrjax} and JAX {jax}".format(**settings["versions"])
-
-
-def _recorded_programs(saved: dict[str, Any], wanted: dict[str, Any]) -> dict[str, str] | None:
-    return ({_release(saved): saved["programs"]} | saved.get("later_programs", {})).get(_release(wanted))
-
-
-def _first_change(old: Any, new: Any, name: str) -> str:
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key in old | new:
-            if old.get(key) != new.get(key):
-                hidden = key in ("settings", "methods", "sha256")
-                return _first_change(old.get(key), new.get(key), name if hidden else f"{name}.{key}")
-    return f"its {name} is {json.dumps(old):.60}, not {json.dumps(new):.60}"
-
-
-def _write_atomically(path: Path, content: Any) -> None:
-    temporary = path.with_name(f".writing-{uuid.uuid4().hex}")
-    try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write to {path.parent}: {error.strerror or error}. The chunks already there are safe; "
-            "put that right and run the study again to resume."
-        ) from error
-    finally:
-        with suppress(OSError):
-            temporary.unlink()
+def _outline(saved: Saved) -> Outline:
+    return Outline(*(saved[name] for name in Outline._fields))  # type: ignore[literal-required]
 
 
 class Folder:
-    """An open folder. `stored_places` has each design's place in the folder's list, which may differ."""
+    """An open folder. `programs` has its digests of the user's code, if this release has recorded any."""
 
-    def __init__(self, path: Path, saved: dict[str, Any], stored_places: np.ndarray) -> None:
-        self.path, self.stored_places, self.places = path, stored_places, np.argsort(stored_places)
+    def __init__(self, path: Path, saved: Saved) -> None:
+        self.path, self.saved = path, saved
+        self.programs = saved.get("programs_by_release", {}).get(_release())
+        self.outline = _outline(saved)._replace(programs=self.programs or {})
         self.study = digest([saved["seed"], saved["designs"], saved["programs"]])
-        self.versions: list[dict[str, str]] = []
+        self.versions: set[tuple[str, str]] = set()
         self.held_bytes = 0
+        self.follow_order(saved["designs"])
+
+    def follow_order(self, designs: list[DesignEntry]) -> None:
+        """Number the designs as this list does, whatever their order in the folder."""
+        stored = {design_id(design): place for place, design in enumerate(self.saved["designs"])}
+        self.stored_places = np.array([stored[design_id(design)] for design in designs])
+        self.places = np.argsort(self.stored_places)
+
+    def record(self, outline: Outline) -> None:
+        """Write the settings, once `outline` is known to be this study."""
+        self.saved["replicates"] = max(outline.replicates, self.saved["replicates"])
+        if outline.programs:
+            self.saved.setdefault("programs_by_release", {})[_release()] = outline.programs
+        file, content = self.path / SETTINGS, json.dumps(self.saved, indent=1).encode()
+        if not (file.exists() and file.read_bytes() == content):
+            write_atomically(file, content, WAY_OUT)
 
     def add(self, records: Records) -> Finished:
         stored = records._replace(design=self.stored_places[records.design])
         content = to_parquet(stored, self.study)
         design, replicate = stored.start
         file = self.path / f"chunk-{design:05}-{replicate:08}-{zlib.crc32(content):08x}.parquet"
-        _write_atomically(file, content)
+        write_atomically(file, content, WAY_OUT)
         return self._held_or_left(records, file, None)
 
     def read(self, done: np.ndarray, repair: bool) -> list[Finished]:
         """The chunks on disk, cut to the replicates that `done` has room for, which it then marks."""
         finished = []
-        for file in sorted(self.path.glob("chunk-*.parquet")):
-            if not CHUNK_NAME.fullmatch(file.name):
-                continue
+        for file in sorted(self.path.glob(CHUNK_NAMES)):
             if (records := self.read_chunk(file)) is None:
                 outcome = "its replicates will be run again" if repair else "it is left out"
                 warnings.warn(f"{file} is damaged, so {outcome}.", RrjaxWarning, stacklevel=3)
@@ -215,8 +182,7 @@ class Folder:
                 done[records.design[rows], records.replicate[rows]] = True
                 subset = None if len(rows) == len(records.design) else rows
                 finished.append(self._held_or_left(records.take(rows), file, subset))
-            if records.versions not in self.versions:
-                self.versions.append(dict(records.versions))
+            self.versions.update(records.versions.items())
         return finished
 
     def read_chunk(self, file: Path) -> Records | None:
@@ -233,18 +199,17 @@ class Folder:
         return records._replace(design=self.places[records.design])
 
     def warn_of_other_versions(self) -> None:
-        now = software_versions()
-        for name in ("rrjax", "jax"):
-            if others := sorted({each[name] for each in self.versions} - {now[name]}):
-                warnings.warn(
-                    f"{self.path} has results from {name} {', '.join(others)}, and the rest will come from "
-                    f"{now[name]}. Each chunk records which made it.",
-                    RrjaxWarning,
-                    stacklevel=3,
-                )
+        others = sorted(self.versions - software_versions().items())
+        if releases := [f"{name} {version}" for name, version in others if name != "numpy"]:
+            warnings.warn(
+                f"{self.path} has results from {', '.join(releases)}, and the rest will come from "
+                f"{_release()}. Each chunk records which made it.",
+                RrjaxWarning,
+                stacklevel=4,
+            )
 
     def _held_or_left(self, records: Records, file: Path, rows: np.ndarray | None) -> Finished:
-        self.held_bytes += records.nbytes
+        self.held_bytes += file.stat().st_size
         return records if self.held_bytes <= HELD_BYTES else _OnDisk(self, file, rows, records.start)
 
 

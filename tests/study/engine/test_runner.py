@@ -1,5 +1,6 @@
 import multiprocessing
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+import threading
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,9 +10,11 @@ import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
-from rrjax import Estimates, Status, batching
+from rrjax import Estimates, RrjaxError, Status, batching
+from rrjax.core import compiling
 from rrjax.errors import SettingsError
-from rrjax.study import Measure, Truth, grid, make_dataset, simulate
+from rrjax.matched.likelihood.conditional import with_weights
+from rrjax.study import LinearDesign, Measure, Truth, grid, make_dataset, matched_arrays, simulate
 from rrjax.study.engine import chunks, runner
 from tests.study.toys import DESIGNS, METHODS, Noisy, Normal, average, wald
 
@@ -62,36 +65,65 @@ def test_any_replicate_can_be_made_again(whole):
 
 
 def test_a_grid_of_numbers_compiles_once_and_shares_launches(monkeypatch):
-    traces, launches = [], []
-
     @dataclass(frozen=True)
-    class Traced:
+    class Shifted:
         shift: float
         slopes: np.ndarray
 
         def __call__(self, key):
-            traces.append("data")
             return self.shift + self.slopes + 0 * jax.random.uniform(key), self.shift + self.slopes.mean()
 
         def score(self, values, truth):
-            traces.append("score")
             return {"own": values["estimate"] - self.shift}
 
-    def traced(key, x):
-        traces.append("fit")
-        return average(key, x)
-
-    simulate(Traced(0.5, np.zeros(3)), [traced], 5)
-    once = sorted(traces)
-    run_chunk = runner.run_chunk
+    simulate(Shifted(0.5, np.zeros(3)), [average], 5)
+    compiled, launches, run_chunk = [], [], runner.run_chunk
+    monkeypatch.setattr(compiling, "_program", lambda *arguments: compiled.append(arguments))
     monkeypatch.setattr(runner, "run_chunk", lambda chunk: launches.append(1) or run_chunk(chunk))
-    designs = grid(Traced, {"shift": [1, 2.5, 3], "slopes": [np.ones(3), np.arange(3.0) * 2]})
-    table = simulate(designs, [traced], 9).table()
-    # Checking a user's design looks at the method's shapes once more; nothing else is traced.
-    assert sorted(traces) in (once, sorted([*once, "fit"]))
-    assert len(launches) == 1
+    designs = grid(Shifted, {"shift": [1, 2.5, 3], "slopes": [np.ones(3), np.arange(3.0) * 2]})
+    table = simulate(designs, [average], 9).table()
+    assert (compiled, launches) == ([], [1])
     np.testing.assert_allclose(table.query("measure == 'own'")["value"], [1, 2] * 3)
     np.testing.assert_allclose(table.query("measure == 'bias'")["value"], 0, atol=1e-14)
+
+
+def test_a_study_with_more_programs_than_are_usually_kept_compiles_each_once(monkeypatch):
+    compiled, make = [], compiling._program
+    monkeypatch.setattr(compiling, "MAX_PROGRAMS", 2)
+    monkeypatch.setattr(compiling, "_program", lambda *arguments: compiled.append(1) or make(*arguments))
+    methods = {n: partial(lambda n, key, x: Estimates(0, {"estimate": n + x[0]}), n) for n in (11, 12, 13)}
+    simulate(Normal(), methods, 40, chunk_size=8)
+    assert 3 <= len(compiled) <= 4
+
+
+def test_large_data_sets_are_run_one_at_a_time(monkeypatch):
+    blocks, run_batch = [], batching.run_batch
+
+    def watched(method, keys, data, **options):
+        blocks.append((len(data), threading.current_thread().name))
+        return run_batch(method, keys, data, **options)
+
+    for module, name in [
+        (chunks, "CPU_CHUNK_BYTES"),
+        (batching, "CPU_BLOCK_BYTES"),
+        (runner, "DATA_BYTES_AT_ONCE"),
+    ]:
+        monkeypatch.setattr(module, name, 100)  # a data set has 72 bytes
+    monkeypatch.setattr(batching, "run_batch", watched)
+    assert simulate(Normal(), [average], 6).failures()["n_ok"].tolist() == [6]
+    assert blocks == [(1, blocks[0][1])] * 6
+
+
+@pytest.mark.parametrize("error", [None, BrokenExecutor(), ConnectionResetError()])
+def test_lost_workers_are_explained(error):
+    class Lost(Executor):
+        def submit(self, task):
+            future = Future()
+            future.set_exception(error) if error else future.cancel()
+            return future
+
+    with pytest.raises(RrjaxError, match="lost its scheduler or its workers"):
+        simulate(Normal(), [average], 3, executor=Lost())
 
 
 def test_large_arrays_reach_their_own_design():
@@ -238,9 +270,32 @@ class Returns:
     what: str
 
     def __call__(self, key):
-        return {"bare": jnp.ones(8), "unscored": (jnp.ones(8), {}), "two": (jnp.ones(8), jnp.ones(2))}[
-            self.what
-        ]
+        x, pairs = jnp.ones(8), matched_arrays(jnp.ones((30, 2, 1)), jnp.zeros(30, int))
+        return {
+            "bare": x,
+            "unscored": (x, {}),
+            "two": (x, jnp.ones(2)),
+            "divisors": (x, Truth(jnp.ones(2), jnp.ones(3))),
+            "matrix": (x, jnp.ones((2, 3))),
+            "weighted": (pairs._replace(groups=with_weights(pairs.groups, jnp.ones(30))), 0.0),
+            "clustered": (pairs._replace(cluster=jnp.arange(30)), 0.0),
+        }[self.what]
+
+
+@dataclass(frozen=True)
+class Penalised(Normal):
+    def score(self, values, truth):
+        return {"penalty": values["penalty"]}
+
+
+def returning(*names, shape=()):
+    return lambda key, x: Estimates(Status.OK, dict.fromkeys(names, jnp.full(shape, x[0])))
+
+
+def test_other_values_are_allowed_if_a_score_reads_them_or_they_can_be_no_misspelling():
+    assert "penalty" in set(simulate(Penalised(), [returning("estimate", "penalty")], 3).table()["measure"])
+    complete = returning("estimate", "se", "lower", "upper", "iterations")
+    assert "coverage" in set(simulate(Normal(), [complete], 3).table()["measure"])
 
 
 @pytest.mark.parametrize(
@@ -252,7 +307,7 @@ class Returns:
         ({"designs": Returns("bare")}, "must return a pair"),
         ({"designs": Returns("unscored")}, "Nothing scores"),
         ({"designs": Returns("two")}, "has 2 terms"),
-        ({"designs": Normal(size=2**29)}, "limit"),
+        ({"designs": Normal(size=2**27)}, "limit"),
         ({"methods": []}, "at least one method"),
         ({"methods": ["rigde"]}, "no method 'rigde'"),
         ({"methods": ["ridge"]}, "matched_arrays"),
@@ -260,6 +315,19 @@ class Returns:
         ({"methods": [Noisy(), Noisy()]}, "both called"),
         ({"methods": [lambda key, x: x.mean()]}, "must return rrjax.Estimates"),
         ({"methods": [lambda key, x: Estimates(0, {"mean": x[0]})]}, "need an 'estimate'"),
+        ({"methods": [returning()]}, "need an 'estimate'"),
+        ({"methods": [returning("estimate", "stderr")]}, "'stderr', which no measure reads"),
+        ({"methods": [returning("estimate", "se", "lo", "hi")]}, "'hi', which no measure reads"),
+        ({"methods": [returning("estimate", "se", "lower", "upper", "P_pos")]}, "'P_pos'"),
+        ({"methods": [returning("estimate", "lower")]}, "both 'lower' and 'upper'"),
+        ({"designs": Penalised(), "methods": [returning("estimate", "penalty", "SE")]}, "'SE'"),
+        ({"designs": Penalised()}, "asked for 'penalty', and the method 'average'"),
+        ({"designs": Returns("divisors")}, "2 coefficients and 3 divisors"),
+        ({"designs": Returns("matrix"), "methods": [returning("estimate", shape=(3, 2))]}, r"\(2, 3\)"),
+        ({"designs": Returns("weighted"), "methods": ["ridge"]}, "cannot honour counts"),
+        ({"designs": Returns("clustered"), "methods": ["firth"]}, "clusters"),
+        ({"designs": LinearDesign([0, 0], sets=6, themes={"a": [0, 1]}), "methods": ["eb2"]}, "at least"),
+        ({"methods": [lambda key, x: Estimates(x[0] < 3, {"estimate": x[0]})]}, "type bool"),
         ({"methods": [lambda key, x: Estimates(77, {"estimate": x[0]})]}, "not an rrjax.Status"),
         ({"replicates": 0}, "replicates"),
         ({"replicates": 10.5}, "replicates"),

@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
-from rrjax.errors import StoreError
+from rrjax.errors import RrjaxError, StoreError
 from rrjax.study import ThresholdDesign, load_study, simulate
 from tests.study.toys import DESIGNS, METHODS, Slowed, wait_for_chunks
+
+pytestmark = pytest.mark.thorough
 
 ROOT = Path(__file__).parents[3]
 MATCHED = [ThresholdDesign(rho2=rho2) for rho2 in (0, 0.2)]
@@ -107,6 +109,32 @@ def test_a_dask_cluster_that_loses_a_worker(name, whole, tmp_path, loopback_clus
     assert done_at_kill.result() < CHUNKS
     assert victim not in client.run(os.getpid).values()
     assert_frame_equal(spread.table(), whole.table(), check_exact=True)
+
+
+def test_a_lost_scheduler_is_explained_and_the_study_resumes(name, whole, tmp_path, loopback_cluster):
+    client = loopback_cluster(1)
+
+    def stop_midway():
+        wait_for_chunks(tmp_path, 3)
+        client.sync(client.cluster.scheduler.close)
+
+    with ThreadPoolExecutor(1) as pool:
+        stopped = pool.submit(stop_midway)
+        with pytest.raises(RrjaxError, match="lost its scheduler"):
+            simulate(**STUDIES[name], store=tmp_path, executor=Slowed(client.get_executor()))
+    stopped.result()
+    assert_frame_equal(simulate(**STUDIES[name], store=tmp_path).table(), whole.table(), check_exact=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in Linux's units")
+def test_data_sets_of_a_third_of_a_gibibyte_fit_in_three():
+    code = """
+import resource, rrjax
+from tests.study.toys import Normal, average
+assert rrjax.simulate(Normal(size=40_000_000), [average], 3).failures()["n_ok"].sum() == 3
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", code], cwd=ROOT)) < 3 * 2**20
 
 
 def test_three_devices(name, whole, tmp_path):

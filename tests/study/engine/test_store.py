@@ -2,14 +2,13 @@ import errno
 import json
 import os
 import shutil
-from dataclasses import dataclass
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from filelock import SoftFileLock
 from pandas.testing import assert_frame_equal
 
 from rrjax import RrjaxWarning
@@ -17,8 +16,6 @@ from rrjax.errors import SettingsError, StoreError
 from rrjax.study import load_study, simulate
 from rrjax.study.engine import runner, store
 from tests.study.toys import DESIGNS, METHODS, Noisy, Normal, average, wald
-
-FIXTURES = Path(__file__).parents[1] / "stores"
 
 
 def run(folder, **changes):
@@ -106,37 +103,27 @@ def test_other_settings_are_refused(tmp_path, changes, message):
     assert contents(tmp_path) == before
 
 
-def test_edited_code_is_refused_and_the_same_code_defined_again_is_not(tmp_path, monkeypatch):
-    def define(shift=1.0, weights=(1, 2), power=2):
-        @dataclass(frozen=True)
-        class Mine:
-            def __call__(self, key):
-                return shift + jax.random.uniform(key, (2,)), 0.0
-
-            def score(self, values, truth):
-                return {"loss": values["estimate"] ** power}
-
-        def mine(key, x):
-            return wald(0, jax.jit(lambda x: jax.nn.relu(x) @ np.array(weights, float))(x), 1.0)
-
-        return {"designs": Mine(), "methods": [mine]}
-
-    run(tmp_path, **define())
-    assert run(tmp_path, replicates=41, **define()).failures()["n_ok"].tolist() == [41]
-    for edit, name in [({"shift": 1.5}, "design"), ({"power": 3}, "design"), ({"weights": (1, 3)}, "method")]:
-        with pytest.raises(StoreError, match=f"code of {name}"):
-            run(tmp_path, **define(**edit))
-
-    monkeypatch.setattr("rrjax.__version__", "99.0")
-    with pytest.warns(RrjaxWarning, match="cannot tell whether the code"):
-        run(tmp_path, **define())
-    with pytest.raises(StoreError, match="code of design"):
-        run(tmp_path, **define(shift=1.5))
-
-
 def test_a_run_that_finished_nothing_does_not_hold_the_folder(tmp_path, whole):
     with pytest.raises(SettingsError):
         run(tmp_path, methods=[lambda key, x: wald(0, jnp.ones(3), 1.0)])
+    assert_same(run(tmp_path), whole)
+
+
+def test_somebody_elses_settings_file_is_not_overwritten(tmp_path):
+    (tmp_path / "_study.json").write_text('{"title": "mine"}')
+    with pytest.raises(StoreError, match="Cannot read"):
+        run(tmp_path)
+    assert (tmp_path / "_study.json").read_text() == '{"title": "mine"}'
+
+
+def test_a_lock_that_outlives_its_run_says_how_to_clear_it(tmp_path, whole, monkeypatch):
+    monkeypatch.setattr(store, "FileLock", SoftFileLock)  # what a file system without flock gets
+    with SoftFileLock(tmp_path / ".lock"):
+        left_behind = (tmp_path / ".lock").read_bytes()
+    (tmp_path / ".lock").write_bytes(left_behind)
+    with pytest.raises(StoreError, match=r"delete .*\.lock"):
+        run(tmp_path)
+    (tmp_path / ".lock").unlink()
     assert_same(run(tmp_path), whole)
 
 
@@ -231,15 +218,6 @@ def test_an_interruption_keeps_every_finished_chunk(tmp_path, whole, monkeypatch
 def test_results_of_another_release_are_extended_with_a_warning(tmp_path, monkeypatch):
     run(tmp_path, replicates=16)
     monkeypatch.setattr("rrjax.__version__", "99.0")
-    with pytest.warns(RrjaxWarning, match="cannot tell whether the code"):
-        run(tmp_path, replicates=16)
-    with pytest.warns(RrjaxWarning, match="the rest will come from 99.0"):
+    run(tmp_path, replicates=16)
+    with pytest.warns(RrjaxWarning, match="the rest will come from rrjax 99.0"):
         run(tmp_path)
-
-
-@pytest.mark.parametrize("version", range(1, store.FORMAT + 1))
-def test_every_format_still_opens(version):
-    result = load_study(FIXTURES / f"format{version}")
-    expected = pd.read_csv(FIXTURES / f"format{version}.csv")
-    assert_frame_equal(result.table()[expected.columns], expected, check_dtype=False, rtol=1e-10)
-    assert len(result.estimates()) == 6 * 2 * (5 + 2)
