@@ -4,27 +4,37 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
 from rrjax.errors import SettingsError
 from rrjax.plots.style import add_note, panels
-
-if TYPE_CHECKING:
-    from rrjax.study.calibration import Calibration
+from rrjax.study.calibration import Calibration
 
 MAX_PANELS = 24
 FLAGGED = 0.01
 
 
-def plot_calibration(calibration: Calibration, quantities: Sequence[str] | None = None) -> Figure:
-    """A histogram of each quantity's ranks, over the band in which 99% of a correct method's bars fall.
+def plot_calibration(
+    calibration: Calibration, quantities: Sequence[str] | None = None, *, ax: Axes | None = None
+) -> Figure:
+    """Draw a histogram of each quantity's ranks, over the band that holds 99% of a correct method's bars.
 
-    A U shape means too narrow a posterior, a hump too wide a one, and a slope a bias. By default every
-    quantity is drawn, or the 24 least uniform.
+    A U shape means too narrow a posterior, a hump too wide a one, and a slope a bias.
+
+    Args:
+        calibration: From `calibrate`.
+        quantities: The names of those to draw. By default all of them, or the 24 least uniform.
+        ax: Axes to draw on, if there is one quantity.
+
+    Returns:
+        The figure.
+
+    Raises:
+        SettingsError: If there is no such quantity.
     """
     counts, p_values = calibration.counts(), calibration.table()["p_adjusted"]
     names = list(
@@ -35,7 +45,10 @@ def plot_calibration(calibration: Calibration, quantities: Sequence[str] | None 
     fits, bins = len(calibration.ranks), counts.shape[1]
     columns = min(len(names), 4)
     lines = math.ceil(len(names) / columns)
-    with panels(lines, columns, (max(1.75 * columns, 4), 1.5 * lines + 0.9), sharey=True) as (figure, grid):
+    with panels(lines, columns, (max(1.75 * columns, 4), 1.5 * lines + 0.9), ax, sharey=True) as (
+        figure,
+        grid,
+    ):
         for axes, name in zip(grid.flat, names, strict=False):
             colour = "#D55E00" if p_values[name] < FLAGGED else "#0072B2"
             axes.axhspan(*binom.interval(0.99, fits, 1 / bins), color="#dddddd", linewidth=0)
@@ -48,10 +61,12 @@ def plot_calibration(calibration: Calibration, quantities: Sequence[str] | None 
             axes.remove()
         for axes in grid[:, 0]:
             axes.set_ylabel("Data sets")
-        figure.suptitle(f"Ranks of the true values: {calibration.method}", fontsize=10)
+        if ax is None:
+            figure.suptitle(f"Ranks of the true values: {calibration.method}", fontsize=10)
         add_note(
             figure,
             f"{fits:,} data sets were fitted and {calibration.n_failed:,} failed. The band holds 99% of "
             "bars under uniformity; p-values are Bonferroni-adjusted.",
+            ax,
         )
     return figure

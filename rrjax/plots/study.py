@@ -2,53 +2,57 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.plots.style import (
+from rrjax.plots.curves import (
     KNOWN_METHODS,
     MEASURE_TITLES,
     add_legend,
-    add_note,
     designs_along,
     draw_curves,
     failure_note,
     method_style,
-    panels,
 )
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from rrjax.study.result import StudyResult
+from rrjax.plots.style import add_note, panels
+from rrjax.study.result import StudyResult
 
 RHO2 = "Explained variation, \N{GREEK SMALL LETTER RHO}²"
 BARS = "Bars are 95% Monte Carlo intervals."
 MAX_PANELS = 12
 
 
-def plot_selection(result: StudyResult, **where: Any) -> Figure:
-    """The paper's Figure 1: sensitivity and specificity against rho2, with a column for each cutoff.
+def plot_selection(result: StudyResult, **where: object) -> Figure:
+    """Draw the paper's Figure 1: sensitivity and specificity against rho2, with a column for each cutoff.
 
-    Keywords choose among the designs, as in `psi=2`.
+    Args:
+        result: A study of `ThresholdDesign`.
+        **where: Values of the designs' other fields, to choose among them, as in `psi=2`.
+
+    Returns:
+        The figure.
+
+    Raises:
+        SettingsError: If `where` does not leave one design for each rho2.
     """
     table, failures = _chosen(result, "rho2", where, result.table())
     table = table[table["measure"].isin(["sensitivity", "specificity"])]
     psi = abs(table["psi"].iloc[0])
     strengths = {"theme1": "weak", "theme2": "strong"} if psi > 1 else {"theme1": "strong", "theme2": "weak"}
     rows = {
-        group: f"Sensitivity, {group[:-1]} {group[-1]}" + f" ({strengths[group]})" * bool(psi != 1)
+        group: f"Sensitivity, theme {group[-1]}" + ("" if psi == 1 else f" ({strengths[group]})")
         for group in sorted(strengths, key=lambda group: strengths[group])
     }
-    rows |= {"noise": "Specificity"} if (table["group"] == "noise").any() else {}
+    if (table["group"] == "noise").any():
+        rows["noise"] = "Specificity"
     cutoffs = sorted(table["cutoff"].dropna().unique()) or [np.nan]
-    with panels(len(rows), len(cutoffs), (7, 2.3 * len(rows) + 0.9), sharex=True, sharey="row") as (
-        figure,
-        grid,
-    ):
+    size = (7, 2.3 * len(rows) + 0.9)
+    with panels(len(rows), len(cutoffs), size, sharex=True, sharey="row") as (figure, grid):
         for line, (group, title) in zip(grid, rows.items(), strict=True):
             for axes, cutoff in zip(line, cutoffs, strict=True):
                 applies = table["cutoff"].isna() | (table["cutoff"] == cutoff)
@@ -67,10 +71,22 @@ def plot_selection(result: StudyResult, **where: Any) -> Figure:
     return figure
 
 
-def plot_posterior_summaries(result: StudyResult, group: str = "signal", **where: Any) -> Figure:
-    """Box plots over data sets of a group's mean P(beta > 0): Figure 2 for `signal`, Figure 3 for `noise`.
+def plot_posterior_summaries(
+    result: StudyResult, group: str = "signal", *, ax: Axes | None = None, **where: object
+) -> Figure:
+    """Draw box plots, over data sets, of a group's mean P(beta > 0), with a panel for each Bayesian method.
 
-    Keywords choose among the designs, as in `psi=2`.
+    Args:
+        result: A study of `ThresholdDesign`.
+        group: "signal" gives the paper's Figure 2, and "noise" its Figure 3.
+        ax: Axes to draw on, if the study has one Bayesian method.
+        **where: Values of the designs' other fields, to choose among them, as in `psi=2`.
+
+    Returns:
+        The figure.
+
+    Raises:
+        SettingsError: If there is no such group, or `where` does not leave one design for each rho2.
     """
     designs = designs_along(result.designs(), "rho2", where).tolist()
     scores, failures = _chosen(result, "rho2", where, result.replicates("p_positive", designs=designs))
@@ -78,7 +94,7 @@ def plot_posterior_summaries(result: StudyResult, group: str = "signal", **where
     scores = scores[scores["group"] == group]
     labels = list(scores["method"].unique())[::-1]
     subject = {"signal": "true risk factors", "noise": "null exposures"}.get(group, group)
-    with panels(len(labels), 1, (5, 1.9 * len(labels) + 0.9), sharex=True, sharey=True) as (figure, grid):
+    with panels(len(labels), 1, (5, 1.9 * len(labels) + 0.9), ax, sharex=True, sharey=True) as (figure, grid):
         for (axes,), label in zip(grid, labels, strict=True):
             boxes = dict(list(scores[scores["method"] == label].groupby("rho2")["score"]))
             colour = method_style(label, result.methods)["color"]
@@ -98,18 +114,38 @@ def plot_posterior_summaries(result: StudyResult, group: str = "signal", **where
             axes.set(title=KNOWN_METHODS.get(label, label), xlim=(0.4, len(boxes) + 0.6))
         low, high = grid[0, 0].get_ylim()
         grid[-1, 0].set(xlabel=RHO2, ylim=(max(min(low, 0.3), 0), min(max(high, 0.7), 1)))
-        figure.supylabel(f"Mean P(β > 0 | data) over the {subject}", fontsize=9)
+        set_label = figure.supylabel if ax is None else ax.set_ylabel
+        set_label(f"Mean P(β > 0 | data) over the {subject}", fontsize=9)
         failures = failures[failures["method"].isin(labels)]
-        add_note(figure, f"{_threshold_note(scores, failures)} {failure_note(failures, 'are left out')}")
+        add_note(figure, f"{_threshold_note(scores, failures)} {failure_note(failures, 'are left out')}", ax)
     return figure
 
 
 def plot_measure(
-    result: StudyResult, measure: str, x: str = "design", group: str | None = None, **where: Any
+    result: StudyResult,
+    measure: str,
+    x: str = "design",
+    group: str | None = None,
+    *,
+    ax: Axes | None = None,
+    **where: object,
 ) -> Figure:
-    """One measure against one field of the designs, with a panel for each group and cutoff.
+    """Draw one measure against one field of the designs, with a panel for each group and cutoff.
 
-    Keywords choose among the designs, as in `sets=200`.
+    Args:
+        result: Any study.
+        measure: The measure's name, as in `result.table()`.
+        x: The field along the horizontal axis.
+        group: One group of terms. By default, all of them.
+        ax: Axes to draw on, if there is one panel.
+        **where: Values of the designs' other fields, to choose among them, as in `sets=200`.
+
+    Returns:
+        The figure.
+
+    Raises:
+        SettingsError: If there is no such measure, field or group, or `where` does not leave one design for
+            each value of `x`.
     """
     table, failures = _chosen(result, x, where, result.table())
     if not (table["measure"] == measure).any():
@@ -129,7 +165,10 @@ def plot_measure(
         )
     columns = 2 if len(cells) == 4 else min(len(cells), 3)
     lines = -(-len(cells) // columns)
-    with panels(lines, columns, (max(2.6 * columns, 5), 2.4 * lines + 0.9), sharey=True) as (figure, grid):
+    with panels(lines, columns, (max(2.6 * columns, 5), 2.4 * lines + 0.9), ax, sharey=True) as (
+        figure,
+        grid,
+    ):
         for axes, (name, cutoff) in zip(grid.flat, cells, strict=False):
             applies = table["cutoff"].isna() | (table["cutoff"] == cutoff)
             draw_curves(axes, table[applies & (table["group"] == name)], x, result.methods)
@@ -138,13 +177,13 @@ def plot_measure(
             axes.remove()
         for axes in grid[:, 0]:
             axes.set_ylabel(MEASURE_TITLES.get(measure, measure))
-        add_legend(figure, result.methods)
-        add_note(figure, f"{BARS} {failure_note(failures, 'are left out')}")
+        add_legend(figure, result.methods, ax)
+        add_note(figure, f"{BARS} {failure_note(failures, 'are left out')}", ax)
     return figure
 
 
 def _chosen(
-    result: StudyResult, x: str, where: dict[str, Any], rows: pd.DataFrame
+    result: StudyResult, x: str, where: Mapping[str, object], rows: pd.DataFrame
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     designs, failures = designs_along(result.designs(), x, where), result.failures()
     return rows[rows["design"].isin(designs)], failures[failures["design"].isin(designs)]
@@ -157,8 +196,10 @@ def _check_group(rows: pd.DataFrame, group: str) -> None:
 
 def _threshold_note(rows: pd.DataFrame, failures: pd.DataFrame) -> str:
     design, count = rows.iloc[0], (failures["n_ok"] + failures["n_failed"]).max()
-    exposures = f"{design['theme1'] + design['theme2']} {'correlated ' * bool(design['correlated'])}true"
-    themes = ", analysed as one theme" * bool(design["wrong_themes"])
+    exposures = (
+        f"{design['theme1'] + design['theme2']} {'correlated true' if design['correlated'] else 'true'}"
+    )
+    themes = ", analysed as one theme" if design["wrong_themes"] else ""
     return (
         f"ψ = {design['psi']:g}; {design['sets']:,} pairs; {exposures} and {design['noise']} null exposures"
         f"{themes}; {count:,} data sets each."
