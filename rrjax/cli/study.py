@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import pkgutil
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from rrjax.cli.study_folder import ALWAYS_WRITTEN, STORE, check_replaceable
 from rrjax.errors import SettingsError
 
 if TYPE_CHECKING:
-    from rrjax.study.engine.design import Plan
+    from rrjax.study.engine.design import Methods, Plan
 
 RESULTS = Path("results")
-STORE = "fits"
 MATCHED = "matched"
 # Each name's plan, and the function that lays its results out as its paper does.
 NAMED: dict[str, tuple[str, str | None]] = {
@@ -81,24 +82,25 @@ def study(
     ] = None,
 ) -> None:
     """Run a simulation study, by default the reduced-rank paper's. Run it again to resume or extend it."""
-    from rrjax.cli.study_file import load_object
     from rrjax.cli.study_report import report
     from rrjax.study.simulation import simulate
 
-    correlated = wrong_themes if correlated is None else correlated
-    variants: dict[str, Any] = {
-        option: True
-        for option, chosen in [("correlated", correlated), ("wrong_themes", wrong_themes)]
-        if chosen
+    switches = {
+        "correlated": wrong_themes if correlated is None else correlated,
+        "wrong_themes": wrong_themes,
     }
-    variants |= {} if noise is None else {"noise": noise}
+    variants: dict[str, int] = {option: True for option, chosen in switches.items() if chosen}
+    if noise is not None:
+        variants["noise"] = noise
     own = _plan(name, variants)
-    chosen: Any = None if methods is None else methods.replace(",", " ").split()
-    if chosen and isinstance(own.methods, dict):
-        chosen = {label: own.methods.get(label, label) for label in chosen}
-    changes = {"replicates": replicates, "seed": seed, "methods": chosen}
-    plan = dataclasses.replace(own, **{key: value for key, value in changes.items() if value is not None})
+    plan = dataclasses.replace(
+        own,
+        methods=own.methods if methods is None else _chosen_methods(methods, own.methods),
+        replicates=own.replicates if replicates is None else replicates,
+        seed=own.seed if seed is None else seed,
+    )
     folder = out.expanduser() if out else _default_folder(name, variants, own, plan)
+    check_replaceable(folder, ALWAYS_WRITTEN)
     try:
         with _executor(scheduler, [] if name in NAMED else _modules_beside(Path(name))) as executor:
             result = simulate(
@@ -114,27 +116,35 @@ def study(
         typer.echo(f"Stopped. Finished chunks are in {folder / STORE}; the same command resumes.", err=True)
         raise typer.Exit(130) from None
     layout = NAMED[name][1] if name in NAMED and methods is None else None
-    report(result, plan, folder, load_object(layout) if layout else None)
+    report(result, plan, folder, pkgutil.resolve_name(layout) if layout else None)
 
 
-def _plan(name: str, variants: dict[str, Any]) -> Plan:
-    from rrjax.cli.study_file import load_object, read_study
+def _plan(name: str, variants: dict[str, int]) -> Plan:
+    from rrjax.cli.study_file import read_study
 
     if variants and name != MATCHED:
         raise SettingsError(f"--{next(iter(variants)).replace('_', '-')} is only for the study {MATCHED!r}.")
     if name in NAMED:
-        return load_object(NAMED[name][0])(**variants)
+        return pkgutil.resolve_name(NAMED[name][0])(**variants)
     if not Path(name).is_file():
         raise SettingsError(f"{name!r} is neither a file nor one of the studies: {', '.join(NAMED)}.")
     return read_study(Path(name))
 
 
-def _default_folder(name: str, variants: dict[str, Any], own: Plan, plan: Plan) -> Path:
+def _chosen_methods(option: str, own: Methods) -> Methods:
+    """`--methods` may pick among the labels of a study's file."""
+    names = option.replace(",", " ").split()
+    return {name: own.get(name, name) for name in names} if isinstance(own, Mapping) else names
+
+
+def _default_folder(name: str, variants: dict[str, int], own: Plan, plan: Plan) -> Path:
     """Studies that could not share a store get different folders."""
-    parts = [Path(name).stem] * (name != MATCHED)
+    parts = [] if name == MATCHED else [Path(name).stem]
     parts += [option if value is True else f"{option}{value}" for option, value in variants.items()]
-    parts += [*plan.methods] * (plan.methods is not own.methods)
-    parts += [f"seed{plan.seed}"] * (plan.seed != own.seed)
+    if plan.methods is not own.methods:
+        parts += map(str, plan.methods)
+    if plan.seed != own.seed:
+        parts.append(f"seed{plan.seed}")
     subfolder = re.sub(r"[^\w.-]", "_", "-".join(parts))
     return RESULTS / (f"{subfolder}-study" if subfolder == STORE else subfolder)
 
@@ -155,6 +165,8 @@ def _executor(address: str | None, modules: list[str]) -> Iterator[Executor | No
     if address is None:
         yield None
         return
+    from rrjax.study.engine.runner import explaining_lost_workers
+
     try:
         from distributed import Client
     except ImportError:
@@ -166,7 +178,7 @@ def _executor(address: str | None, modules: list[str]) -> Iterator[Executor | No
             f"Cannot reach a Dask scheduler at {address!r}: {error}. Start one with `dask scheduler`, and "
             "give the address that it prints."
         ) from None
-    with client:
+    with explaining_lost_workers(), client:
         for module in modules:
             client.upload_file(module)  # workers share no disk with this machine
         if not client.nthreads():

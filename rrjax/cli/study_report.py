@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rrjax.cli.study_folder import write_results
 from rrjax.cli.writing import write_csv
-from rrjax.errors import StoreError
 from rrjax.plots.power import plot_power
 from rrjax.plots.study import plot_measure, plot_posterior_summaries, plot_selection
 from rrjax.study.engine.design import Plan
@@ -28,6 +29,7 @@ HEADLINES = ("bias", "mse", "coverage", "power", "false_positive_rate")
 def report(
     result: StudyResult, plan: Plan, folder: Path, layout: Callable[[StudyResult], pd.DataFrame] | None
 ) -> None:
+    """Write the tables and figures, and print the summary. `layout` makes it as a paper has it."""
     table, failures, designs = result.table(), result.failures(), result.designs()
     varied = [name for name in designs.columns[1:] if designs[name].nunique(dropna=False) > 1]
     threshold = all(isinstance(design, ThresholdDesign) for design in plan.designs)
@@ -37,26 +39,23 @@ def report(
     if len(result.methods) > 1:
         pairs = [result.differences(method, result.methods[0]) for method in result.methods[1:]]
         tables["differences"] = pd.concat([pair for pair in pairs if len(pair)] or pairs)
-    written = [f"{name}.csv" for name in tables]
-    try:
-        for name, frame in tables.items():
-            write_csv(frame, folder / f"{name}.csv")
-        for name, figure in _figures(result, table, varied, threshold):
-            figure.savefig(folder / f"{name}.png", dpi=200)
-            figure.savefig(folder / f"{name}.pdf")
-            written.append(f"{name}.png")
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write {error.filename or folder}: {error.strerror or error}. The fits are safe; put "
-            "that right and run the study again."
-        ) from error
+    files = {f"{name}.csv": io.BytesIO() for name in tables}
+    for frame, file in zip(tables.values(), files.values(), strict=True):
+        write_csv(frame, file)
+    for name, figure in _figures(result, table, varied, threshold):
+        figure.savefig(files.setdefault(f"{name}.png", io.BytesIO()), format="png", dpi=200)
+        figure.savefig(files.setdefault(f"{name}.pdf", io.BytesIO()), format="pdf")
+    earlier = write_results(folder, {name: file.getvalue() for name, file in files.items()})
 
     console = Console(markup=False, highlight=False, emoji=False)
     _print(console, summary[summary["psi"] == PAPER_PSI] if _has_paper_psi(summary, threshold) else summary)
     totals = failures.groupby("method", sort=False)[["n_ok", "n_failed"]].sum()
     failed = [f"{label} {lost:,} of {kept + lost:,}" for label, kept, lost in totals.itertuples() if lost]
     console.print(f"Failed fits, left out: {', '.join(failed)}." if failed else "No fit failed.")
+    written = [name for name in files if not name.endswith(".pdf")]
     console.print(f"Written to {folder}: {', '.join(written)}", soft_wrap=True)
+    if earlier:
+        console.print(f"The tables and figures that were there before are in {earlier}.", soft_wrap=True)
 
 
 def _has_paper_psi(rows: pd.DataFrame, threshold: bool) -> bool:
@@ -77,7 +76,7 @@ def _summary(table: pd.DataFrame, varied: list[str], threshold: bool) -> pd.Data
         cell_format.format(value, error).removesuffix(" (nan)") if count else "no fits"
         for value, error, count in zip(rows["value"], rows["mcse"], rows["n_ok"], strict=True)
     ]
-    keys = ["design", *varied, "method", *["cutoff"] * bool(rows["cutoff"].notna().any())]
+    keys = ["design", *varied, "method", *(["cutoff"] if rows["cutoff"].notna().any() else [])]
     wide: dict[tuple[object, ...], dict[str, object]] = {}
     for key, head, cell in zip(rows[keys].itertuples(index=False), heads, cells, strict=True):
         wide.setdefault(tuple(map(str, key)), dict(zip(keys, key, strict=True)))[head] = cell

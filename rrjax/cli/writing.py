@@ -6,7 +6,7 @@ import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ def check_destination(path: Path, suffixes: Sequence[str], inputs: Sequence[Path
         raise SettingsError(f"Cannot write {str(path)!r}: it is a folder, or its folder does not exist.")
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path | BinaryIO) -> None:
     """Write a table without its index. Text that a spreadsheet would run as a formula gets an apostrophe."""
 
     def as_text(cell: object) -> object:

@@ -1,22 +1,32 @@
+import pkgutil
+import re
+import shlex
+import shutil
+import subprocess
 import sys
+from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.text import Text
+from matplotlib.figure import Figure
 from pandas.testing import assert_frame_equal
 from typer.testing import CliRunner
 
-from rrjax import RrjaxError
-from rrjax.cli import app
+from rrjax import BayesRidge, LinearDesign, RrjaxError, ThresholdDesign
+from rrjax.cli import app, study_file
 from rrjax.cli import study as command
+from rrjax.cli.study_file import read_study
+from rrjax.datasets import load_diabetes11
 from rrjax.errors import SettingsError, StoreError
 from rrjax.plots.power import plot_power
-from rrjax.plots.study import plot_measure, plot_posterior_summaries, plot_selection
-from rrjax.study import load_study, simulate
+from rrjax.plots.study import plot_posterior_summaries, plot_selection
+from rrjax.study import load_study, simulate, simulation
 from rrjax.study.engine import runner
 from tests.study.toys import DESIGNS, METHODS, Noisy, average
 
+ROOT = Path(__file__).parents[2]
 TOYS = """
 methods = [
     "tests.study.toys:average",
@@ -59,11 +69,7 @@ def rrjax_study(*arguments, code=0):
     return outcome.output
 
 
-def texts(figure):
-    assert figure._repr_png_().startswith(b"\x89PNG")
-    return " | ".join(text.get_text() for text in figure.findobj(Text))
-
-
+@pytest.mark.thorough
 def test_the_matched_study_writes_its_tables_and_figures_and_runs_twice(tmp_path, rows_run, monkeypatch):
     monkeypatch.setattr("rrjax.study.threshold.PAPER_METHODS", ("full", "reduced", "ridge"))
     output = rrjax_study("--replicates", "3")
@@ -107,18 +113,15 @@ def test_options_reach_the_study_and_ctrl_c_says_how_to_resume(monkeypatch, argu
         assert (designs[0].correlated, designs[0].wrong_themes, designs[0].noise, replicates, seed) == fields
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(runner, "simulate", interrupted)
+    monkeypatch.setattr(simulation, "simulate", interrupted)
     assert "the same command resumes" in rrjax_study(*arguments, code=130)
 
 
 def test_every_named_study_can_be_loaded():
-    from rrjax.cli.study_file import DESIGNS as TYPES
-    from rrjax.cli.study_file import load_object
-
     for plan, layout in command.NAMED.values():
-        assert load_object(plan)().designs
-        assert layout is None or callable(load_object(layout))
-    assert all(isinstance(load_object(reference), type) for reference in TYPES.values())
+        assert pkgutil.resolve_name(plan)().designs
+        assert layout is None or callable(pkgutil.resolve_name(layout))
+    assert all(isinstance(pkgutil.resolve_name(reference), type) for reference in study_file.DESIGNS.values())
 
 
 def test_a_toml_study_is_the_same_as_in_python_and_labels_stay_text(tmp_path):
@@ -129,7 +132,6 @@ def test_a_toml_study_is_the_same_as_in_python_and_labels_stay_text(tmp_path):
     result = simulate(designs, {"average": average, label: Noisy(limit=1.5)}, 30, seed=4)
     written = pd.read_csv(tmp_path / "results/mine/table.csv")
     assert_frame_equal(written, result.table().replace({label: f"'{label}"}), check_dtype=False)
-    assert label in texts(plot_measure(result, "mse", "mean"))
     assert (tmp_path / "results/mine/mse.png").exists()
 
     (tmp_path / "mine.toml").write_text(TOYS.replace("sd = 2", "sd = 3"))
@@ -148,10 +150,14 @@ def test_planning_from_a_file_as_a_spreadsheet_saves_it(tmp_path):
     np.testing.assert_array_equal(
         plot_power(result).axes[0].containers[0][0].get_xydata(), power[["sets", "value"]]
     )
+    axes = Figure().subplots()
+    assert plot_power(result, ax=axes).axes == [axes]
+    assert axes.get_ylabel() == "Power"
     with pytest.raises(SettingsError, match="groups are exposed"):
         plot_power(result, group="lead")
 
 
+@pytest.mark.thorough
 def test_a_scheduler_runs_the_users_own_module(tmp_path, loopback_cluster, rows_run, monkeypatch):
     client = loopback_cluster(1)
     (tmp_path / "study").mkdir()
@@ -173,6 +179,9 @@ def test_a_scheduler_runs_the_users_own_module(tmp_path, loopback_cluster, rows_
         ("seed = 4", "sead = 4", "no setting 'sead'"),
         ("seed = 4", "seed = 1.5", "whole number"),
         ("sd = 2", "replicates = 2", "above the first section"),
+        ("sd = 2", 'sd = "2"', "sd = '2', which must be a number"),
+        ("[0, 0.5]", "[0, true]", "mean = True"),
+        ("limit = 1.5", "limit = [1]", "limit = "),
         ("sd = 2", "mean = 2", "both varied and fixed"),
         ("[0, 0.5]", "0.5", "give a list"),
         ("limit", "limits", "no setting 'limits'"),
@@ -207,15 +216,140 @@ def test_mistakes_in_options_are_named(arguments, message):
         rrjax_study(*arguments)
 
 
-def test_a_plot_names_what_can_be_chosen():
-    result = simulate(DESIGNS, METHODS, 20)
-    assert "Failed fits are left out: noisy" in texts(plot_measure(result, "bias", "mean", sd=1))
-    for arguments, message in [
-        ({"measure": "bais"}, "Choose from bias"),
-        ({"measure": "bias", "x": "mean"}, "by sd"),
-        ({"measure": "bias", "x": "rho2"}, "no field 'rho2'"),
-        ({"measure": "bias", "sd": 5}, "No design has sd=5"),
-        ({"measure": "bias", "group": "x9"}, "Choose from x1"),
+@pytest.fixture
+def toys(tmp_path, monkeypatch):
+    """A quick study whose only figure is an empty `mse`."""
+    monkeypatch.setattr("rrjax.cli.study_report._figures", lambda *arguments: [("mse", Figure((1, 1)))])
+    (tmp_path / "toys.toml").write_text(TOYS)
+    return lambda *options: rrjax_study("toys.toml", "--out", ".", *options)
+
+
+@pytest.mark.parametrize("name", ["table.csv", "differences.csv", "mse.png", "mse.pdf"])
+def test_somebody_elses_file_is_never_overwritten(tmp_path, toys, name):
+    file = tmp_path / name
+    for _ in range(2):  # before the command has written anything, and then in place of what it wrote
+        file.write_text("mine")
+        for _ in range(2):
+            with pytest.raises(StoreError, match=f"{name} was not written by this command"):
+                toys()
+        assert file.read_text() == "mine"
+        file.unlink()
+        toys()
+
+
+@pytest.mark.parametrize("target", ["thesis.txt", "missing.txt"])
+def test_a_link_is_neither_followed_nor_replaced(tmp_path, toys, target):
+    (tmp_path / "thesis.txt").write_text("mine")
+    (tmp_path / "summary.csv").symlink_to(target)
+    with pytest.raises(StoreError, match=r"summary\.csv"):
+        toys()
+    assert {file.name for file in tmp_path.iterdir()} == {"toys.toml", "thesis.txt", "summary.csv"}
+    assert (tmp_path / "thesis.txt").read_text() == "mine"
+
+
+def test_its_own_files_are_replaced_and_those_of_release_0_1_0_are_kept_aside(tmp_path, toys):
+    toys()
+    assert "before" not in toys("--replicates", "31")
+    table = (tmp_path / "table.csv").read_bytes()
+    assert pd.read_csv("table.csv")["n_ok"].max() == 31
+    (tmp_path / ".rrjax-wrote").unlink()
+    assert "before are in earlier-" in toys("--replicates", "32")
+    assert [file.read_bytes() for file in tmp_path.glob("earlier-*/table.csv")] == [table]
+
+
+OTHER_CODE = """
+from dataclasses import dataclass
+from os import mkdir
+from shutil import copy
+def make(path):
+    mkdir(path)
+@dataclass
+class Maker:
+    path: str
+    def __post_init__(self):
+        mkdir(self.path)
+"""
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["os:mkdir", "numpy:save", "rrjax.cli.writing:write_csv", "rrjax.__main__:main"]
+    + [f"other_code:{name}" for name in ("mkdir", "copy", "make", "Maker")],
+)
+def test_a_file_calls_only_designs_and_methods(tmp_path, name):
+    (tmp_path / "other_code.py").write_text(OTHER_CODE)
+    for content in [
+        f'methods = ["full"]\n[design]\ntype = "{name}"\npath = "made"',
+        f'methods = [{{name = "{name}", path = "made"}}]\n[design]\ntype = "threshold"',
     ]:
-        with pytest.raises(SettingsError, match=message):
-            plot_measure(result, **arguments)
+        (tmp_path / "bad.toml").write_text(content)
+        with pytest.raises(SettingsError, match=r"is not a (design|method)"):
+            rrjax_study("bad.toml")
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("wrong", ['"text"', "3", "[1, [2]]", "{a = 1.5}", "true", "1979-05-27"])
+def test_no_value_of_the_wrong_type_escapes_as_a_raw_error(tmp_path, wrong):
+    (tmp_path / "pilot.csv").write_text("set,case,exposed\n1,1,1\n1,0,0\n2,1,0\n2,0,1\n")
+    data = {"file": '"pilot.csv"', "case": '"case"', "strata": '"set"', "exposures": '["exposed"]'}
+    sections = [
+        ('methods = ["full"]\n[design]\ntype = "linear"', {"effects": "[1, 0]"}, fields(LinearDesign)),
+        ('methods = ["full"]\n[design]\ntype = "threshold"', {}, fields(ThresholdDesign)),
+        ('[design]\ntype = "threshold"\n[[methods]]\nname = "ridge"', {}, fields(BayesRidge)),
+        (PLANNING.split("data =")[0] + "[design.data]", data, []),
+    ]
+    refused = 0
+    for opening, settings, known in sections:
+        for name in [field.name for field in known] or [*data, "themes", "sheet", "encoding", "decimal"]:
+            lines = [f"{key} = {value}" for key, value in (settings | {name: wrong}).items()]
+            (tmp_path / "bad.toml").write_text("\n".join([opening, *lines]))
+            try:
+                read_study(tmp_path / "bad.toml")
+            except RrjaxError:
+                refused += 1
+    assert refused > 15
+
+
+def test_settings_are_added_to_those_that_a_name_stands_for(tmp_path):
+    content = 'methods = [{name = "pfr", penalties = "evidence"}]\n[design]\ntype = "factor_regression"'
+    (tmp_path / "pfr.toml").write_text(content)
+    method = read_study(tmp_path / "pfr.toml").methods["pfr"]
+    assert (method.estimate, method.penalties) == ("gibbs", "evidence")
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.thorough
+def test_the_manuals_commands_and_files_run(tmp_path, monkeypatch):
+    """With four data sets for each design, and one of the paper's methods."""
+    monkeypatch.setattr("rrjax.study.threshold.PAPER_METHODS", ("reduced",))
+    monkeypatch.setattr(
+        simulation,
+        "simulate",
+        lambda designs, methods, _, *rest, **named: simulate(designs, methods, 4, *rest, **named),
+    )
+    shutil.copytree(ROOT / "examples", "examples")
+    load_diabetes11().frame.to_csv("pilot.csv", index=False)
+    page = "look-up/study-command.md"
+    commands = [shlex.split(line, comments=True)[2:] for line in "".join(blocks(page, "sh")).splitlines()]
+    for number, block in enumerate(blocks(page, "toml")):
+        (tmp_path / f"block{number}.toml").write_text(block)
+        commands.append([f"block{number}.toml"])
+    assert len(commands) == 6
+    for arguments in commands:
+        assert "Written to results" in rrjax_study(*arguments)
+
+
+@pytest.mark.thorough
+def test_the_manuals_cluster_examples(loopback_cluster):
+    [code], [slurm] = (blocks("how-to/large-studies.md", language) for language in ("py", "sh"))
+    names = {"rrjax": sys.modules["rrjax"], "designs": DESIGNS, "methods": METHODS}
+    exec(
+        code.replace("tcp://HOST:8786", loopback_cluster(1).scheduler.address).replace("100_000", "9"), names
+    )
+    assert_frame_equal(names["result"].table(), simulate(DESIGNS, METHODS, 9).table())
+    subprocess.run(["bash", "-n"], input=slurm, text=True, check=True)
