@@ -13,6 +13,7 @@ ROUNDING = 16 * float(np.finfo(float).eps)  # relative differences below this ar
 SAME_SIZE = 1e-6  # binary columns keep their one size when stored in single precision
 WILD_GAP = 4  # wild values lie this many times farther from their sets' means than any other value does
 MOST_WILD = 0.15  # a larger share of the rows is the shape of the column, and not a slip
+CELLS_AT_ONCE = 2**22  # a larger JAX array goes column by column, since the work takes several copies of it
 
 
 class SetLayout:
@@ -115,6 +116,10 @@ def working_unit(x: jax.Array, *, resistant: bool = True) -> jax.Array:
         wild values set aside. It is 1 for a column that does not vary within sets.
     """
     sets, members, terms = x.shape
+    if isinstance(x, jax.Array) and terms > 1 and x.size > CELLS_AT_ONCE:
+        return jax.lax.map(
+            lambda at: working_unit(x[:, :, at, None], resistant=resistant)[0], np.arange(terms)
+        )
     rows, layout = 1.0 * x.reshape(-1, terms), SetLayout(np.repeat(np.arange(sets), members))
     plain = within_sets(rows, layout)
     unit = without_wild_values(rows, plain, layout)[0] if resistant else plain.unit
