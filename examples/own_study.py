@@ -10,7 +10,7 @@ from rrjax.study import choose_case, matched_arrays, working_unit
 
 
 @dataclass(frozen=True)
-class MeasuredWithError:
+class MeasuredWithError(rrjax.Design):
     """Pairs whose risk follows an exposure that is observed with noise."""
 
     reliability: float
@@ -27,7 +27,7 @@ class MeasuredWithError:
 
 
 @dataclass(frozen=True)
-class Corrected:
+class Corrected(rrjax.Method):
     """Regression calibration with an assumed reliability."""
 
     reliability: float
