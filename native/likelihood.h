@@ -1,6 +1,8 @@
 // The conditional likelihood of pairs and of 1:M sets, as in rrjax/matched/likelihood.
 #pragma once
 
+#include <cmath>
+
 #include "arrays.h"
 #include "matrix.h"
 
@@ -20,52 +22,43 @@ class Likelihood {
           rows.push_back(x + row * terms);
           offset_.push_back(offset[row]);
         }
-        if (rows.size() > first) sets_.push_back({rows.size() - first, weight[set]});
+        if (rows.size() > first) add_set(rows.size() - first, weight[set]);
       }
     }
     x_ = Matrix(rows.size(), terms, [&](size_t row, size_t term) { return rows[row][term]; });
     transpose_ = Matrix(terms, rows.size(), [&](size_t term, size_t row) { return rows[row][term]; });
     by_row_.resize(rows.size());
-    only_pairs_ = sets_.size() == rows.size();
   }
 
   Floats value(const Floats* coefficients) {
     x_.multiply(coefficients, by_row_.data());
     // One logarithm serves a run of sets, and the runs are added with Kahan's correction.
-    Floats total{}, lost{}, run{}, product = all(1);
-    float bound = 1;
-    const auto end_run = [&] {
-      const Floats part = run - log(product) - lost, next = total + part;
-      lost = next - total - part, total = next;
-      run = Floats{}, product = all(1), bound = 1;
-    };
+    Floats total{}, lost{};
     size_t row = 0;
-    for (const Set& set : sets_) {
-      const Odds odds = set.controls == 1 ? odds_of_pair(row) : odds_of_set<6>(row, set.controls);
-      row += set.controls;
-      if (set.weight == 1) {
-        run -= odds.log_largest, product *= odds.total;
-      } else {
-        run -= set.weight * (odds.log_largest + log(odds.total));
+    for (const Run& run : runs_) {
+      Floats log_largest{}, product = all(1);
+      for (size_t set = 0; set < run.sets; ++set, row += run.controls) {
+        const Odds odds = run.controls == 1 ? odds_of_pair(row) : odds_of_set<6>(row, run.controls);
+        log_largest += odds.log_largest, product *= odds.total;
       }
-      if ((bound *= set.controls + 1) > kLongestRun) end_run();
+      const Floats part = -run.weight * (log_largest + log(product)) - lost, next = total + part;
+      lost = next - total - part, total = next;
     }
-    end_run();
     return total;
   }
 
   void score(const Floats* coefficients, Floats* out) {
     Floats* residual = by_row_.data();
     x_.multiply(coefficients, residual);
-    if (only_pairs_) {
-      for (size_t row = 0; row < sets_.size(); ++row) {
-        residual[row] = sets_[row].weight / (1 + exp<4>(residual[row] + offset_[row]));
+    size_t row = 0;
+    for (const auto [sets, controls, weight] : runs_) {
+      const size_t end = row + sets * controls;
+      if (controls == 1) {
+        for (; row < end; ++row) residual[row] = weight / (1 + exp<4>(residual[row] + offset_[row]));
       }
-    } else {
-      size_t row = 0;
-      for (const Set& set : sets_) {
-        const Floats share = set.weight / odds_of_set<4>(row, set.controls).total;
-        for (const size_t end = row + set.controls; row < end; ++row) residual[row] *= share;
+      while (row < end) {
+        const Floats share = weight / odds_of_set<4>(row, controls).total;
+        for (size_t i = 0; i < controls; ++i) residual[row++] *= share;
       }
     }
     transpose_.multiply(residual, out);
@@ -73,12 +66,18 @@ class Likelihood {
 
  private:
   static constexpr float kAbsent = 1e30f;  // the offset of a row that is only padding
-  static constexpr float kLongestRun = 1e15f;
 
-  struct Set {
-    size_t controls;
+  // Sets that follow each other and are alike. They are few enough for their odds to multiply to a float.
+  struct Run {
+    size_t sets, controls;
     float weight;
   };
+
+  void add_set(size_t controls, float weight) {
+    const bool alike = !runs_.empty() && runs_.back().controls == controls && runs_.back().weight == weight;
+    if (!alike || (runs_.back().sets + 1) * std::log2(controls + 1.f) > 120) runs_.push_back({0, controls, weight});
+    ++runs_.back().sets;
+  }
 
   // All the members' odds over the largest of them, and the log of that largest. The case's odds are 1.
   struct Odds {
@@ -104,9 +103,8 @@ class Likelihood {
     return {total, log_largest};
   }
 
-  std::vector<Set> sets_;
+  std::vector<Run> runs_;
   std::vector<float> offset_;
   Matrix x_, transpose_;
   Rows by_row_;
-  bool only_pairs_;
 };

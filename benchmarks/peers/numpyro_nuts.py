@@ -10,7 +10,9 @@ from numpyro.infer import MCMC, NUTS
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import initialize_model
 
-WARMUP = 500
+WARMUP = 300
+# The settings under which NumPyro gave the most effective draws a second. A dense mass matrix was slower.
+ACCEPTANCE = {"ridge": 0.7, "lasso": 0.65, "two_stage": 0.65}
 DRAWS = 3000  # about 1,000 effective draws on the paper's design
 
 
@@ -25,7 +27,7 @@ def model(method, centred, differences, themes, centre):
     confounders = differences.shape[-1] - len(themes)
     sigma = numpyro.sample("precision", dist.Gamma(2.0, 2.0)) ** -0.5
     if method != "two_stage":
-        centre = themes @ normal_or_laplace("gamma", dist.Normal, jnp.zeros(themes.shape[1]), sigma, centred)
+        centre = themes @ normal_or_laplace("gamma", dist.Normal, jnp.zeros(themes.shape[1]), sigma, False)
     if method == "ridge":
         beta = normal_or_laplace("effects", dist.Normal, centre, sigma, centred)
     else:
@@ -40,7 +42,7 @@ def model(method, centred, differences, themes, centre):
         numpyro.factor("sets", -jax.nn.logsumexp(jnp.pad(-margin, [(0, 0), (1, 0)]), axis=1).sum())
 
 
-def one_chain(program, draws, key, data):
+def one_chain(program, acceptance, key, data):
     start_key, chain_key = jax.random.split(key)
     start, potential, constrain, _ = initialize_model(start_key, program, model_args=data)
     initialise, advance = hmc(potential, algo="NUTS")
@@ -49,20 +51,23 @@ def one_chain(program, draws, key, data):
         state = advance(state)
         return state, state.z
 
-    _, positions = jax.lax.scan(step, initialise(start.z, WARMUP, rng_key=chain_key), length=WARMUP + draws)
+    first = initialise(start.z, WARMUP, target_accept_prob=acceptance, rng_key=chain_key)
+    _, positions = jax.lax.scan(step, first, length=WARMUP + DRAWS)
     return jax.vmap(constrain)(jax.tree.map(lambda z: z[WARMUP:], positions))["beta"]
 
 
 @partial(jax.jit, static_argnames=("method", "centred", "vectorised"))
 def many_fits(keys, data, *, method, centred, vectorised):
     """One chain for each data set, so one warm-up, in one program: (data set, draw, term)."""
-    chain = partial(one_chain, partial(model, method, centred), DRAWS)
-    with jax.default_matmul_precision("highest"):
+    chain = partial(one_chain, partial(model, method, centred), ACCEPTANCE[method])
+    # A GPU would multiply in TF32. On a CPU asking for more adds no accuracy, and halves the speed.
+    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
         return jax.vmap(chain)(keys, data) if vectorised else jax.lax.map(lambda a: chain(*a), (keys, data))
 
 
 def single_fit(data):
     """The usual script for `ridge`, at its quickest: one short chain."""
-    mcmc = MCMC(NUTS(partial(model, "ridge", True)), num_warmup=WARMUP, num_samples=1500, progress_bar=False)
+    kernel = NUTS(partial(model, "ridge", True), target_accept_prob=ACCEPTANCE["ridge"])
+    mcmc = MCMC(kernel, num_warmup=WARMUP, num_samples=1500, progress_bar=False)
     mcmc.run(jax.random.key(0), *data)
     return mcmc

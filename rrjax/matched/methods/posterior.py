@@ -109,7 +109,7 @@ class BayesianMethod(MatchedMethod):
 
         These figures suit a prior that is not normal. They were tuned for the lasso, on the paper's design.
         """
-        return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=3, growth=0.5), 1, 1.8, effort)
+        return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=3, growth=0.5), 1, 1.5, effort)
 
     def efforts(self) -> tuple[Effort, ...]:
         """What each attempt with split HMC spends.
