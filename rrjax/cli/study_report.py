@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rrjax.cli.study_folder import write_results
-from rrjax.cli.writing import write_csv
+from rrjax.cli.writing import as_csv
 from rrjax.plots.power import plot_power
 from rrjax.plots.study import plot_measure, plot_posterior_summaries, plot_selection
 from rrjax.study.engine.design import Plan
@@ -39,13 +39,12 @@ def report(
     if len(result.methods) > 1:
         pairs = [result.differences(method, result.methods[0]) for method in result.methods[1:]]
         tables["differences"] = pd.concat([pair for pair in pairs if len(pair)] or pairs)
-    files = {f"{name}.csv": io.BytesIO() for name in tables}
-    for frame, file in zip(tables.values(), files.values(), strict=True):
-        write_csv(frame, file)
+    files = {f"{name}.csv": as_csv(frame) for name, frame in tables.items()}
     for name, figure in _figures(result, table, varied, threshold):
-        figure.savefig(files.setdefault(f"{name}.png", io.BytesIO()), format="png", dpi=200)
-        figure.savefig(files.setdefault(f"{name}.pdf", io.BytesIO()), format="pdf")
-    earlier = write_results(folder, {name: file.getvalue() for name, file in files.items()})
+        for kind in ("png", "pdf"):
+            figure.savefig(image := io.BytesIO(), format=kind, dpi=200)
+            files[f"{name}.{kind}"] = image.getvalue()
+    earlier = write_results(folder, files)
 
     console = Console(markup=False, highlight=False, emoji=False)
     _print(console, summary[summary["psi"] == PAPER_PSI] if _has_paper_psi(summary, threshold) else summary)

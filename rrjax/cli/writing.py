@@ -6,7 +6,7 @@ import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -34,8 +34,8 @@ def check_destination(path: Path, suffixes: Sequence[str], inputs: Sequence[Path
         raise SettingsError(f"Cannot write {str(path)!r}: it is a folder, or its folder does not exist.")
 
 
-def write_csv(table: pd.DataFrame, path: Path | BinaryIO) -> None:
-    """Write a table without its index. Text that a spreadsheet would run as a formula gets an apostrophe."""
+def as_csv(table: pd.DataFrame) -> bytes:
+    """A table without its index. Text that a spreadsheet would run as a formula gets an apostrophe."""
 
     def as_text(cell: object) -> object:
         return (
@@ -43,14 +43,14 @@ def write_csv(table: pd.DataFrame, path: Path | BinaryIO) -> None:
         )
 
     safe = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(as_text))
-    write_atomically(path, safe.rename(columns=as_text).to_csv(index=False).encode())
+    return safe.rename(columns=as_text).to_csv(index=False).encode()
 
 
 def write_table(comparison: Comparison, path: Path) -> None:
     table = comparison.summary().reset_index()
     if path.suffix.lower() == ".csv":
         table["rows"], table["sets"] = comparison.usage.rows, comparison.usage.sets
-        write_csv(table, path)
+        write_atomically(path, as_csv(table))
         return
     usage = comparison.usage
     finite = table.replace([np.inf, -np.inf], np.nan)

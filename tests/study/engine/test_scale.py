@@ -15,8 +15,6 @@ from rrjax.errors import RrjaxError, StoreError
 from rrjax.study import ThresholdDesign, load_study, simulate
 from tests.study.toys import DESIGNS, METHODS, Slowed, wait_for_chunks
 
-pytestmark = pytest.mark.thorough
-
 ROOT = Path(__file__).parents[3]
 MATCHED = [ThresholdDesign(rho2=rho2) for rho2 in (0, 0.2)]
 STUDIES = {
@@ -60,7 +58,10 @@ assert seen == {3}, seen
 """
 
 
-@pytest.fixture(scope="module", params=["toy", pytest.param("matched", marks=pytest.mark.slow)])
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param("toy", marks=pytest.mark.thorough), pytest.param("matched", marks=pytest.mark.slow)],
+)
 def name(request):
     return request.param
 
@@ -126,6 +127,7 @@ def test_a_lost_scheduler_is_explained_and_the_study_resumes(name, whole, tmp_pa
     assert_frame_equal(simulate(**STUDIES[name], store=tmp_path).table(), whole.table(), check_exact=True)
 
 
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in Linux's units")
 def test_data_sets_of_a_third_of_a_gibibyte_fit_in_three():
     code = """
