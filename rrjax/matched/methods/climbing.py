@@ -41,6 +41,10 @@ class Climb(NamedTuple):
         zero, identity, lowest = jnp.zeros_like(start), jnp.eye(len(start)), jnp.array(-jnp.inf, start.dtype)
         return cls(start, lowest, zero, identity, identity, zero, jnp.zeros(()), jnp.zeros((), "int32"))
 
+    def where(self, condition: Array, other: Climb) -> Climb:
+        """This climb if the condition holds, and otherwise the other."""
+        return jax.tree.map(lambda own, others: jnp.where(condition, own, others), self, other)
+
     @property
     def summit_height(self) -> Array:
         """The height that the whole step is expected to reach."""
@@ -77,7 +81,7 @@ def climb(groups: Groups, start: Array, held: Array, tolerance: float) -> Climb:
         shortened = old._replace(fraction=old.fraction / 2, evaluations=old.evaluations + 1)
         needed = old.height + LEAST_GAIN * move @ old.gradient - ROUNDING * (1 + jnp.abs(old.height))
         uphill = jnp.isfinite(height) & jnp.isfinite(step).all() & (height >= needed)
-        return jax.tree.map(lambda new, kept: jnp.where(uphill, new, kept), moved, shortened)
+        return moved.where(uphill, shortened)
 
     def converged(state: Climb) -> Array:
         return jnp.abs(state.step @ state.gradient) < tolerance

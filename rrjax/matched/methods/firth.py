@@ -29,7 +29,8 @@ WILD_VARIANCE = 8.0
 # In small data with wild rows, a profile has ridges that lead to no peak. Its searches then start from
 # multiples of their point too. Small means few informative rows, in all or for each term.
 FEW_ROWS, FEW_ROWS_PER_TERM, SPARSE_SCALES = 300, 8, (0.0, 0.5, 2.0, 4.0)
-MAX_WILD_ROWS = 24  # tried from each new highest peak
+PINNED = 0.25  # a coefficient with this share of its usual variance is being held by a wild row
+MAX_NEIGHBOURS = 24  # tried from each new highest peak
 MAX_PEAKS = 8
 SAME_HEIGHT = 1e-6
 ESTIMATE_DECREMENT, PROFILE_DECREMENT = 1e-14, 1e-8  # a profile needs only the height, whose error this is
@@ -78,7 +79,9 @@ class Firth(LikelihoodMethod):
             others = jnp.vstack([found.peaks, jnp.outer(jnp.array(SPARSE_SCALES), start)])
             others += jnp.outer((start - others) @ contrast, contrast / (contrast @ contrast))
             starts = jnp.vstack([start, others[jnp.argsort(~worth_trying)]])
-            best = _explore(groups, starts, 1 + worth_trying.sum(), contrast, 0, PROFILE_DECREMENT).best
+            best = _explore(
+                groups, starts, 1 + worth_trying.sum(), contrast, 0, PROFILE_DECREMENT, found.usual
+            ).best
             return Summit(best.point + best.step, best.summit_height, best.gradient)
 
         status = jnp.where(jnp.isfinite(top.height), Status.OK, Status.NOT_CONVERGED)
@@ -89,58 +92,72 @@ class Firth(LikelihoodMethod):
 
 class _Exploration(NamedTuple):
     best: Climb
+    usual: Climb  # the peak beside the unpenalised estimate, where the penalty holds no row near zero
     peaks: Float[Array, "peaks terms"]  # the highest first
     heights: Float[Array, " peaks"]
-    turn: Array  # counts the given starts, and then the wild rows of `best`
+    turn: Array  # counts the given starts, and then the neighbours of `best`
     start: Float[Array, " terms"]
     more: Array
 
 
 def _explore(
-    groups: Groups, starts: Array, count: Array, held: Array, reach: float, tolerance: float
+    groups: Groups,
+    starts: Array,
+    count: Array,
+    held: Array,
+    reach: float,
+    tolerance: float,
+    usual: Climb | None = None,
 ) -> _Exploration:
-    """Climb from the first `count` starts, then from each wild row's ridge, until none leads higher.
+    """Climb from the first `count` starts, then from the highest peak's neighbours, until none leads higher.
 
-    The contrast `held` stays as it is at the starts. A wild row is tried if its peak may lie within `reach`
-    of the highest.
+    The contrast `held` stays as it is at the starts. A neighbour is tried if its peak may lie within `reach`
+    of the highest. Unless it is given, the usual peak is the one that the first start leads to.
     """
 
     def advance(old: _Exploration) -> _Exploration:
         end = climb(groups, old.start, held, tolerance)
         higher = end.height > old.best.height + SAME_HEIGHT
-        best = jax.tree.map(lambda new, kept: jnp.where(higher, new, kept), end, old.best)
+        best, first_peak = end.where(higher, old.best), usual or end.where(old.turn == 0, old.usual)
         seen = (jnp.abs(old.heights - end.height) <= SAME_HEIGHT).any()
         heights = jnp.append(old.heights, jnp.where(seen, -jnp.inf, end.height))
         heights, order = jax.lax.top_k(heights, MAX_PEAKS)
         peaks = jnp.vstack([old.peaks, end.point])[order]
 
         turn = jnp.where(higher, jnp.minimum(old.turn + 1, count), old.turn + 1)
-        on_ridge, gain = _wild_ridge(groups, best, held, turn - count)
-        start = jnp.where(turn < count, starts[turn], on_ridge)
-        more = (turn < count) | ((gain > -reach) & (turn < count + MAX_WILD_ROWS))
-        return _Exploration(best, peaks, heights, turn, start, more)
+        neighbour, gain = _neighbour(groups, best, first_peak, held, turn - count)
+        start = jnp.where(turn < count, starts[turn], neighbour)
+        more = (turn < count) | ((gain > -reach) & (turn < count + MAX_NEIGHBOURS))
+        return _Exploration(best, first_peak, peaks, heights, turn, start, more)
 
     size = len(held)
     peaks, heights = jnp.zeros((MAX_PEAKS, size)), jnp.full(MAX_PEAKS, -jnp.inf, held.dtype)
-    first = _Exploration(Climb.before(starts[0]), peaks, heights, jnp.zeros_like(count), starts[0], count > 0)
+    nothing = Climb.before(starts[0])
+    first = _Exploration(
+        nothing, usual or nothing, peaks, heights, jnp.zeros_like(count), starts[0], count > 0
+    )
     return jax.lax.while_loop(lambda state: state.more, advance, first)
 
 
-def _wild_ridge(groups: Groups, peak: Climb, held: Array, rank: Array) -> tuple[Array, Array]:
-    """The nearest point at which a row's predictor is zero, and roughly how much higher a peak there may be.
+def _neighbour(groups: Groups, peak: Climb, usual: Climb, held: Array, rank: Array) -> tuple[Array, Array]:
+    """A start from which a nearby peak may be reached, and roughly how much higher that peak may be.
 
-    Rows are ranked by that gain, which is what the row adds to the penalty less what the move costs the
-    likelihood. It is minus infinity for a row that is not wild, or that is held near zero already.
+    Either a pinned coefficient goes back to its usual value, which is always worth trying, or a wild row's
+    predictor is brought to zero, which gains what the row adds to the penalty less what the move costs the
+    likelihood. Neighbours are ranked by their gain.
     """
+    pinned = (jnp.diag(peak.covariance) < PINNED * jnp.diag(usual.covariance)) & (held == 0)
     covariance = given(peak.covariance, held)
     rows = jnp.vstack([group.x.reshape(-1, len(held)) for group in groups])
     predictor = jnp.concatenate([group.predictor(peak.point).ravel() for group in groups])
     variance = _variances(groups, covariance)
     wild = (variance > WILD_VARIANCE) & (jnp.abs(predictor) > jnp.log(variance))
     gain = jnp.where(wild, jnp.log(variance / 4) / 2 - predictor**2 / (2 * variance), -jnp.inf)
-    gain, order = jax.lax.top_k(gain, min(MAX_WILD_ROWS, len(gain)))
-    row = order[rank]
-    point = peak.point - covariance @ rows[row] * predictor[row] / variance[row]
+    gain = jnp.concatenate([gain, jnp.where(pinned & jnp.isfinite(usual.height), jnp.inf, -jnp.inf)])
+    gain, order = jax.lax.top_k(gain, min(MAX_NEIGHBOURS, len(gain)))
+    row, term = order[rank], order[rank] - len(rows)
+    on_ridge = peak.point - covariance @ rows[row] * predictor[row] / variance[row]
+    point = jnp.where(term < 0, on_ridge, peak.point.at[term].set(usual.point[term]))
     return point, jnp.where((rank < len(gain)) & jnp.isfinite(peak.height), gain[rank], -jnp.inf)
 
 

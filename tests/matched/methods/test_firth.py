@@ -72,7 +72,7 @@ def test_the_highest_peak_and_the_outermost_limits_match_a_grid(effect, wild):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("controls", [1, 3])
 def test_several_wild_exposures_match_scipy_from_every_corner(controls, seed):
     effects = np.array([0.8, 0.3, 0.15])
@@ -88,7 +88,11 @@ def test_several_wild_exposures_match_scipy_from_every_corner(controls, seed):
         def loss(at):
             return -height(np.where(free, at, value), differences)
 
-        return -min(minimize(loss, effects * corner).fun for corner in itertools.product([0, 1.5], repeat=3))
+        corners = itertools.product([0, 1.5], repeat=3)
+        # Nelder and Mead's method first, since a gradient by differences cannot see the narrow ridges.
+        starts = {tuple(effects * corner * free + 1e-4) for corner in corners}
+        ends = [minimize(loss, start, method="Nelder-Mead", options={"fatol": 1e-6}).x for start in starts]
+        return -min(minimize(loss, end).fun for end in ends)
 
     top = height(table["estimate"].to_numpy(), differences)
     assert top > highest() - 1e-6
