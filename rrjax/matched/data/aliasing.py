@@ -31,10 +31,10 @@ def find_aliased(terms: Terms, centred: np.ndarray, names: list[str]) -> Aliased
     Dependence between different terms is not looked for: the Bayesian methods fit such models, and the
     others name the columns.
     """
-    flat = ~centred.any(axis=0)
+    flat = ~np.asarray(centred.any(axis=0))
     matched_on, dependent, refused = np.zeros_like(flat), np.zeros_like(flat), []
     for term, span in terms.spans.items():
-        if flat[span.start : span.stop].all():
+        if all(flat[column] for column in span):
             if any(set(term) < set(other) for other in terms.spans):
                 matched_on[span] = True
             elif term not in terms.model.optional:

@@ -87,12 +87,13 @@ def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> A
         cutoffs = control_medians(x[:, :count], used.case, row_weight)
         x[:, :count] = x[:, :count] > cutoffs
         names[:count] = [f"{name} > {cutoff:g}" for name, cutoff in zip(names, cutoffs, strict=False)]
-    layout = SetLayout(used.set_index)
-    unit, wild_notes = _standardise(x, layout, used.weight, names, labels)
+    x, unit, wild_notes = _standardise(x, used, names, labels)
+    offset = SetLayout(used.set_index).centre(offset)
     aliased = find_aliased(terms, x, names)
     if not aliased.kept[:count].any():
         raise DataError("Name at least one exposure that varies within sets.")
-    x, unit, offset = x.compress(aliased.kept, axis=1), unit[aliased.kept], layout.centre(offset)
+    if not aliased.kept.all():
+        x, unit = x[:, aliased.kept], unit[aliased.kept]
     used, order = _in_content_order(used, x, offset)
     if scale == "none":
         x *= unit
@@ -103,15 +104,18 @@ def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> A
 
 
 def _standardise(
-    x: np.ndarray, layout: SetLayout, weight: np.ndarray | None, names: list[str], labels: pd.Index
-) -> tuple[np.ndarray, list[str]]:
-    """Centre and scale `x` in place. Returns the working units, and notes on wild values."""
-    unit, notes = np.ones(len(names)), []
+    x: np.ndarray, used: Selection, names: list[str], labels: pd.Index
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """`x` centred within sets and scaled, the working units, and notes on wild values."""
+    order = np.argsort(used.set_index, kind="stable")  # sums over sets are quickest with their rows together
+    layout, labels = SetLayout(used.set_index[order]), labels[order]
+    working, unit, notes = np.empty(x.shape), np.ones(len(names)), []
     step = max(CELLS_AT_ONCE // len(x), 1)
     for start in range(0, len(names), step):
-        block = np.ascontiguousarray(x[:, start : start + step])
-        plain = within_sets(block, layout, weight)
-        sizes, wild = without_wild_values(block, plain, layout, weight)
+        part = slice(start, start + step)
+        block = x[:, part].take(order, axis=0)
+        plain = within_sets(block, layout, used.weight)
+        sizes, wild = without_wild_values(block, plain, layout, used.weight)
         for column in np.flatnonzero(wild.any(axis=0)):
             distance = np.abs(block[:, column] - np.median(block[:, column]))
             rows = wild[:, column] & (2 * distance > layout.spread(layout.reduce(np.maximum, distance)))
@@ -120,9 +124,9 @@ def _standardise(
                 f"{listed(labels[rows], 4)}, far from all its other values. That is analysed as it stands, "
                 "but has no say in the working scale. Correct it if it is a slip or a code for missing."
             )
-        unit[start : start + step] = np.where(sizes > 0, sizes, 1)
-        x[:, start : start + step] = plain.centred / unit[start : start + step]
-    return unit, notes
+        unit[part] = np.where(sizes > 0, sizes, 1)
+        working[order, part] = plain.centred / unit[part]
+    return working, unit, notes
 
 
 def design_notes(recipe: Recipe, used: Selection) -> list[str]:

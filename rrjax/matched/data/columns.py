@@ -18,7 +18,7 @@ from rrjax.errors import DataError
 if TYPE_CHECKING:
     import polars
 
-Table: TypeAlias = "pd.DataFrame | polars.DataFrame | polars.LazyFrame | Mapping[Hashable, ArrayLike]"
+Table: TypeAlias = "pd.DataFrame | polars.DataFrame | polars.LazyFrame | Mapping[str, ArrayLike]"
 Names = Hashable | Iterable[Hashable]
 
 CASE_LABELS = [("case", "control"), ("yes", "no"), ("1", "0")]
@@ -32,7 +32,7 @@ class Labelled(str):
     code: object
 
 
-def as_names(names: Names) -> list[Hashable]:
+def as_names(names: object) -> list[Hashable]:
     """One name, several or none, as a list."""
     if isinstance(names, set | frozenset):
         return sorted(names, key=str)
@@ -84,8 +84,19 @@ def is_numeric(column: pd.Series) -> bool:
     return types.is_numeric_dtype(column.dtype) and not types.is_complex_dtype(column.dtype)
 
 
+def plain_numbers(frame: pd.DataFrame, names: Iterable[Hashable]) -> list[Hashable]:
+    """Those of the columns that hold NumPy's numbers, with no value labels."""
+    dtypes, labelled = (
+        dict(zip(frame.columns.to_list(), frame.dtypes, strict=True)),
+        frame.attrs.get(VALUE_LABELS, ()),
+    )
+    numeric = {name for name, dtype in dtypes.items() if isinstance(dtype, np.dtype) and dtype.kind in "biuf"}
+    return [name for name in names if name in numeric and name not in labelled]
+
+
 def _text(value: str) -> str:
-    return unicodedata.normalize("NFC", value.strip())  # an accent may be typed as one character or two
+    """Fixed-width exports pad with NUL, and an accent may be typed as one character or two."""
+    return unicodedata.normalize("NFC", value.strip("\0").strip())
 
 
 def tidy(column: pd.Series) -> pd.Series:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import jax
 import numpy as np
@@ -68,7 +69,7 @@ class MatchedData:
         themes: GivenThemes = None,
         scale: Scale = "auto",
         case_value: object = None,
-        reference: Mapping[Hashable, object] | None = None,
+        reference: Mapping[str, object] | None = None,
         offset: Hashable = None,
         weights: Hashable = None,
         counts: Hashable = None,
@@ -118,7 +119,7 @@ class MatchedData:
         themes: GivenThemes = None,
         scale: Scale = "auto",
         case_value: object = None,
-        reference: Mapping[Hashable, object] | None = None,
+        reference: Mapping[str, object] | None = None,
         weights: Hashable = None,
         counts: Hashable = None,
         cluster: Names = None,
@@ -209,10 +210,13 @@ class MatchedData:
         columns.require_columns(frame, roles.names)
         rows, unit, used, order, recipe, cautions = assemble(frame, roles, model, scale)
         names = [name for name, kept in zip(recipe.terms.names, recipe.aliased.kept, strict=True) if kept]
-        count = sum(map(len, recipe.members.values()))
-        built = build_themes(themes, names[:count], recipe.members, None if scale == "none" else unit[:count])
+        members = recipe.members
+        count = sum(map(len, members.values()))
+        built = build_themes(themes, names[:count], members, None if scale == "none" else unit[:count])
         groups, slots = pack_sets(rows.x, rows.case, rows.set_index, rows.offset, used.weight, order)
-        arrays = MatchedArrays(groups, built.matrix, None if used.cluster is None else used.cluster[slots])
+        arrays = MatchedArrays(
+            groups, cast(jax.Array, built.matrix), None if used.cluster is None else used.cluster[slots]
+        )
         for message in [str(used.usage), *cautions] if used.usage.left_out else cautions:
             warnings.warn(message, RrjaxWarning, stacklevel=3)
         notes = [*design_notes(recipe, used), *cautions]
@@ -233,7 +237,7 @@ class MatchedData:
         """
         unit = None if self.recipe.scale == "none" else self.scale[: len(self.exposures)]
         built = build_themes(themes, self.exposures, self.recipe.members, unit)
-        return replace(self, themes=built, arrays=self.arrays._replace(themes=built.matrix))
+        return replace(self, themes=built, arrays=self.arrays._replace(themes=cast(jax.Array, built.matrix)))
 
     @cached_property
     def shape_key(self) -> Hashable:

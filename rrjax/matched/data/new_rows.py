@@ -51,7 +51,7 @@ def read_new_rows(
     if cutoffs is not None:
         x[:, : len(cutoffs)] = x[:, : len(cutoffs)] > cutoffs
     unknown = np.flatnonzero(aliased.matched_on | aliased.constant)
-    if len(unknown) and (varies := within_sets(x[:, unknown], layout).centred.any(axis=0)).any():
+    if len(unknown) and (varies := within_sets(x[:, unknown], layout).spans.any(axis=0)).any():
         raise DataError(
             f"{listed(terms.names[column] for column in unknown[varies])} differs within a new set, but "
             "within none of the analysed sets, so the fit cannot say what that does. Leave such sets out."

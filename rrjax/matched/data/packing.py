@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
+from jax import Array
 
-from rrjax.matched.data.scaling import Numbers
 from rrjax.matched.likelihood.base import Likelihood
 from rrjax.matched.likelihood.conditional import Groups
 from rrjax.matched.likelihood.differences import ABSENT
@@ -20,9 +21,9 @@ FREE_CELLS = 256  # this much padding costs less than compiling another group
 
 
 def group_of_sets(
-    x: Numbers, case: Numbers, present: Numbers, offset: Numbers, weight: Numbers | None = None
+    x: Array, case: Array, present: Array, offset: Array, weight: Array | None = None
 ) -> Likelihood:
-    """The likelihood of sets that are padded to one size.
+    """The likelihood of sets that are padded to one size. From NumPy arrays it is made without JAX.
 
     Args:
         x: Every member's terms, with shape (sets, members, terms).
@@ -45,7 +46,7 @@ def group_of_sets(
     return OneCase(differences, margins, weight)
 
 
-def _centred(values: Numbers, present: Numbers) -> Numbers:
+def _centred(values: Array, present: Array) -> Array:
     shifted = (values - values[:, :1]) * present[..., None]  # exactly zero for a column constant in a set
     mean = shifted.sum(axis=1, keepdims=True) / present.sum(axis=1).clip(min=1)[:, None, None]
     return (shifted - mean) * present[..., None]
@@ -89,7 +90,8 @@ def pack_sets(
             chosen = case[rows] if many else np.zeros(count, int)
             members = x[rows]
             members *= sign[..., None]
-            groups.append(group_of_sets(members, chosen, present, sign * offset[rows], weight))
+            parts = cast(list[Array], [members, chosen, present, sign * offset[rows], weight])
+            groups.append(group_of_sets(*parts))
             slots.append(slot)
     return tuple(groups), np.concatenate(slots)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ Numbers = TypeVar("Numbers", np.ndarray, jax.Array)
 
 ROUNDING = 16 * float(np.finfo(float).eps)  # relative differences below this are arithmetic, not data
 SAME_SIZE = 1e-6  # binary columns keep their one size when stored in single precision
-WILD_GAP = 4  # wild values lie this many times farther from their sets' means than any other value does
+WILD_GAP = 4  # wild values lie this many times farther from the rest of their sets than any other does
 MOST_WILD = 0.15  # a larger share of the rows is the shape of the column, and not a slip
 CELLS_AT_ONCE = 2**22  # a larger JAX array goes column by column, since the work takes several copies of it
 
@@ -25,14 +25,14 @@ class SetLayout:
         in_order = (np.diff(set_index) >= 0).all()
         self._order = slice(None) if in_order else np.argsort(set_index, kind="stable")
         self._starts = np.cumsum(self.sizes) - self.sizes
-        self._regular = in_order and len(np.unique(self.sizes)) == 1
+        self._regular = in_order and len(set_index) > 0 and (self.sizes == self.sizes[0]).all()
 
     def reduce(self, operation: np.ufunc, values: Numbers) -> Numbers:
         """One value for each set. A JAX array must hold sets of one size, one after another."""
         if self._regular:
             same_operation = getattr(values.__array_namespace__(), operation.__name__)
             return same_operation.reduce(values.reshape(len(self.sizes), -1, *values.shape[1:]), axis=1)
-        return operation.reduceat(values[self._order], self._starts)
+        return cast(Numbers, operation.reduceat(values[self._order], self._starts))
 
     def spread(self, by_set: Numbers) -> Numbers:
         """Each set's value, on each of its rows."""
@@ -48,6 +48,7 @@ class Spread(NamedTuple, Generic[Numbers]):
     """How columns vary within sets."""
 
     centred: Numbers  # zero in a set whose values differ only by rounding
+    spans: Numbers  # of each set, from its lowest value to its highest
     unit: Numbers  # zero for a column that does not vary
 
 
@@ -63,15 +64,18 @@ def within_sets(x: Numbers, layout: SetLayout, set_weight: np.ndarray | None = N
     spans = xp.where(high - low > noise, high - low, 0)
     largest = spans.max(axis=0)
     slack = noise + SAME_SIZE * largest
-    from_an_end = xp.minimum(x - layout.spread(low), layout.spread(high) - x)
-    one_size = (spans == 0) | (largest - spans <= slack)
-    binary = (one_size & (layout.reduce(np.maximum, from_an_end) <= slack)).all(axis=0)
+    above_low = x - layout.spread(low)
+    binary = ((spans == 0) | (largest - spans <= slack)).all(axis=0)
+    if layout.sizes.max() > 2 and (xp is not np or binary.any()):
+        from_an_end = xp.minimum(above_low, layout.spread(high) - x)
+        binary &= (layout.reduce(np.maximum, from_an_end) <= slack).all(axis=0)
 
-    centred = layout.centre(x) * layout.spread(spans > 0)
+    mean = layout.reduce(np.add, above_low) / layout.sizes[:, None]
+    centred = (above_low - layout.spread(mean)) * layout.spread(spans > 0)
     weight = np.ones(len(spans)) if set_weight is None else set_weight
     relative = centred / xp.where(largest > 0, largest, 1)  # squares of the raw values could overflow
     variance = (layout.spread(weight) @ relative**2) / (weight @ (layout.sizes - 1) or 1)
-    return Spread(centred, largest * xp.where(binary, 1, 2 * xp.sqrt(variance)))
+    return Spread(centred, spans, largest * xp.where(binary, 1, 2 * xp.sqrt(variance)))
 
 
 def without_wild_values(
@@ -85,16 +89,19 @@ def without_wild_values(
     """
     xp = x.__array_namespace__()
     # In a small set a wild value drags the mean so far that the other members would fill the gap.
-    small = layout.spread(layout.sizes <= WILD_GAP + 1)[:, None]
-    distance = layout.spread(layout.reduce(np.maximum, xp.abs(plain.centred)))
+    small = layout.sizes <= WILD_GAP + 1
+    distance = plain.spans
     if not small.all():
         # Where most people are unexposed, the gap between them and the exposed is no sign of a slip.
         unusual = x != xp.sort(x, axis=0)[len(x) // 2]
-        distance = xp.where(small, distance, xp.abs(plain.centred) * unusual)
-    ranked = xp.sort(distance, axis=0)[::-1][: int(MOST_WILD * len(x)) + 2]
+        distance = xp.where(
+            layout.spread(small)[:, None], layout.spread(distance), abs(plain.centred) * unusual
+        )
+    ranked = xp.sort(distance, axis=0)[::-1][: int(MOST_WILD * len(distance)) + 2]
     few = np.arange(1, len(ranked))[:, None] <= MOST_WILD * (distance > 0).sum(axis=0)
     beyond_a_gap = few & (ranked[:-1] > WILD_GAP * ranked[1:])
     far = distance >= xp.where(beyond_a_gap, ranked[:-1], xp.inf).min(axis=0)
+    far = layout.spread(far) if small.all() else far
     if xp is np and not far.any():
         return plain.unit, far
     # Each is replaced by the lowest other value of its set, so that a binary column stays binary.

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ MAX_CATEGORIES = 200
 MAX_TERMS = 5_000
 MAX_CELLS = 50_000_000  # rows times terms, unless the table itself is about that large
 
-Variable = np.ndarray | pd.Categorical  # numbers, a basis such as a spline's, or categories
+Variable: TypeAlias = np.ndarray | pd.Categorical  # numbers, a basis such as a spline's, or categories
 Values = dict[Hashable, Variable]
 Term = tuple[Hashable, ...]  # the variables that are multiplied together
 Contrasts = Callable[[list[str]], tuple[np.ndarray, list[str]]]  # levels -> a row for each, and suffixes
@@ -54,13 +54,16 @@ class Model:
 
     def read(self, frame: pd.DataFrame) -> tuple[Values, dict[Hashable, np.ndarray]]:
         """Each variable's values, and the rows that lack one, by the column to blame."""
-        values: Values = {}
+        # One call for all the plain numbers is many times quicker than a call for each column.
+        plain = columns.plain_numbers(frame, [name for name, words in self.categorical.items() if not words])
+        block = frame[plain].to_numpy(float)
+        values: Values = dict.fromkeys(self.categorical) | dict(zip(plain, block.T, strict=True))
         for name, categorical in self.categorical.items():
             if categorical:
                 found = columns.categories(frame[name])
                 known = self.seen_levels.setdefault(name, list(found.categories))
                 values[name] = columns.with_levels(name, found, known)
-            else:
+            elif values[name] is None or np.isinf(values[name]).any():
                 way_out = (
                     f" If they are categories, name the reference level: reference={{{name!r}: LEVEL}} "
                     f"(--reference {name}=LEVEL on the command line)."
@@ -75,18 +78,26 @@ def column_model(
     exposures: list[Hashable],
     confounders: list[Hashable],
     offset: Hashable,
-    reference: Mapping[Hashable, object],
+    reference: Mapping[str, object],
 ) -> Model:
     """A term for each column. Words count as categories in a confounder, and as a mistake in an exposure."""
     offsets = [] if offset is None else [offset]
     columns.require_columns(frame, [case, *exposures, *confounders, *offsets])
     if twice := repeated([case, *exposures, *confounders]):
         raise DataError(f"Column {listed(twice)} is named more than once as outcome, exposure or confounder.")
-    categorical = {name: name in reference or columns.declares_categories(frame[name]) for name in exposures}
-    categorical |= {name: name in reference or columns.holds_categories(frame[name]) for name in confounders}
+    plain = set(columns.plain_numbers(frame, [*exposures, *confounders]))
+    categorical = {
+        name: name in reference or (name not in plain and is_categorical(frame[name]))
+        for side, is_categorical in [
+            (exposures, columns.declares_categories),
+            (confounders, columns.holds_categories),
+        ]
+        for name in side
+    }
     categorical |= dict.fromkeys(offsets, False)
+    terms: list[Term] = [(name,) for name in [*exposures, *confounders]]
     return Model(
-        [(name,) for name in exposures], [(name,) for name in confounders], offsets, categorical, reference
+        terms[: len(exposures)], terms[len(exposures) :], offsets, categorical, dict(reference.items())
     )
 
 

@@ -13,7 +13,7 @@ from rrjax.core.text import listed, repeated, suggestion
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
 
-Definition = columns.Names | Mapping[Hashable, float]  # a theme's exposures, with or without their weights
+Definition = columns.Names | Mapping[str, float]  # a theme's exposures, with or without their weights
 GivenThemes: TypeAlias = "Mapping[str, Definition] | columns.Table | ArrayLike | None"
 
 
@@ -91,7 +91,7 @@ def _weights(theme: str, definition: Mapping[Hashable, float]) -> np.ndarray:
     return weights
 
 
-def _as_mapping(themes: GivenThemes, exposures: Sequence[str]) -> Mapping[Hashable, Definition]:
+def _as_mapping(themes: GivenThemes, exposures: Sequence[str]) -> Mapping[Hashable, object]:
     """Each theme as a list of exposures, or as a mapping from exposure to weight."""
     if themes is None:
         return {}
@@ -125,7 +125,7 @@ def _paired(theme: Hashable, exposures: pd.Index, weights: Iterable[float]) -> d
     return dict(zip(exposures, weights, strict=True))
 
 
-def _from_table(table: pd.DataFrame) -> Mapping[Hashable, Definition]:
+def _from_table(table: pd.DataFrame) -> Mapping[Hashable, object]:
     if twice := repeated(table.columns):
         raise DataError(f"The themes table has more than one column named {listed(twice)}.")
     heads = {str(name).strip().casefold().removesuffix("s"): name for name in table.columns}
@@ -149,7 +149,7 @@ def _from_table(table: pd.DataFrame) -> Mapping[Hashable, Definition]:
     }
 
 
-def _from_long_table(table: pd.DataFrame, heads: Mapping[str, Hashable]) -> Mapping[Hashable, Definition]:
+def _from_long_table(table: pd.DataFrame, heads: Mapping[str, Hashable]) -> Mapping[Hashable, object]:
     extra = [name for head, name in heads.items() if head not in ("exposure", "theme", "weight")]
     numeric = [name for name in extra if pd.to_numeric(table[name], errors="coerce").notna().any()]
     if "weight" not in heads and numeric:

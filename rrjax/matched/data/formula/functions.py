@@ -6,9 +6,11 @@ from the first table and remembers it, so that no prediction depends on the othe
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,7 @@ from rrjax.core.text import counted, listed
 from rrjax.matched.data import columns
 from rrjax.matched.data.terms import MAX_CATEGORIES
 
-Value = bool | float | str | np.ndarray | pd.Categorical
+Value: TypeAlias = bool | float | str | np.ndarray | pd.Categorical
 Function = Callable[..., Value]
 Memory = dict[str, np.ndarray]
 
@@ -82,9 +84,7 @@ def _not(value: Value) -> np.ndarray:
 def _ifelse(test: Value, yes: Value, no: Value) -> Value:
     test = numeric(test)
     if isinstance(yes, str) or isinstance(no, str):
-        return columns.categories(
-            pd.Series(np.where(np.isnan(test), None, np.where(test, _texts(yes), _texts(no))))
-        )
+        return columns.categories(pd.Series(np.where(test, _texts(yes), _texts(no))).mask(np.isnan(test)))
     return np.where(np.isnan(test), np.nan, np.where(test, numeric(yes), numeric(no)))
 
 
@@ -189,11 +189,18 @@ def _known(x: Value) -> np.ndarray:
     return numeric(x)[~np.isnan(numeric(x))]
 
 
-def _summary(function: Callable[[np.ndarray], float]) -> Function:
+def _summary(function: Callable[[np.ndarray], float | np.floating]) -> Function:
     return lambda x, *, na_rm=True: function(_known(x))
 
 
-CONSTANTS = {"TRUE": True, "T": True, "True": True, "FALSE": False, "F": False, "False": False}
+CONSTANTS: dict[str, float] = {
+    "TRUE": True,
+    "T": True,
+    "True": True,
+    "FALSE": False,
+    "F": False,
+    "False": False,
+}
 CONSTANTS |= {"NA": np.nan, "Inf": np.inf, "pi": np.pi, "np.nan": np.nan, "np.inf": np.inf, "np.pi": np.pi}
 
 _UNARY = "exp exp2 expm1 log2 log10 log1p sqrt square abs sign floor ceil trunc sin cos tan sinh cosh tanh"
@@ -220,7 +227,7 @@ BY_ROW: dict[str, Function] = {
     "seq": _seq,
     "c": lambda *values: np.concatenate([np.array(value, object, ndmin=1) for value in values]),
     "offset": numeric,
-    "log": lambda x, base=np.e: np.log(numeric(x)) / np.log(base),
+    "log": lambda x, base=math.e: np.log(numeric(x)) / np.log(base),
     "ceiling": _on_numbers(np.ceil, 1),
     "round": lambda x, digits=0: np.round(numeric(x), int(digits)),
     "pmin": lambda *values: reduce(np.minimum, map(numeric, values)),

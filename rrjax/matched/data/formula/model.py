@@ -94,11 +94,11 @@ class FormulaModel(Model):
 
 
 def formula_model(
-    formula: Formula, frame: pd.DataFrame, design: Sequence[Hashable], reference: Mapping[Hashable, object]
+    formula: Formula, frame: pd.DataFrame, design: Sequence[Hashable], reference: Mapping[str, object]
 ) -> FormulaModel:
     """`design` names the outcome, set, weight and cluster columns."""
     sides: list[list[Term]] = [[], []]
-    model = FormulaModel(*sides, [], {}, {})
+    model = FormulaModel(sides[0], sides[1], [], {}, {})
     written = [_names(side) for side in formula.sides]
     for place, side in enumerate(formula.sides):
         elsewhere = {*design, *(written[1 - place] if len(written) == 2 else ())}
@@ -131,7 +131,7 @@ def formula_model(
 
 
 def _choose_columns(
-    model: FormulaModel, case: str, frame: pd.DataFrame, reference: Mapping[Hashable, object]
+    model: FormulaModel, case: str, frame: pd.DataFrame, reference: Mapping[str, object]
 ) -> None:
     """Say which columns are read, which of them as categories, and to which variables `reference` applies."""
     parts = [part for node in model.variables.values() for part in node.walk()]
@@ -140,14 +140,14 @@ def _choose_columns(
     if case in names:
         raise DataError(f"The outcome {case!r} is on both sides of the formula.")
     columns.require_columns(frame, names)
-    # Inside factor(), value labels and text among numbers are categories too.
+    # Inside factor(), text among numbers is categories too.
     factors = {part.arguments[0] for part in parts if part[:2] == ("call", "factor") and part.arguments}
-    for name in names:
-        column = frame[name]
-        in_factor = Node("name", name) in factors and not columns.is_numeric(column)
-        model.categorical[name] = name in reference or in_factor or columns.holds_categories(column)
+    model.categorical = {name: name in reference for name in names}
+    for name in set(names) - set(columns.plain_numbers(frame, names)):
+        in_factor = Node("name", name) in factors and not columns.is_numeric(frame[name])
+        model.categorical[name] |= in_factor or columns.holds_categories(frame[name])
 
-    chosen = {}
+    chosen: dict[Hashable, object] = {}
     for column_name, level in reference.items():
         plain = Node("name", str(column_name))
         spelled = (plain, Node("call", "factor", (plain,), ("",)))

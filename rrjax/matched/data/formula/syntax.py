@@ -171,7 +171,8 @@ class _Reader:
 
     def call(self, function: str) -> Node:
         """Plain brackets are a call of the function with no name."""
-        closing, arguments, keywords = _CLOSING[self.peek()], [], []
+        closing, keywords = _CLOSING[self.peek()], []
+        arguments: list[Node] = []
         self.place += 1
         while not (function and not arguments and self.peek() == closing):
             keywords.append(self.peek() if self.peek(1) == "=" else "")
