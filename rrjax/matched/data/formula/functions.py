@@ -34,7 +34,7 @@ def numeric(value: Value) -> np.ndarray:
     return np.array([*codes, np.nan], float)[value.codes]
 
 
-def _on_numbers(function: Callable[..., np.ndarray], count: int) -> Function:
+def _on_numbers(function: Callable[..., np.ndarray], count: int) -> Callable[..., np.ndarray]:
     def apply(*values: Value) -> np.ndarray:
         if len(values) != count:  # NumPy would take one more as the place for its result
             raise TypeError(f"it takes {counted(count, 'argument')}")
@@ -113,8 +113,8 @@ def factor(
     """Values that are not among `levels` become missing, and equal `labels` merge their levels."""
     values = x if isinstance(x, pd.Categorical) else columns.categories(pd.Series(x))
     if levels is None:
-        known = memory.setdefault("levels", np.array(values.categories, object))
-        values = columns.with_levels("in factor()", values, list(known))
+        known = list(memory.setdefault("levels", np.array(values.categories, object)))
+        values = columns.with_levels("in factor()", values, known)
     else:
         known = [
             columns.find_level(each, values.categories) or columns.label(each)

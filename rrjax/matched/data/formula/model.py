@@ -90,7 +90,7 @@ class FormulaModel(Model):
         except (TypeError, ValueError, IndexError, OverflowError) as error:
             cause = str(error).rpartition("() ")[2] if isinstance(error, TypeError) else error
             raise DataError(f"{str(node)!r} cannot be evaluated: {str(cause).rstrip('.')}.") from None
-        return memory.setdefault("summary", value) if node.value in SUMMARIES else value
+        return memory.setdefault("summary", np.asarray(value)) if node.value in SUMMARIES else value
 
 
 def formula_model(
