@@ -100,7 +100,7 @@ def without_wild_values(
     ranked = xp.sort(distance, axis=0)[::-1][: int(MOST_WILD * len(distance)) + 2]
     few = np.arange(1, len(ranked))[:, None] <= MOST_WILD * (distance > 0).sum(axis=0)
     beyond_a_gap = few & (ranked[:-1] > WILD_GAP * ranked[1:])
-    far = distance >= xp.where(beyond_a_gap, ranked[:-1], xp.inf).min(axis=0)
+    far = distance >= xp.where(beyond_a_gap, ranked[:-1], xp.inf).min(axis=0, initial=np.inf)
     far = layout.spread(far) if small.all() else far
     if xp is np and not far.any():
         return plain.unit, far
