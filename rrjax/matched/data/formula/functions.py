@@ -226,7 +226,7 @@ BY_ROW: dict[str, Function] = {
     ":": _seq,
     "seq": _seq,
     "c": lambda *values: np.concatenate([np.array(value, object, ndmin=1) for value in values]),
-    "offset": numeric,
+    "offset": lambda x: numeric(x).reshape(np.shape(x)[:1]),
     "log": lambda x, base=math.e: np.log(numeric(x)) / np.log(base),
     "ceiling": _on_numbers(np.ceil, 1),
     "round": lambda x, digits=0: np.round(numeric(x), int(digits)),

@@ -125,6 +125,7 @@ def test_a_new_set_cannot_vary_what_the_matching_held_fixed():
         ("y ~ I(g == 'A')", "'A' is not among the levels"),
         ("y ~ I(x > 'a')", "cannot be evaluated"),
         ("y ~ x + mean(z)", "a value for each row"),
+        ("y ~ z + offset(ns(x, 2))", "cannot be evaluated"),
         ("y ~ cos(x, z)", "cannot be evaluated"),
         ("y ~ ns(x, dof=3)", "'dof'"),
         ("y ~ ns(pmax(x, 0), 4)", "set them with knots="),
