@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 from rrjax import batching
 from rrjax.batching import Batch, power_of_two_above, power_of_two_below
 from rrjax.core.compiling import reserve_programs
-from rrjax.core.devices import Devices, accelerator_bytes, local_devices
+from rrjax.core.devices import Devices, accelerator_bytes, local_devices, sharded_by_rows
 from rrjax.core.method import Method
 from rrjax.core.status import Status
 from rrjax.core.tracing import Program
@@ -30,6 +30,7 @@ CHUNKS_WANTED = 64  # so that a small study still spreads over the cores
 CPU_DRAW_WIDTH = 16
 ACCELERATOR_DATA_SHARE = 0.05
 PROGRAMS_PER_METHOD = 4  # its retries included
+CAN_SHARD_PHILOX = jax.__version_info__ >= (0, 12)  # before that, data are drawn on one device and dealt out
 _ACCELERATOR = threading.Lock()  # a chunk is sized to have the accelerators to itself
 
 
@@ -133,7 +134,10 @@ class _Launch:
     def generate(self) -> tuple[PyTree, Sequence[PyTree], np.ndarray]:
         """The data, each block's truth, and the keys that the methods' keys come from."""
         draw, rows = self.family.draw, (self.own, self.keys, self.chunk.replicate.astype("uint32"))
-        made = [programs.generate(draw, self.shared, _take(rows, at), self.devices) for at in self.blocks]
+        devices = self.devices if CAN_SHARD_PHILOX else ()
+        made = [programs.generate(draw, self.shared, _take(rows, at), devices) for at in self.blocks]
+        if devices != self.devices:
+            made = jax.device_put(made, sharded_by_rows(self.devices))
         data, truths, base_keys = zip(*made, strict=True)
         return data[0] if len(data) == 1 else _joined(data), truths, _joined(base_keys)[: self.count]
 
