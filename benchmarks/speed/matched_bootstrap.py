@@ -1,4 +1,4 @@
-"""Empirical Bayes with the paper's bootstrap, against the same refits with R's quickest fitters."""
+"""Empirical Bayes with the paper's bootstrap, against the same refits with survival's own fitter."""
 
 from __future__ import annotations
 
@@ -19,37 +19,30 @@ from rrjax.core.seeds import numbered_keys
 from rrjax.matched.methods.bootstrap import resample_counts
 
 RESAMPLES = 1000
-FITTERS = ("coxph.fit", "glm.fit")
 
 # R builds its matrices once. As in rrjax, a resample is a weight for each pair, and its two fits start from
-# those to all the pairs. A line of output has the seconds, then EB2 on every sample.
+# those to all the pairs. The output is the seconds, then EB2 on every sample.
 R_SCRIPT = """
 suppressMessages(library(survival))
 rows <- read.csv("rows.csv"); W <- as.matrix(read.csv("themes.csv"))
 counts <- as.matrix(read.csv("counts.csv")); control <- coxph.control()
-fitters <- list(function(d, w, start) {
+fitter <- function(d, w, start) {
   n <- nrow(d); x <- rbind(d, 0 * d); y <- cbind(1, rep(1:0, each = n))
-  fit <- coxph.fit(x, y, rep(1:n, 2), NULL, start, control, rep(w, 2), "breslow", NULL, resid = FALSE)
-  list(beta = fit$coefficients, V = fit$var)
-}, function(d, w, start) {
-  fit <- glm.fit(d, rep(1, nrow(d)), w, start, family = binomial(), intercept = FALSE)
-  list(beta = fit$coefficients, V = chol2inv(fit$R))
-})
-for (fitter in fitters) {
-  seconds <- system.time(suppressWarnings({
-    x <- as.matrix(rows[-(1:2)]); X <- x[rows$case == 1, ] - x[rows$case == 0, ]; Z <- X %*% W
-    starts <- lapply(list(X, Z), function(d) fitter(d, rep(1, nrow(d)), NULL)$beta)
-    estimates <- apply(counts, 1, function(w) tryCatch({
-      x <- X[w > 0, ]; z <- Z[w > 0, ]; w <- w[w > 0]
-      full <- fitter(x, w, starts[[1]]); reduced <- fitter(z, w, starts[[2]])
-      influence <- function(fit, d) (d * c(plogis(-d %*% fit$beta))) %*% fit$V
-      S <- crossprod(sqrt(w) * (influence(full, x) - influence(reduced, z) %*% t(W)))
-      r <- full$beta - W %*% reduced$beta
-      c(full$beta - S %*% solve(S + mean(r^2) * diag(length(r)), r))
-    }, error = function(e) rep(NaN, nrow(W))))
-  }))[["elapsed"]]
-  cat(seconds, sprintf("%.12g", estimates), "\\n")
+  coxph.fit(x, y, rep(1:n, 2), NULL, start, control, rep(w, 2), "breslow", NULL, resid = FALSE)
 }
+influence <- function(fit, d) (d * c(plogis(-d %*% coef(fit)))) %*% fit$var
+seconds <- system.time(suppressWarnings({
+  x <- as.matrix(rows[-(1:2)]); X <- x[rows$case == 1, ] - x[rows$case == 0, ]; Z <- X %*% W
+  starts <- lapply(list(X, Z), function(d) coef(fitter(d, rep(1, nrow(d)), NULL)))
+  estimates <- apply(counts, 1, function(w) tryCatch({
+    x <- X[w > 0, ]; z <- Z[w > 0, ]; w <- w[w > 0]
+    full <- fitter(x, w, starts[[1]]); reduced <- fitter(z, w, starts[[2]])
+    S <- crossprod(sqrt(w) * (influence(full, x) - influence(reduced, z) %*% t(W)))
+    r <- coef(full) - W %*% coef(reduced)
+    c(coef(full) - S %*% solve(S + mean(r^2) * diag(length(r)), r))
+  }, error = function(e) rep(NaN, nrow(W))))
+}))[["elapsed"]]
+cat(seconds, sprintf("%.12g", estimates), "\\n")
 """
 
 
@@ -91,14 +84,12 @@ def run() -> list[Table]:
     }
     rows = [{"program": name, "seconds": timing.seconds} for name, timing in timings.items()]
     if shutil.which("Rscript"):
-        for fitter, line in zip(FITTERS, _refit_in_r(data, frame), strict=True):
-            resampled = line[1:].reshape(-1, len(data.exposures))[:RESAMPLES]
-            gaps = np.abs(resampled - ready.result.working("resampled")) / ready.result.values["se"]
-            require_agreement(f"EB2 by {fitter} on each resample, in standard errors", np.nanmax(gaps), 1e-3)
-            ratio = line[0] / timings["rrjax, from a frame"].seconds
-            rows.append(
-                {"program": f"R {fitter}, from a frame", "seconds": line[0], "rrjax is faster by": ratio}
-            )
+        from_r = _refit_in_r(data, frame)
+        seconds, resampled = from_r[0], from_r[1:].reshape(-1, len(data.exposures))[:RESAMPLES]
+        gaps = np.abs(resampled - ready.result.working("resampled")) / ready.result.values["se"]
+        require_agreement("EB2 on each resample, in standard errors", np.nanmax(gaps), 1e-3)
+        rows = [row | {"times faster than R": seconds / row["seconds"]} for row in rows]
+        rows.append({"program": "R coxph.fit, from either", "seconds": seconds})
     default = timed(lambda: rrjax.fit(data, "eb2"))
     rows.append(
         {"program": "rrjax's default interval, which needs only the jackknife", "seconds": default.seconds}
