@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import jax
@@ -21,7 +22,7 @@ MAX_ROWS = 1_000_000
 MSE = Measure("prediction_mse")
 LIKELIHOOD = Measure("log_likelihood_per_row")
 KERNEL = Measure("without_determinant_per_row")
-WINS = {
+WINS: dict[Measure, tuple[Measure, Callable[[Array], Array]]] = {
     Measure("best_prediction", kind="proportion"): (MSE, jnp.min),
     Measure("best_likelihood", kind="proportion"): (LIKELIHOOD, jnp.max),
     Measure("best_without_determinant", kind="proportion"): (KERNEL, jnp.max),
