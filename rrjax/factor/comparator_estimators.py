@@ -14,15 +14,16 @@ from rrjax.core.status import Status
 from rrjax.errors import EstimationError
 from rrjax.factor import comparators
 from rrjax.factor.estimator import LinearEstimator, RandomState, key_from
-from rrjax.factor.inputs import Training, check_new_rows, check_training
+from rrjax.factor.inputs import check_new_rows, check_training
+from rrjax.factor.replicates import average_scans
 
 
 class _Comparator(LinearEstimator, ABC):
     @abstractmethod
-    def _solve(self, data: Training) -> comparators.Linear: ...
+    def _solve(self, X: np.ndarray, y: np.ndarray, unlabelled: np.ndarray) -> comparators.Linear: ...
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Set `coef_` and `intercept_`, in the units of X and y.
+        """Set `coef_` and `intercept_`, in the units of X and y. Scans of one sample are averaged.
 
         Args:
             X: The predictors, as an array or a frame.
@@ -41,8 +42,9 @@ class _Comparator(LinearEstimator, ABC):
     def _fit(self, X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) -> Self:
         self._fitted = False
         data = check_training(self, X, y, unlabelled)
+        X, y, _ = average_scans(data.X, data.y)
         with jax.enable_x64(True):
-            coef, intercept = jax.tree.map(np.array, self._solve(data))
+            coef, intercept = jax.tree.map(np.array, self._solve(X, y, data.unlabelled))
         if not np.isfinite(intercept):
             raise EstimationError(f"No fit: {Status.NUMERICAL_FAILURE.message}. Rescale extreme values.")
         self.coef_, self.intercept_, self._fitted = coef, float(intercept), True
@@ -72,8 +74,8 @@ class ConjugateRidge(_Comparator):
         intercept_: With `coef_`, the whole predictor.
     """
 
-    def _solve(self, data: Training) -> comparators.Linear:
-        return comparators.conjugate_ridge(data.X, data.y)
+    def _solve(self, X: np.ndarray, y: np.ndarray, unlabelled: np.ndarray) -> comparators.Linear:
+        return comparators.conjugate_ridge(X, y)
 
 
 class GPriorRegressor(_Comparator):
@@ -91,8 +93,8 @@ class GPriorRegressor(_Comparator):
     def __init__(self, g: float | None = None) -> None:
         self.g = g
 
-    def _solve(self, data: Training) -> comparators.Linear:
-        return comparators.g_prior(data.X, data.y, None if self.g is None else number_between("g", self.g, 0))
+    def _solve(self, X: np.ndarray, y: np.ndarray, unlabelled: np.ndarray) -> comparators.Linear:
+        return comparators.g_prior(X, y, None if self.g is None else number_between("g", self.g, 0))
 
 
 class BayesianFactorRegressor(_Comparator):
@@ -112,7 +114,7 @@ class BayesianFactorRegressor(_Comparator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, *, unlabelled: ArrayLike | None = None) -> Self:
-        """Set `coef_` and `intercept_`, in the units of X and y.
+        """Set `coef_` and `intercept_`, in the units of X and y. Scans of one sample are averaged.
 
         Args:
             X: The predictors, as an array or a frame.
@@ -129,6 +131,7 @@ class BayesianFactorRegressor(_Comparator):
         """
         return self._fit(X, y, unlabelled)
 
-    def _solve(self, data: Training) -> comparators.Linear:
-        key = key_from(self.random_state)
-        return comparators.factor_regression(key, data.X, data.y, data.unlabelled, n_factors=self.n_factors)
+    def _solve(self, X: np.ndarray, y: np.ndarray, unlabelled: np.ndarray) -> comparators.Linear:
+        return comparators.factor_regression(
+            key_from(self.random_state), X, y, unlabelled, n_factors=self.n_factors
+        )

@@ -84,7 +84,7 @@ class BayesianPartialFactor(LinearEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, *, unlabelled: ArrayLike | None = None) -> Self:
-        """Sample the posterior.
+        """Sample the posterior. Scans of one sample are averaged first.
 
         Args:
             X: The predictors, as an array or a frame.

@@ -18,11 +18,12 @@ from rrjax.factor.joint.reporting import BY_COLUMN, convergence_error, diagnosti
 from rrjax.factor.joint.sampler import sample
 from rrjax.factor.joint.settings import JointSettings
 from rrjax.factor.joint.summaries import Draws
+from rrjax.factor.replicates import average_scans
 from rrjax.factor.scaling import Scaling, standardise
 
 
 class Problem(NamedTuple):
-    """One data set as the sampler sees it: standardised, and without the columns that take no part."""
+    """One data set as the sampler sees it: a row for each sample, and the standardised columns in use."""
 
     rows: Rows
     k: int
@@ -31,17 +32,19 @@ class Problem(NamedTuple):
     x_mean: np.ndarray  # of the labelled rows
     y_mean: float
     y_scale: float
+    scatter: np.ndarray  # how each scan differs from its sample's mean
 
     @classmethod
     def of(cls, data: Training, columns: np.ndarray, settings: JointSettings) -> Problem:
-        scaling, (y, y_mean, y_scale) = data.scaling, standardise(data.y)
+        X, y, scatter = average_scans(data.X, data.y)
+        scaling, (y, y_mean, y_scale) = data.scaling, standardise(y)
         if y_scale == 0:
             raise DataError(f"The response {data.responses[0]!r} is constant. Give one that varies.")
-        x, unlabelled = (scaling.apply(rows)[:, scaling.used] for rows in (data.X, data.unlabelled))
+        x, unlabelled = (scaling.apply(rows)[:, scaling.used] for rows in (X, data.unlabelled))
         k = settings.factors_for(len(x), len(unlabelled), x.shape[1])
         with jax.enable_x64(True):
             rows = jax.tree.map(np.asarray, contrast_rows(x, y, unlabelled, k))
-        return cls(rows, k, columns[scaling.used], scaling, data.X.mean(0), float(y_mean), float(y_scale))
+        return cls(rows, k, columns[scaling.used], scaling, X.mean(0), float(y_mean), float(y_scale), scatter)
 
     def sample(
         self, key: PRNGKeyArray, settings: JointSettings, progress: bool | None
@@ -64,10 +67,15 @@ class Problem(NamedTuple):
         return posterior.kept.draws, table, int(posterior.sweeps)
 
     def mixture(self, rows: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """New rows and the draws, standardised. The noise includes the uncertainty of the mean of y."""
+        """New rows, and the draws of the coefficients and of the noise's SD, all standardised.
+
+        The noise includes the uncertainty of the mean of y, and what one scan adds to an average of several.
+        """
         centred = ((rows - self.x_mean) / self.scaling.scale)[:, self.scaling.used]
-        noise = np.ravel(draws["residual_sd"]) * np.sqrt(1 + 1 / (self.rows.n_labelled + 1))
-        return centred, np.reshape(draws["coef"], (len(noise), -1)), noise
+        coef = np.reshape(draws["coef"], (-1, len(self.columns)))
+        scanning = np.mean((self.scatter @ self.restore("coef", coef.mean(0)) / self.y_scale) ** 2)
+        variance = np.ravel(draws["residual_sd"]) ** 2 * (1 + 1 / (self.rows.n_labelled + 1))
+        return centred, coef, np.sqrt(variance + scanning)
 
     def restore(self, name: str, values: np.ndarray) -> np.ndarray:
         """A copy of a quantity's values, with every column of X and in the user's units."""

@@ -14,6 +14,7 @@ from rrjax.factor.joint.chains import Chains
 from rrjax.factor.joint.model import contrast_rows
 from rrjax.factor.joint.sampler import PILOTS, sample
 from rrjax.factor.joint.settings import CHAINS, DEFAULT_FACTORS, JointSettings
+from rrjax.factor.replicates import find_samples
 from rrjax.factor.scaling import find_scaling, standardise
 
 Data = tuple[Array, Array, Array]  # X, y and the unlabelled rows
@@ -26,6 +27,7 @@ class BayesianPartialFactorMethod(JointSettings, Method):
     """`BayesianPartialFactor` in pure JAX, for many data sets of one shape.
 
     A fit that falls short is run again, with jumps between orientations, for as long as `max_sweeps` allows.
+    Rows must be independent: a data set with several scans of one sample gets `Status.NOT_IDENTIFIED`.
 
     Attributes:
         n_factors: As in `BayesianPartialFactor`, like the other settings.
@@ -98,8 +100,13 @@ class BayesianPartialFactorMethod(JointSettings, Method):
             "ess": posterior.diagnostics.ess.min(),
             "rhat": posterior.diagnostics.rhat.max(),
         }
+        repeats = (find_samples(x, y) != jnp.arange(len(x))).any()
         status = jnp.select(
-            [(y_scale == 0) | ~scaling.used.any(), ~jnp.isfinite(coef).all(), posterior.shortfall > 1],
+            [
+                (y_scale == 0) | repeats | ~scaling.used.any(),
+                ~jnp.isfinite(coef).all(),
+                posterior.shortfall > 1,
+            ],
             [Status.NOT_IDENTIFIED, Status.NUMERICAL_FAILURE, Status.NOT_CONVERGED],
             Status.OK,
         )

@@ -18,12 +18,17 @@ BLEND_STEPS = 8
 
 
 def reweighted_ridges(
-    X: Float[Array, "rows columns"], y: Float[Array, " rows"], start: Float[Array, " columns"], folds: Folds
+    X: Float[Array, "rows columns"],
+    y: Float[Array, " rows"],
+    start: Float[Array, " columns"],
+    folds: Folds,
+    scored: Array,
 ) -> tuple[Float[Array, "stages columns"], Float[Array, "stages folds size"]]:
     """A ridge on `X * start`, then ridges that weight each column by its coefficient in the one before.
 
     Returns each stage's coefficients and held-out errors. The weights depend on y, so every fold finds its
-    own; sharing them would make the later stages look far better than they are.
+    own; sharing them would make the later stages look far better than they are. `scored` is the number of
+    samples that have a held-out error.
     """
     # The fit to all rows rides along as one more fold, which holds nothing out.
     train = jnp.vstack([folds.train, jnp.ones(len(y), bool)])
@@ -39,7 +44,7 @@ def reweighted_ridges(
         batch = batch_size(len(train), X.size)
         row_weights, errors = jax.lax.map(fit_fold, (weights, train, held), batch_size=batch)
         errors = errors[:-1].swapaxes(0, 1) * folds.real
-        shares = _plausibility(jnp.sum(errors**2, axis=(1, 2)), folds)
+        shares = _plausibility(jnp.sum(errors**2, axis=(1, 2)), scored)
         row_weights = shares @ row_weights
         row_weights -= train * (row_weights.sum(axis=1) / train.sum(axis=1))[:, None]  # centres X
         coefficients = weights**2 * (row_weights @ X)
@@ -51,15 +56,14 @@ def reweighted_ridges(
     return results
 
 
-def blend(errors: Float[Array, "fits folds size"], folds: Folds) -> Float[Array, " fits"]:
+def blend(errors: Float[Array, "fits folds size"], scored: Array) -> Float[Array, " fits"]:
     """Shares that sum to 1: the mean over a grid of blends, each weighted by how well it predicts."""
     steps = product(range(BLEND_STEPS + 1), repeat=len(errors))
     blends = np.array([parts for parts in steps if sum(parts) == BLEND_STEPS]) / BLEND_STEPS
     flat = errors.reshape(len(errors), -1)
-    return _plausibility(jnp.sum((blends @ (flat @ flat.T)) * blends, axis=1), folds) @ blends
+    return _plausibility(jnp.sum((blends @ (flat @ flat.T)) * blends, axis=1), scored) @ blends
 
 
-def _plausibility(squared_error: Float[Array, " candidates"], folds: Folds) -> Float[Array, " candidates"]:
+def _plausibility(squared_error: Float[Array, " candidates"], scored: Array) -> Float[Array, " candidates"]:
     """Weights from the normal likelihood of held-out errors. On few rows this is steadier than the best."""
-    distinct_rows = jnp.minimum(folds.real.sum(), folds.train.shape[1])
-    return jax.nn.softmax(-distinct_rows / 2 * jnp.log(jnp.maximum(squared_error, TINY)))
+    return jax.nn.softmax(-scored / 2 * jnp.log(jnp.maximum(squared_error, TINY)))

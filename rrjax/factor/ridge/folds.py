@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 
 from rrjax.core.checks import whole_number
 from rrjax.errors import DataError, SettingsError
+from rrjax.factor.scaling import AnyArray
+from rrjax.factor.settings import is_traced
 
 Splits = Iterable[tuple[ArrayLike, ArrayLike]]  # the training rows and the test rows of each fold
 
@@ -23,35 +25,49 @@ MAX_FOLDS = 1_000
 class Folds(NamedTuple):
     """Each fold's training rows as a mask, and its held-out rows padded to the largest fold."""
 
-    train: Bool[Array, "folds rows"]
-    held: Int[Array, "folds size"]
-    real: Bool[Array, "folds size"]  # False where `held` is padding
+    train: Bool[AnyArray, "folds rows"]
+    held: Int[AnyArray, "folds size"]
+    real: Bool[AnyArray, "folds size"]  # False where `held` is padding, or is not to be scored
+
+    def complementary(self) -> Bool[AnyArray, ""]:
+        """Whether every fold trains on all the rows that it does not score."""
+        return (self.train.sum(axis=1) + self.real.sum(axis=1) == self.train.shape[1]).all()
+
+    def shuffled(self, key: PRNGKeyArray | None, samples: Int[Array, " rows"]) -> Folds:
+        """Deal the rows again, for folds that hold each out once. A sample's scans get adjacent places."""
+        rows = len(samples)
+        places = jnp.ravel(self.held)[jnp.flatnonzero(self.real, size=rows)]  # fold after fold
+        drawn = places if key is None else jax.random.permutation(key, rows)[places]
+        row_at = jnp.zeros_like(places).at[places].set(drawn[jnp.argsort(jnp.argsort(drawn)[samples[drawn]])])
+        return Folds(self.train[:, jnp.argsort(row_at)], row_at[self.held], self.real)
+
+    def keeping_whole(self, samples: Int[Array, " rows"]) -> Folds:
+        """Hold a sample out, with all its scans, wherever its representative is. Score it nowhere else."""
+        scored = jnp.zeros_like(self.train).at[jnp.arange(len(self.held))[:, None], self.held].max(self.real)
+        with_representative = jnp.take_along_axis(scored, samples[self.held], axis=1)
+        return Folds(self.train & self.train[:, samples], self.held, self.real & with_representative)
 
 
-def make_folds(
-    cv: int | Splits, groups: ArrayLike | None, rows: int, key: PRNGKeyArray | None
-) -> tuple[Folds, bool]:
-    """Build folds from a count, or from (train, test) pairs of row numbers.
-
-    The flag says whether every fold trains on all the rows that it does not hold out.
-    """
+def make_folds(cv: int | Splits, groups: Int[np.ndarray, " rows"] | None, rows: int) -> Folds:
+    """Folds from a count, or from (train, test) pairs of row numbers. They keep every group whole."""
     if isinstance(cv, Iterable):
-        if groups is not None:
-            raise SettingsError("groups has no effect when cv lists the folds. Pass one or the other.")
-        return _pack(_checked_pairs(cv, rows), rows)
-    count = whole_number("cv", cv, 2, MAX_FOLDS)
-    labels = np.arange(rows) % count if groups is None else _deal_groups(groups, count, rows)
-    pairs = [(np.flatnonzero(labels != fold), np.flatnonzero(labels == fold)) for fold in np.unique(labels)]
-    folds, _ = _pack(pairs, rows)
-    if groups is None and key is not None:
-        order = jax.random.permutation(key, rows)
-        folds = Folds(jnp.asarray(folds.train)[:, jnp.argsort(order)], order[folds.held], folds.real)
-    return folds, True
+        pairs = _checked_pairs(cv, groups, rows)
+    else:
+        count = whole_number("cv", cv, 2, MAX_FOLDS)
+        labels = np.arange(rows) % count if groups is None else _deal_groups(groups, count)
+        pairs = [
+            (np.flatnonzero(labels != fold), np.flatnonzero(labels == fold)) for fold in np.unique(labels)
+        ]
+    shape = len(pairs), max(len(test) for _, test in pairs)
+    train, held, real = np.zeros((len(pairs), rows), bool), np.zeros(shape, int), np.zeros(shape, bool)
+    for fold, (fitted, test) in enumerate(pairs):
+        train[fold, fitted], held[fold, : len(test)], real[fold, : len(test)] = True, test, True
+    return Folds(train, held, real)
 
 
-def _deal_groups(groups: ArrayLike, count: int, rows: int) -> np.ndarray:
-    """A fold for each row. Groups go, largest first, to the fold that has fewest rows."""
-    if isinstance(groups, jax.core.Tracer):
+def number_groups(groups: ArrayLike, rows: int) -> Int[np.ndarray, " rows"]:
+    """The user's labels, checked, as numbers from 0."""
+    if is_traced(groups):
         raise SettingsError("groups sets array shapes, so under jit or vmap it must be a NumPy array.")
     if np.shape(groups) != (rows,):
         raise DataError(f"groups has shape {np.shape(groups)}. Give one label for each of the {rows} rows.")
@@ -60,17 +76,25 @@ def _deal_groups(groups: ArrayLike, count: int, rows: int) -> np.ndarray:
         raise DataError(f"groups is missing in row {codes.argmin()}, counting from 0. Label every row.")
     if len(names) < 2:
         raise DataError(f"Every row is in group {names[0]!r}. Cross-validation needs at least 2 groups.")
-    sizes, filled, fold_of = np.bincount(codes), np.zeros(count), np.zeros(len(names), int)
+    return codes
+
+
+def _deal_groups(groups: np.ndarray, count: int) -> np.ndarray:
+    """A fold for each row. Groups go, largest first, to the fold that has fewest rows."""
+    sizes, filled = np.bincount(groups), np.zeros(count)
+    fold_of = np.zeros_like(sizes)
     for group in np.argsort(-sizes, kind="stable"):
         fold_of[group] = filled.argmin()
         filled[fold_of[group]] += sizes[group]
-    return fold_of[codes]
+    return fold_of[groups]
 
 
-def _checked_pairs(cv: Splits, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def _checked_pairs(cv: Splits, groups: np.ndarray | None, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
     everything = np.arange(rows)
     try:
-        pairs = [(everything[np.asarray(train)], everything[np.asarray(test)]) for train, test in cv]
+        pairs = [
+            (everything[np.asarray(train)], np.unique(everything[np.asarray(test)])) for train, test in cv
+        ]
     except (TypeError, ValueError, IndexError) as error:
         raise SettingsError(
             f"cv must be a number of folds, or (train, test) pairs of row numbers below {rows}: {error}"
@@ -78,17 +102,11 @@ def _checked_pairs(cv: Splits, rows: int) -> list[tuple[np.ndarray, np.ndarray]]
     if not 1 <= len(pairs) <= MAX_FOLDS:
         raise SettingsError(f"cv has {len(pairs):,} folds. Use between 1 and {MAX_FOLDS:,}.")
     for fold, (train, test) in enumerate(pairs):
-        if not (train.ndim and train.size and test.ndim and test.size) or np.isin(test, train).any():
+        if not (train.ndim and train.size and test.size) or np.isin(test, train).any():
             raise SettingsError(f"Fold {fold} of cv needs training rows and test rows, with none in both.")
+        if groups is not None and np.isin(groups[test], groups[train]).any():
+            raise SettingsError(
+                f"Fold {fold} of cv trains and tests on rows of one group. With groups, give cv as a number "
+                "of folds, or as a splitter that keeps groups whole, such as GroupKFold."
+            )
     return pairs
-
-
-def _pack(pairs: list[tuple[np.ndarray, np.ndarray]], rows: int) -> tuple[Folds, bool]:
-    size = max(len(test) for _, test in pairs)
-    train = np.zeros((len(pairs), rows), bool)
-    held, real = np.zeros((len(pairs), size), np.int32), np.zeros((len(pairs), size), bool)
-    complementary = True
-    for fold, (fitted, test) in enumerate(pairs):
-        train[fold, fitted], held[fold, : len(test)], real[fold, : len(test)] = True, test, True
-        complementary &= len(np.unique(test)) == len(test) == rows - int(train[fold].sum())
-    return Folds(*map(jnp.asarray, (train, held, real))), complementary

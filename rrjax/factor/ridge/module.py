@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -19,8 +20,9 @@ from rrjax.factor import settings
 from rrjax.factor.gibbs import sample_factor_model
 from rrjax.factor.latent import count_by_variance_rule, find_mode, principal_variances
 from rrjax.factor.limits import check_size
+from rrjax.factor.replicates import find_samples
 from rrjax.factor.ridge.adaptive import STAGES, blend, reweighted_ridges
-from rrjax.factor.ridge.folds import Folds, Splits, make_folds
+from rrjax.factor.ridge.folds import Folds, Splits, make_folds, number_groups
 from rrjax.factor.ridge.tuning import Penalties, Surface, checked_penalties, tune
 from rrjax.factor.ridge.uncertainty import Uncertainty, calibrate
 from rrjax.factor.scaling import AnyArray, find_scaling, standardise
@@ -128,7 +130,8 @@ class PartialFactorRidge(eqx.Module):
             estimate: As in `PartialFactorRegressor`.
             adaptive: As in `PartialFactorRegressor`.
             cv: A number of folds (with fewer rows, one row each), or (train, test) pairs of row numbers.
-            groups: A label for each row. Rows with one label stay in one fold. It cannot be traced.
+            groups: A label for each row. Rows with one label stay in one fold, as scans of one sample do
+                unasked. It cannot be traced.
             unlabelled: Rows with no response. They help to estimate the scales and the factor model.
 
         Returns:
@@ -150,10 +153,18 @@ class PartialFactorRidge(eqx.Module):
         rule, given = (penalties, None) if isinstance(penalties, str) else (None, penalties)
         if adaptive is None:
             adaptive = isinstance(n_factors, str) and n_factors == "average" and given is None
-        folds, complementary = make_folds(cv, groups, len(X), key)
+        numbered = None if groups is None else number_groups(groups, len(X))
+        folds, samples = make_folds(cv, numbered, len(X)), find_samples(X, y, numbered)
+        shuffle = groups is None and not isinstance(cv, Iterable)
+        complementary: bool | None = None
+        if not settings.is_traced(samples):
+            intact = samples == np.arange(len(X)) if shuffle else folds.train[:, samples] == folds.train
+            complementary = bool(intact.all() and folds.complementary())
 
-        plan = _Plan(counts, width, rule, estimate == "gibbs", flag("adaptive", adaptive), complementary)
-        model = _fit(key, X, y, unlabelled, folds, given, plan)
+        plan = _Plan(
+            counts, width, rule, estimate == "gibbs", flag("adaptive", adaptive), shuffle, complementary
+        )
+        model = _fit(key, X, y, unlabelled, folds, samples, given, plan)
         if not settings.is_traced(model.status) and int(model.status) != Status.OK:
             raise EstimationError(
                 f"No fit: {Status(int(model.status)).message}. Rescale any values near the limits of float64."
@@ -169,7 +180,8 @@ class _Plan(NamedTuple):
     rule: str | None  # that chooses the penalties; None if they are given
     gibbs: bool
     adaptive: bool
-    complementary: bool
+    shuffle: bool  # whether the folds are ours to deal, and not set by the user's groups or list
+    complementary: bool | None  # as `tune` takes it
 
 
 def _checked_arrays(X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) -> tuple[AnyArray, ...]:
@@ -195,9 +207,18 @@ def _checked_arrays(X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) ->
 
 @compiled("plan")
 def _fit(
-    key: PRNGKeyArray, X: Array, y: Array, unlabelled: Array, folds: Folds, given: Array | None, plan: _Plan
+    key: PRNGKeyArray,
+    X: Array,
+    y: Array,
+    unlabelled: Array,
+    folds: Folds,
+    samples: Array,
+    given: Array | None,
+    plan: _Plan,
 ) -> PartialFactorRidge:
     penalties = plan.rule if given is None else given
+    folds = (folds.shuffled(key, samples) if plan.shuffle else folds).keeping_whole(samples)
+    scored = jnp.zeros(len(X), bool).at[samples[folds.held]].max(folds.real).sum()
     everything = jnp.vstack([X, unlabelled])
     scaling = find_scaling(everything)
     everything = scaling.apply(everything)
@@ -217,7 +238,9 @@ def _fit(
         draws = draws.discounted(scaling.reliability)
         F, R = draws.features(labelled)
         spectrum = decompose(R)
-        fits = jax.lax.map(lambda y: tune(F, R, spectrum, y, folds, plan.complementary, penalties), Y)
+        fits = jax.lax.map(
+            lambda y: tune(F, R, spectrum, y, folds, plan.complementary, samples, penalties), Y
+        )
         member = Members(count, loadings, psi, fits.tau_f, fits.tau_r, fits.surface)
         return member, draws.coefficients(fits.on_factors, fits.on_residuals), fits.held_out
 
@@ -229,9 +252,11 @@ def _fit(
     def blend_response(response: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         y, coef, held_out = response
         # Halfway, on the log scale, between whitening by psi and plain standardising.
-        others, their_errors = reweighted_ridges(labelled, y, scaling.reliability * typical_psi**-0.25, folds)
+        others, their_errors = reweighted_ridges(
+            labelled, y, scaling.reliability * typical_psi**-0.25, folds, scored
+        )
         errors = jnp.concatenate([held_out[None], their_errors])
-        shares = blend(errors, folds)
+        shares = blend(errors, scored)
         return shares, shares @ jnp.vstack([coef, others]), jnp.tensordot(shares, errors, 1)
 
     if plan.adaptive:
@@ -242,7 +267,16 @@ def _fit(
     per_unit = scaling.used / scaling.scale
     coef = coef * per_unit * y_scale[:, None]
     tuned = 2 * (given is None) + STAGES * plan.adaptive
-    uncertainty = calibrate(X, per_unit * scaling.reliability * typical_psi**-0.5, Y, held_out, folds, tuned)
+    uncertainty = calibrate(
+        X,
+        per_unit * scaling.reliability * typical_psi**-0.5,
+        Y,
+        held_out,
+        folds,
+        samples,
+        not plan.shuffle,
+        tuned,
+    )
     intercept = y_mean - coef @ uncertainty.mean
     sound = (
         jnp.isfinite(intercept).all() & jnp.isfinite(everything).all() & jnp.isfinite(uncertainty.noise).all()

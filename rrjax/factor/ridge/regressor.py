@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from numbers import Integral
 from os import PathLike
 from typing import Protocol, Self, runtime_checkable
@@ -95,14 +96,15 @@ class PartialFactorRegressor(MultiOutputMixin, LinearEstimator):
             X: The predictors, as an array or a frame.
             y: One response, or a column for each of several.
             unlabelled: Rows with no response, which help to estimate the factor model.
-            groups: A label for each row. Rows with one label stay in one fold.
+            groups: A label for each row. Rows with one label stay in one fold, as scans of one sample do
+                unasked.
 
         Returns:
             The estimator itself.
 
         Raises:
             DataError: If a value is missing or not a number, or the tables do not match or are too large.
-            SettingsError: If an option is not understood.
+            SettingsError: If an option is not understood, or `cv` would split a group.
             EstimationError: If the calculation overflows.
         """
         self._fitted = False
@@ -110,7 +112,9 @@ class PartialFactorRegressor(MultiOutputMixin, LinearEstimator):
         cv = self.cv
         if isinstance(cv, Splitter):
             try:
-                cv, groups = list(cv.split(data.X, data.y, groups)), None
+                with warnings.catch_warnings():  # the folds are checked against the groups in any case
+                    warnings.filterwarnings("ignore", "The groups parameter is ignored")
+                    cv = list(cv.split(data.X, data.y, groups))
             except ValueError as error:
                 raise SettingsError(f"cv cannot split these rows: {error}") from error
         with jax.enable_x64(True):

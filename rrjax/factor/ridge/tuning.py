@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from rrjax.core.checks import choice
 from rrjax.errors import SettingsError
@@ -15,7 +16,7 @@ from rrjax.factor.ridge import two_penalties
 from rrjax.factor.ridge.folds import Folds
 from rrjax.factor.ridge.two_penalties import Problem
 from rrjax.factor.settings import is_traced
-from rrjax.factor.spectral import Spectrum, penalty_grid
+from rrjax.factor.spectral import Spectrum, decompose, penalty_grid
 
 Penalties = str | tuple[float, float] | ArrayLike
 
@@ -59,23 +60,36 @@ def tune(
     spectrum: Spectrum,
     y: Float[Array, " rows"],
     folds: Folds,
-    complementary: bool,
+    complementary: bool | None,
+    samples: Int[Array, " rows"],
     penalties: str | Float[Array, "2"],
 ) -> Tuned:
-    """Fit at the best penalties. Unless those come from cross-validation, the surface is a single point."""
+    """Fit at the best penalties. Unless those come from cross-validation, the surface is a single point.
+
+    `complementary` is `folds.complementary()`, or None if only the running program can know it.
+    """
     problem = Problem.of(spectrum, F, y)
     if isinstance(penalties, str):
         tau_f = penalty_grid(jnp.sum(problem.table[:, :-1] ** 2), len(y), FACTOR_GRID_POINTS)
         tau_r = penalty_grid(spectrum.values.sum(), len(y))
         if penalties == "evidence":
-            tau_f, tau_r = maximise_evidence(problem, tau_f, tau_r)[:, None]
+            # Scans of one sample would pass for a perfect fit. So the evidence is that of one scan of each,
+            # and the penalties grow in proportion to the rows that the fit then has.
+            single = Problem.of(decompose(R, samples == jnp.arange(len(y))), F, y)
+            tau_f, tau_r = maximise_evidence(single, tau_f, tau_r)[:, None] / single.spectrum.train.mean(
+                dtype=float
+            )
     else:
         tau_f, tau_r = penalties[:, None]
 
-    if complementary and folds.held.shape[1] <= max(SMALL_FOLD, min(R.shape) // 2):
-        errors = two_penalties.errors_by_deletion(problem, folds, tau_f, tau_r)
+    by_deletion = partial(two_penalties.errors_by_deletion, problem, folds, tau_f, tau_r)
+    by_refitting = partial(two_penalties.errors_by_refitting, F, R, y, folds, tau_f, tau_r)
+    if complementary is False or folds.held.shape[1] > max(SMALL_FOLD, min(R.shape) // 2):
+        errors = by_refitting()
     else:
-        errors = two_penalties.errors_by_refitting(F, R, y, folds, tau_f, tau_r)
+        errors = (
+            by_deletion() if complementary else jax.lax.cond(folds.complementary(), by_deletion, by_refitting)
+        )
     mean_square = jnp.sum(errors**2, axis=(2, 3)) / folds.real.sum()
     best_f, best_r = jnp.unravel_index(jnp.nanargmin(mean_square), mean_square.shape)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from rrjax.factor.ridge.folds import Folds
 from rrjax.factor.spectral import decompose, ridge_path
@@ -23,7 +23,7 @@ class Uncertainty(NamedTuple):
     values: Float[Array, " rank"]
     penalty: Float[Array, "*responses"]
     noise: Float[Array, "*responses"]
-    rows: Float[Array, ""]
+    rows: Float[Array, ""]  # the number of samples
     degrees: Float[Array, ""]  # of freedom, for Student's t
 
     def __call__(self, x: Float[Array, " columns"]) -> Float[Array, "*responses"]:
@@ -39,28 +39,38 @@ def calibrate(
     Y: Float[Array, "responses rows"],
     held_out: Float[Array, "responses folds size"],
     folds: Folds,
+    samples: Int[Array, " rows"],
+    by_fold: bool,
     tuned: int,
 ) -> Uncertainty:
     """Set the noise so that held-out errors, divided by their standard errors, have variance 1.
 
+    The ridge sees one scan of each sample. A held-out row's standard error is that of leaving its sample out,
+    or with `by_fold` its whole fold: a group or a block can lie much further from the rest than one row does.
     The same errors chose `tuned` numbers, which makes them too small. Each costs a degree of freedom.
     """
-    rows = float(len(X))
-    degrees = max(rows - 1 - tuned, MIN_DEGREES)
+    representatives = samples == jnp.arange(len(X))
+    count = representatives.sum(dtype=float)
+    degrees = jnp.maximum(count - 1 - tuned, MIN_DEGREES)
     mean = X.mean(axis=0)
     whitened = (X - mean) * weights
-    spectrum = decompose(whitened)
+    spectrum = decompose(whitened, representatives)
+    paths = jax.vmap(ridge_path, (None, 0))(spectrum, Y)
+    penalty = paths.penalties[0, jnp.argmax(paths.log_evidence, axis=1)][:, None]
 
-    def one_response(y: Array, errors: Array) -> tuple[Array, Array]:
-        path = ridge_path(spectrum, y)
-        penalty = path.penalties[jnp.argmax(path.log_evidence)]
+    def fold_precision(fold: Folds) -> Float[Array, "responses size"]:
+        part = decompose(whitened, fold.train & representatives, fold.held)
+        lengths = jnp.sum(part.centre(whitened)[fold.held] ** 2, axis=1)
+        leverage = jnp.maximum(lengths - 1 / (part.values + penalty) @ part.held.T**2, 0) / penalty
+        return 1 / (1 + 1 / part.train.sum() + leverage)
+
+    if by_fold:
+        precision = jax.lax.map(fold_precision, folds).swapaxes(0, 1)
+    else:
         # One less a row's leverage is the inverse of its predictive variance when it is left out.
-        precision = 1 - 1 / len(y) - spectrum.vectors**2 @ (spectrum.values / (spectrum.values + penalty))
-        return penalty, jnp.sqrt(jnp.sum(errors**2 * jnp.abs(precision[folds.held])) / folds.real.sum())
-
-    penalty, noise = jax.vmap(one_response)(Y, held_out)
-    noise *= ((rows - 1) / degrees) ** 0.5
+        leverage = 1 / count + (spectrum.values / (spectrum.values + penalty)) @ spectrum.vectors.T**2
+        precision = jnp.abs(1 - leverage)[:, samples[folds.held]]
+    variance = jnp.sum(held_out**2 * precision, axis=(1, 2)) / folds.real.sum()
+    noise = jnp.sqrt(variance * jnp.maximum(count - 1, MIN_DEGREES) / degrees)
     axes = spectrum.vectors.T @ whitened
-    return Uncertainty(
-        mean, weights, axes, spectrum.values, penalty, noise, jnp.array(rows), jnp.array(degrees)
-    )
+    return Uncertainty(mean, weights, axes, spectrum.values, penalty[:, 0], noise, count, degrees)
