@@ -33,7 +33,7 @@ def one_split(X: np.ndarray, y: np.ndarray, seed: int) -> dict[str, float]:
     with warnings.catch_warnings(action="ignore", category=RrjaxWarning):
         model = PartialFactorRegressor().fit(X[train], y[train])
         lower, upper = model.predict_interval(X[test])
-    scaling = find_scaling(X[train])
+    scaling = find_scaling(X[train], y[train])
     guarded = scaling.apply(X) * scaling.reliability
     whitened = [guarded / np.sqrt(psi) for psi in model.model_.members.psi]
     predictions = {

@@ -51,7 +51,7 @@ def tuned_ikpls(X: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
 def speed() -> Table:
     X, y = load("gasoline")
     train, test = split(len(y), 0)
-    scaling = find_scaling(X[train])
+    scaling = find_scaling(X[train], y[train])
     X = scaling.apply(X)[:, scaling.reliability == 1]  # the reference has no guard
     seen, target, new, folds = X[train], y[train], X[test], ten_folds(len(train))
 

@@ -29,7 +29,7 @@ class Linear(NamedTuple):
 def _in_users_units(fit: Callable[[Array, Array, Array], Array], X: Array, y: Array) -> Linear:
     """Run `fit(X, y, used)` on standardised data. Rows of `X` beyond those of `y` are unlabelled."""
     settings.require_float64()
-    scaling = find_scaling(X)
+    scaling = find_scaling(X, y)
     y, y_mean, y_scale = standardise(y)
     trust = scaling.reliability
     coef = fit(scaling.apply(X) * trust, y, scaling.used) * trust * scaling.used / scaling.scale * y_scale

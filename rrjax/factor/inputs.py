@@ -67,7 +67,7 @@ def check_training(
         together = np.vstack([values, extra])
     check_size(*together.shape)
 
-    scaling, columns = find_scaling(together), column_names(estimator)
+    scaling, columns = find_scaling(together, response), column_names(estimator)
     if not scaling.used.any():
         raise DataError(
             f"Every column of X is constant or nearly so ({listed(columns)}). Add a column that varies."

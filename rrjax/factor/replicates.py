@@ -11,7 +11,7 @@ import numpy as np
 from rrjax.factor.scaling import AnyArray, namespace, standardise
 
 CONTINUOUS = 12  # a response with this many distinct values is not a set of classes
-FEWEST_SAMPLES = 6  # otherwise, more than a sixth of the rows are a class, however alike they are
+FEWEST_SAMPLES = 6  # otherwise, more than a sixth of the rows are likely to be a class
 REPLICATED = 0.25  # a study scans its samples repeatedly if this share of its rows look like scans
 # Scans are this many times nearer to each other than to any other row, in squared distance. The first holds
 # for a continuous response or a replicated study, and the second is enough in any data.
@@ -83,16 +83,16 @@ def _by_distance(Z: AnyArray, level: AnyArray) -> AnyArray:
     distances = xp.maximum(distances, 1e-12 * columns)  # anything less is rounding
     nearest_other = xp.where(level[:, None] == level[:candidates], xp.inf, distances).min(axis=1)
     reference, continuous = xp.minimum(nearest_other, xp.median(nearest_other)), level.max() >= CONTINUOUS
-    most = xp.where(continuous, rows, max(candidates // FEWEST_SAMPLES, min(3, rows // 3)))
 
-    def clusters(gap: float) -> AnyArray:
+    def clusters(gap: float, most: int) -> AnyArray:
         gap = _allowing_for_chance(gap, Z)
         near = distances < reference[:, None] / gap
         isolated = xp.where(near, xp.inf, distances).min(axis=1) > gap * (near * distances).max(axis=1)
-        found = isolated & near.any(axis=1) & (near.sum(axis=1) <= most)
+        found = isolated & near.any(axis=1) & (continuous | (near.sum(axis=1) <= most))
         return xp.where(found, near.argmax(axis=1), xp.arange(rows))
 
-    likely, certain = clusters(LIKELY_GAP), clusters(CERTAIN_GAP)
+    likely = clusters(LIKELY_GAP, candidates // FEWEST_SAMPLES)
+    certain = clusters(CERTAIN_GAP, (candidates - 1) // 3)  # two or three clusters are classes, however tight
     replicated = (likely != xp.arange(rows)).mean() >= REPLICATED
     by_chance = rows**2 / 2 * (Z[1:] == Z[:-1]).mean(axis=0).prod() > CHANCE_MATCHES
     first = xp.where(continuous | replicated, xp.minimum(likely, certain), certain)

@@ -17,10 +17,10 @@ AnyArray = np.ndarray | jax.Array
 ROUNDING = 1e-13  # spread below this share of a column's size is no spread
 JITTER = 1e-7  # nor, beside columns that vary far more, is spread at the precision of float32
 FAR_MORE = 1e3
-RARE_ROWS = 9
-RARE_SHARE = 0.1
 SAME_VALUE = 1e-3  # as a share of the column's largest departure from its usual value
-INDICATOR_ROWS = 3
+FEWEST_ROWS = 3  # that must depart from a column's usual value, to estimate its effect as a matter of course
+OFF_CODE = 0.15  # the most that a coded value lies from a whole number of steps, as imputed dosages do
+PLAIN_EFFECT = 4.5  # a t statistic that few among thousands of idle columns reach
 USUAL_KURTOSIS = 9.0  # that of an exponential distribution
 ENOUGH_ROWS = 30
 
@@ -49,32 +49,42 @@ class Scaling(NamedTuple):
         return (X - self.mean) * (self.used / self.scale)
 
 
-def find_scaling(X: AnyArray) -> Scaling:
-    """Measure the columns of `X`, an array (rows, columns)."""
-    xp = namespace(X)
+def find_scaling(X: AnyArray, y: AnyArray) -> Scaling:
+    """Measure the columns of `X`. The responses `y`, of its first rows, serve only to clear doubtful columns."""
+    xp, labelled = namespace(X, y), len(y)
     Z, mean, scale = standardise(X)
-    spread = scale / xp.where(scale > 0, xp.abs(X).max(axis=0), 1.0)
     constant = scale == 0
+    spread = scale / xp.where(constant, 1.0, xp.abs(X).max(axis=0))
     jitter = (spread <= JITTER) & (spread * FAR_MORE < spread.max())
 
-    departure = xp.abs(X - xp.median(X, axis=0))
-    largest = departure.max(axis=0)
-    departing = (departure > SAME_VALUE * largest).sum(axis=0)
-    rare = departing <= min(RARE_ROWS, RARE_SHARE * len(X))
-    two_values = (departure > (1 - SAME_VALUE) * largest).sum(axis=0) == departing
-    indicator = two_values & (departing >= INDICATOR_ROWS)
+    departure = xp.abs(Z - xp.median(Z, axis=0))
+    departure /= xp.where(constant, 1.0, departure.max(axis=0))
+    departing = (departure > SAME_VALUE).sum(axis=0)
+    # An indicator, a count of alleles or another code moves in whole steps, so it has no long tail.
+    steps = departure / xp.where(departure > OFF_CODE, departure, 1.0).min(axis=0)
+    coded = (xp.abs(steps - xp.round(steps)) < OFF_CODE).all(axis=0) & (
+        (steps > 0.5).sum(axis=0) >= FEWEST_ROWS
+    )
+
+    # However odd a column looks, it is taken at face value if a response plainly depends on it.
+    squared = (standardise(y.reshape(labelled, -1))[0].T @ Z[:labelled] / labelled) ** 2
+    matters = (squared * (labelled - 2 + PLAIN_EFFECT**2) > PLAIN_EFFECT**2 * Z[:labelled].var(axis=0)).any(
+        axis=0
+    )
 
     # A column's variance rests on about rows / kurtosis of its rows. Where those are few and the others
-    # share one value, new rows can lie hundreds of standard deviations out. Indicators have no such tail,
-    # and skewed columns without ties (counts, concentrations) would lose real effects, so both are spared.
+    # share one value, new rows can lie hundreds of standard deviations out. Skewed columns without ties
+    # (counts, concentrations) would lose real effects, so they are spared.
     kurtosis = ((Z**2) ** 2).mean(axis=0)
     allowed = max(USUAL_KURTOSIS, len(X) / ENOUGH_ROWS)
-    tied = xp.where(indicator, 0.0, 1 - departing.astype(float) / len(X))
+    tied = xp.where(coded | matters, 0.0, 1 - departing.astype(float) / len(X))
+    # Whole numbers cannot be traces that later turn out large, so two rows are enough for them.
+    rare = (departing < FEWEST_ROWS - (X == xp.round(X)).all(axis=0)) & (departing <= len(X) / 10)
     return Scaling(
         mean=mean,
         scale=xp.where(constant, 1.0, scale),
         constant=constant,
-        nearly_constant=(jitter | (rare & ~indicator)) & ~constant,
+        nearly_constant=(jitter | rare) & ~constant & ~matters,
         reliability=(allowed / xp.maximum(kurtosis, allowed)) ** tied,
     )
 

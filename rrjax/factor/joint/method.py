@@ -78,7 +78,7 @@ class BayesianPartialFactorMethod(JointSettings, Method):
         """
         x, y, unlabelled = data
         k = self.factors_for(len(x), len(unlabelled), x.shape[1])
-        scaling, (response, _, y_scale) = find_scaling(jnp.vstack([x, unlabelled])), standardise(y)
+        scaling, (response, _, y_scale) = find_scaling(jnp.vstack([x, unlabelled]), y), standardise(y)
         rows = contrast_rows(scaling.apply(x), response, scaling.apply(unlabelled), k)
         chains = Chains(rows, self.prior.with_reliability(scaling.reliability, rows.count))
         posterior = sample(key, chains, self, k, self.jumps and self.can_jump(k), self.max_sweeps)

@@ -220,7 +220,7 @@ def _fit(
     folds = (folds.shuffled(key, samples) if plan.shuffle else folds).keeping_whole(samples)
     scored = jnp.zeros(len(X), bool).at[samples[folds.held]].max(folds.real).sum()
     everything = jnp.vstack([X, unlabelled])
-    scaling = find_scaling(everything)
+    scaling = find_scaling(everything, y)
     everything = scaling.apply(everything)
     labelled = everything[: len(X)]
     responses, y_mean, y_scale = standardise(y.reshape(len(y), -1))
