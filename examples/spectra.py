@@ -9,7 +9,7 @@ from sklearn.metrics import root_mean_squared_error
 from sklearn.model_selection import GridSearchCV, train_test_split
 
 import rrjax
-from rrjax.plots.factor import plot_coefficients, plot_cv_surface, plot_factor_loadings, plot_predictions
+from rrjax.plots import plot_coefficients, plot_cv_surface, plot_factor_loadings, plot_predictions
 
 meats = rrjax.datasets.load_meats().drop_duplicates()  # a repeated row would leak into the test set
 X_train, X_test, y_train, y_test = train_test_split(meats.drop(columns="fat"), meats["fat"], random_state=0)

@@ -7,6 +7,7 @@ from typing import Self
 
 import jax
 import numpy as np
+from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from rrjax.core.checks import number_between
@@ -20,7 +21,7 @@ from rrjax.factor.replicates import average_scans
 
 class _Comparator(LinearEstimator, ABC):
     @abstractmethod
-    def _solve(self, X: np.ndarray, y: np.ndarray, unlabelled: np.ndarray) -> comparators.Linear: ...
+    def _solve(self, X: Array, y: Array, unlabelled: Array) -> comparators.Linear: ...
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Set `coef_` and `intercept_`, in the units of X and y. Scans of one sample are averaged.
@@ -44,7 +45,7 @@ class _Comparator(LinearEstimator, ABC):
         data = check_training(self, X, y, unlabelled)
         X, y, _ = average_scans(data.X, data.y)
         with jax.enable_x64(True):
-            coef, intercept = jax.tree.map(np.array, self._solve(X, y, data.unlabelled))
+            coef, intercept = jax.tree.map(np.array, self._solve(*jax.device_put((X, y, data.unlabelled))))
         if not np.isfinite(intercept):
             raise EstimationError(f"No fit: {Status.NUMERICAL_FAILURE.message}. Rescale extreme values.")
         self.coef_, self.intercept_, self._fitted = coef, float(intercept), True
@@ -74,7 +75,7 @@ class ConjugateRidge(_Comparator):
         intercept_: With `coef_`, the whole predictor.
     """
 
-    def _solve(self, X: np.ndarray, y: np.ndarray, unlabelled: np.ndarray) -> comparators.Linear:
+    def _solve(self, X: Array, y: Array, unlabelled: Array) -> comparators.Linear:
         return comparators.conjugate_ridge(X, y)
 
 
@@ -93,7 +94,7 @@ class GPriorRegressor(_Comparator):
     def __init__(self, g: float | None = None) -> None:
         self.g = g
 
-    def _solve(self, X: np.ndarray, y: np.ndarray, unlabelled: np.ndarray) -> comparators.Linear:
+    def _solve(self, X: Array, y: Array, unlabelled: Array) -> comparators.Linear:
         return comparators.g_prior(X, y, None if self.g is None else number_between("g", self.g, 0))
 
 
@@ -131,7 +132,7 @@ class BayesianFactorRegressor(_Comparator):
         """
         return self._fit(X, y, unlabelled)
 
-    def _solve(self, X: np.ndarray, y: np.ndarray, unlabelled: np.ndarray) -> comparators.Linear:
+    def _solve(self, X: Array, y: Array, unlabelled: Array) -> comparators.Linear:
         return comparators.factor_regression(
             key_from(self.random_state), X, y, unlabelled, n_factors=self.n_factors
         )

@@ -38,7 +38,7 @@ class Training(NamedTuple):
     X: np.ndarray  # (rows, columns)
     y: np.ndarray  # (rows,), or (rows, responses) where that is allowed and was given
     unlabelled: np.ndarray  # (rows, columns), with no rows if none were given
-    scaling: Scaling  # from the labelled and unlabelled rows together
+    scaling: Scaling[np.ndarray]  # from the labelled and unlabelled rows together
     responses: list[str]
 
 

@@ -5,6 +5,7 @@ from rrjax.errors import DataError
 MIN_ROWS = 3
 MAX_CELLS = 200_000_000
 MAX_SHORT_SIDE = 5_000
+MAX_ROWS = 500_000  # each keeps a held-out error for every pair of penalties, about 5 kB in all
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -13,8 +14,8 @@ def check_size(rows: int, columns: int) -> None:
         raise DataError(
             f"X has {rows} sample(s) and {columns} column(s). A fit needs {MIN_ROWS} rows and 1 column."
         )
-    if min(rows, columns) > MAX_SHORT_SIDE or rows * columns > MAX_CELLS:
+    if min(rows, columns) > MAX_SHORT_SIDE or rows * columns > MAX_CELLS or rows > MAX_ROWS:
         raise DataError(
-            f"X has {rows:,} rows and {columns:,} columns. The limits are {MAX_CELLS:,} values, and "
-            f"{MAX_SHORT_SIDE:,} for the smaller of the two counts. Use fewer rows or columns."
+            f"X has {rows:,} rows and {columns:,} columns. The limits are {MAX_CELLS:,} values, {MAX_ROWS:,} "
+            f"rows, and {MAX_SHORT_SIDE:,} for the smaller of the two counts. Use fewer rows or columns."
         )

@@ -5,14 +5,15 @@ Everything here works on NumPy arrays and, under `jit` and `vmap`, on JAX arrays
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from types import ModuleType
-from typing import NamedTuple
+from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-AnyArray = np.ndarray | jax.Array
+AnyArray = TypeVar("AnyArray", np.ndarray, jax.Array)
 
 ROUNDING = 1e-13  # spread below this share of a column's size is no spread
 JITTER = 1e-7  # nor, beside columns that vary far more, is spread at the precision of float32
@@ -25,12 +26,13 @@ USUAL_KURTOSIS = 9.0  # that of an exponential distribution
 ENOUGH_ROWS = 30
 
 
-def namespace(*arrays: AnyArrayArray) -> ModuleType:
+def namespace(*arrays: object) -> ModuleType:
     """NumPy, which compiles nothing, unless an array is JAX's."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
-class Scaling(NamedTuple):
+@dataclass(frozen=True)
+class Scaling(Generic[AnyArray]):
     """Each column's mean and standard deviation, and how far it may take part in a fit."""
 
     mean: AnyArray
@@ -49,8 +51,8 @@ class Scaling(NamedTuple):
         return (X - self.mean) * (self.used / self.scale)
 
 
-def find_scaling(X: AnyArray, y: AnyArray) -> Scaling:
-    """Measure the columns of `X`. The responses `y`, of its first rows, serve only to clear doubtful columns."""
+def find_scaling(X: AnyArray, y: AnyArray) -> Scaling[AnyArray]:
+    """Measure the columns of `X`. The responses `y`, of its first rows, only clear doubtful columns."""
     xp, labelled = namespace(X, y), len(y)
     Z, mean, scale = standardise(X)
     constant = scale == 0
@@ -79,7 +81,7 @@ def find_scaling(X: AnyArray, y: AnyArray) -> Scaling:
     allowed = max(USUAL_KURTOSIS, len(X) / ENOUGH_ROWS)
     tied = xp.where(coded | matters, 0.0, 1 - departing.astype(float) / len(X))
     # Whole numbers cannot be traces that later turn out large, so two rows are enough for them.
-    rare = (departing < FEWEST_ROWS - (X == xp.round(X)).all(axis=0)) & (departing <= len(X) / 10)
+    rare = (departing < FEWEST_ROWS - (xp.round(X) == X).all(axis=0)) & (departing <= len(X) / 10)
     return Scaling(
         mean=mean,
         scale=xp.where(constant, 1.0, scale),

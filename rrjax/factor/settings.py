@@ -31,7 +31,7 @@ def factor_counts(n_factors: FactorCounts, rows: int, columns: int) -> tuple[tup
     """The numbers of factors to fit (None for the 90% rule), and the most that any fit can have."""
     rank = min(rows - 1, columns)
     if not isinstance(n_factors, str):
-        given = list(n_factors) if np.iterable(n_factors) else []
+        given: list[object] = list(n_factors) if np.iterable(n_factors) else []
         counts = tuple(whole_number("n_factors", count, 1) for count in given or [n_factors])
     elif choice("n_factors", n_factors, ["average", "90%"]) == "average":
         counts = tuple(count for count in AVERAGED_COUNTS if count < rank) or (1,)

@@ -7,6 +7,7 @@ import pandas as pd
 
 ROWS, COLUMNS, NEW = 30, 40, 200
 DIRECT = (3, 10)
+REAL_DATA = Path(__file__).parents[2] / "benchmarks" / "data" / "prediction"
 
 
 def factor_data(seed=0, rows=ROWS, columns=COLUMNS, new=NEW, noise=0.3):
@@ -30,7 +31,7 @@ def sparse_factor_data(seed, n=50, p=80, k=3, used=2, direct=0, share=0.4):
 
 def real_data(name):
     """X and y of a data set that the benchmarks keep, with its credit and licence."""
-    table = pd.read_csv(Path(__file__).parents[2] / "benchmarks/data/prediction" / name / "data.csv")
+    table = pd.read_csv(REAL_DATA / name / "data.csv")
     return table.to_numpy(float)[:, 1:], table.to_numpy(float)[:, 0]
 
 

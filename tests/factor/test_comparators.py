@@ -43,6 +43,7 @@ def test_the_g_prior_integrates_over_g():
     np.testing.assert_allclose(GPriorRegressor().fit(X, y).coef_, plain.coef_ * mean / total, rtol=1e-4)
 
 
+@pytest.mark.thorough
 def test_factor_regression_finds_the_true_coefficients_with_half_the_responses_missing():
     random = np.random.default_rng(0)
     B, psi, effects = random.normal(size=(8, 2)), random.uniform(0.3, 1, 8), np.array([1.0, -0.5])

@@ -129,7 +129,7 @@ class ThreadedChains(Chains):
             ):
                 whole[:, part] = parts
         self.report("Sampling", int(gaps.sum()), int(gaps.sum()))
-        return Stretch(State(*map(np.stack, zip(*current, strict=True))), *kept)
+        return Stretch(jax.tree.map(lambda *leaves: np.stack(leaves), *current), *kept)
 
     def diagnose(self, draws: Draws) -> Diagnostics:
         return diagnose_in_blocks(draws)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.core.progress import progress_bar
 from rrjax.errors import DataError, EstimationError
@@ -28,7 +28,7 @@ class Problem(NamedTuple):
     rows: Rows
     k: int
     columns: np.ndarray  # the names of those that take part
-    scaling: Scaling
+    scaling: Scaling[np.ndarray]
     x_mean: np.ndarray  # of the labelled rows
     y_mean: float
     y_scale: float
@@ -77,8 +77,9 @@ class Problem(NamedTuple):
         variance = np.ravel(draws["residual_sd"]) ** 2 * (1 + 1 / (self.rows.n_labelled + 1))
         return centred, coef, np.sqrt(variance + scanning)
 
-    def restore(self, name: str, values: np.ndarray) -> np.ndarray:
+    def restore(self, name: str, values: np.ndarray | Array) -> np.ndarray:
         """A copy of a quantity's values, with every column of X and in the user's units."""
+        values = np.asarray(values)
         if name == "coef":
             return self.widen(values) * (self.y_scale / self.scaling.scale)
         if name == "residual_sd":

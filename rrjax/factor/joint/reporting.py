@@ -11,7 +11,6 @@ from rrjax import __version__
 from rrjax.errors import ConvergenceError
 from rrjax.factor.joint.sampler import Posterior
 from rrjax.factor.joint.settings import JointSettings
-from rrjax.factor.joint.summaries import shortfalls
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -52,10 +51,10 @@ def convergence_error(
     posterior: Posterior, table: pd.DataFrame, settings: JointSettings, k: int
 ) -> ConvergenceError:
     """Names the worst quantity in `table`, which is the `diagnostics_table`, and the ways out."""
-    short = pd.Series(shortfalls(posterior.diagnostics, settings.target), table.index)
+    short = pd.Series(settings.target.shortfalls(posterior.diagnostics), table.index)
     (name, element), (ess, rhat) = short.idxmax(), table.iloc[short.argmax()]
     by_chain = np.atleast_3d(posterior.kept.draws[name])[..., short[name].argmax()].mean(axis=1)
-    enough = int(min(posterior.shortfall, 1e3) * 2 + 1) * posterior.sweeps
+    enough = int(min(short.max(), 1e3) * 2 + 1) * int(posterior.sweeps)
     ways = [f"raise max_sweeps (about {max(enough, 2 * settings.max_sweeps):,} may do)"]
     if settings.sparse_loadings and k > 1:
         ways.append("set sparse_loadings=False, as zeros among the loadings often make separate modes")

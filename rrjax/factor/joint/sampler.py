@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from rrjax.factor.joint.chains import Chains, Stretch, start_chains
 from rrjax.factor.joint.moves.jumps import find_basis, fit_mixture
 from rrjax.factor.joint.settings import CHAINS, FIRST_THINNING, WARM_UP, JointSettings
-from rrjax.factor.joint.summaries import identified, shortfalls
+from rrjax.factor.joint.summaries import identified
 from rrjax.sampling.diagnostics import Diagnostics
 from rrjax.sampling.driver import OVERSHOOT, Outcome, run_until_precise
 
@@ -59,7 +59,7 @@ def sample(
         gaps = gaps_of(length, thinning, (not jumps) * WARM_UP * (number == 0))
         kept = chains.run(jax.random.fold_in(key, number), last.kept.state, gaps, basis, mixture)
         diagnostics, sweeps = chains.diagnose(kept.draws), last.sweeps + gaps.sum()
-        shortfall = shortfalls(diagnostics, settings.target).max()
+        shortfall = settings.target.shortfall(diagnostics)
         hopeless = (sweeps > max_sweeps / 4) & (shortfall * thinning * length > 4.0 * (max_sweeps - sweeps))
         needs_jumps = (jumps_possible and not jumps) & (shortfall > SEPARATE_MODES)
         stop = hopeless | needs_jumps | ~xp.isfinite(kept.state.sigma2).all()

@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from rrjax.core.compiling import compiled
 from rrjax.factor.joint.model import Prior, State
-from rrjax.sampling.diagnostics import Diagnostics, Precision, diagnose
+from rrjax.sampling.diagnostics import Diagnostics, diagnose
 
 Draws = dict[str, Array]  # by quantity; with the axes (chain, draw, ...) where there are many
 
@@ -55,10 +55,3 @@ def diagnose_in_blocks(draws: Draws) -> Diagnostics:
             block = values.take(start + np.arange(BLOCK), axis=2, mode="clip").astype("float32")
             found.append(np.array(diagnose_together({"block": block}))[:, : values.shape[2] - start])
     return Diagnostics(*np.hstack(found))
-
-
-def shortfalls(found: Diagnostics, target: Precision) -> Array:
-    """About how many times longer the chains had to be, for each quantity. Infinite if it is not known."""
-    xp = found.ess.__array_namespace__()
-    factor = xp.maximum(target.ess / found.ess, (found.rhat - 1) / (target.rhat - 1))
-    return xp.where(xp.isnan(factor), xp.inf, factor)

@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike
 
 from rrjax.core.checks import whole_number
 from rrjax.errors import DataError, SettingsError
-from rrjax.factor.scaling import AnyArray
 from rrjax.factor.settings import is_traced
 
 Splits = Iterable[tuple[ArrayLike, ArrayLike]]  # the training rows and the test rows of each fold
@@ -25,11 +24,11 @@ MAX_FOLDS = 1_000
 class Folds(NamedTuple):
     """Each fold's training rows as a mask, and its held-out rows padded to the largest fold."""
 
-    train: Bool[AnyArray, "folds rows"]
-    held: Int[AnyArray, "folds size"]
-    real: Bool[AnyArray, "folds size"]  # False where `held` is padding, or is not to be scored
+    train: Bool[Array, "folds rows"]
+    held: Int[Array, "folds size"]
+    real: Bool[Array, "folds size"]  # False where `held` is padding, or is not to be scored
 
-    def complementary(self) -> Bool[AnyArray, ""]:
+    def complementary(self) -> Bool[Array, ""]:
         """Whether every fold trains on all the rows that it does not score."""
         return (self.train.sum(axis=1) + self.real.sum(axis=1) == self.train.shape[1]).all()
 
@@ -62,7 +61,7 @@ def make_folds(cv: int | Splits, groups: Int[np.ndarray, " rows"] | None, rows: 
     train, held, real = np.zeros((len(pairs), rows), bool), np.zeros(shape, int), np.zeros(shape, bool)
     for fold, (fitted, test) in enumerate(pairs):
         train[fold, fitted], held[fold, : len(test)], real[fold, : len(test)] = True, test, True
-    return Folds(train, held, real)
+    return Folds._make((train, held, real))
 
 
 def number_groups(groups: ArrayLike, rows: int) -> Int[np.ndarray, " rows"]:

@@ -25,7 +25,7 @@ from rrjax.factor.ridge.adaptive import STAGES, blend, reweighted_ridges
 from rrjax.factor.ridge.folds import Folds, Splits, make_folds, number_groups
 from rrjax.factor.ridge.tuning import Penalties, Surface, checked_penalties, tune
 from rrjax.factor.ridge.uncertainty import Uncertainty, calibrate
-from rrjax.factor.scaling import AnyArray, find_scaling, standardise
+from rrjax.factor.scaling import find_scaling, standardise
 from rrjax.factor.spectral import decompose
 
 
@@ -150,7 +150,7 @@ class PartialFactorRidge(eqx.Module):
                 raise SettingsError("estimate='gibbs' draws random numbers. Pass key=jax.random.key(seed).")
             settings.check_gibbs_size(X.shape[1], width)
         penalties = checked_penalties(penalties)
-        rule, given = (penalties, None) if isinstance(penalties, str) else (None, penalties)
+        rule, given = (penalties, None) if isinstance(penalties, str) else ("given", penalties)
         if adaptive is None:
             adaptive = isinstance(n_factors, str) and n_factors == "average" and given is None
         numbered = None if groups is None else number_groups(groups, len(X))
@@ -177,14 +177,14 @@ class _Plan(NamedTuple):
 
     counts: tuple[int, ...] | None  # of factors; None for the 90% rule
     width: int  # the most factors that any member has
-    rule: str | None  # that chooses the penalties; None if they are given
+    rule: str  # that chooses the penalties, unless they are given
     gibbs: bool
     adaptive: bool
     shuffle: bool  # whether the folds are ours to deal, and not set by the user's groups or list
     complementary: bool | None  # as `tune` takes it
 
 
-def _checked_arrays(X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) -> tuple[AnyArray, ...]:
+def _checked_arrays(X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) -> tuple[Array, Array, Array]:
     """Float64 arrays: NumPy's, unless they are traced."""
     if jnp.ndim(X) != 2 or jnp.ndim(y) not in (1, 2) or jnp.shape(y)[0] != jnp.shape(X)[0]:
         raise DataError(
@@ -193,16 +193,16 @@ def _checked_arrays(X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) ->
         )
     check_size(*jnp.shape(X))
     given = X, y, np.zeros((0, np.shape(X)[1])) if unlabelled is None else unlabelled
-    X, y, unlabelled = ((jnp if settings.is_traced(part) else np).asarray(part, float) for part in given)
-    if unlabelled.shape[1:] != X.shape[1:]:
-        raise DataError(f"unlabelled has shape {unlabelled.shape}, and needs the {X.shape[1]} columns of X.")
-    check_size(len(X) + len(unlabelled), X.shape[1])
-    for role, array in {"X": X, "y": y, "unlabelled": unlabelled}.items():
+    rows, response, extra = ((jnp if settings.is_traced(part) else np).asarray(part, float) for part in given)
+    if extra.shape[1:] != rows.shape[1:]:
+        raise DataError(f"unlabelled has shape {extra.shape}, and needs the {rows.shape[1]} columns of X.")
+    check_size(len(rows) + len(extra), rows.shape[1])
+    for role, array in {"X": rows, "y": response, "unlabelled": extra}.items():
         if not settings.is_traced(array) and not np.isfinite(array).all():
             row, *column = np.argwhere(~np.isfinite(array))[0]
             place = f"row {row}, column {column[0]}" if column else f"row {row}"
             raise DataError(f"{role} is missing or infinite in {place}. Drop or impute such values first.")
-    return X, y, unlabelled
+    return rows, response, extra
 
 
 @compiled("plan")

@@ -258,15 +258,15 @@ class PartialFactorRegressor(MultiOutputMixin, LinearEstimator):
         """
         model, about = saving.read(path)
         try:
-            estimator = cls(**about["parameters"])._adopt(model, about["responses"])
+            estimator = cls().set_params(**about["parameters"])._adopt(model, about["responses"])
             if about["columns"] is not None:
                 estimator.feature_names_in_ = np.array(about["columns"], dtype=object)
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise StoreError(f"{path} is damaged ({error!r}). Save the model again.") from error
         estimator.n_features_in_ = len(model.x_scale)
         return estimator
 
 
 @compiled()
-def _standard_errors(uncertainty: Uncertainty, rows: np.ndarray) -> Array:
-    return jax.vmap(uncertainty)(rows)
+def _standard_errors(uncertainty: Uncertainty, rows: Array) -> Array:
+    return jax.vmap(uncertainty.__call__)(rows)

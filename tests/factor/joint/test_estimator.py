@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
@@ -38,10 +39,13 @@ def test_every_quantity_meets_the_default_targets_and_is_exported(direct_fit):
 
 def test_arviz_agrees_that_the_chains_have_converged(direct_fit):
     arviz_stats, tree = pytest.importorskip("arviz_stats"), direct_fit.to_datatree()
-    assert arviz_stats.ess(tree, var_names="coef", method="mean")["coef"].min() > 1000
-    assert arviz_stats.rhat(tree, var_names="coef")["coef"].max() < 1.01
+    for name in ("coef", "residual_sd"):
+        for method, options in {"bulk": {}, "tail": {"prob": (0.05, 0.95)}}.items():
+            assert arviz_stats.ess(tree, var_names=name, method=method, **options)[name].min() >= 1000
+        assert arviz_stats.rhat(tree, var_names=name)[name].max() <= 1.01
 
 
+@pytest.mark.thorough
 def test_a_fit_that_falls_short_is_continued_and_then_refused():
     X, y, _ = sparse_factor_data(
         0, share=1
@@ -149,7 +153,9 @@ def test_plots_show_the_fit_and_keep_names_as_text(direct_fit):
     inclusion, counts = plot_inclusion(model), plot_factors_used(model)
     sensitivity = plot_slab_sensitivity(model.slab_sensitivity([1]))
     for figure in (inclusion, counts, sensitivity):
-        figure.draw_without_rendering()
+        assert figure._repr_png_().startswith(b"\x89PNG")
+    own = Figure().subplots()
+    assert plot_factors_used(model, ax=own) is own.figure
     direct = inclusion.axes[2]
     assert [text.get_text() for text in direct.texts] == [r"$\cost$", "gene10"]
     np.testing.assert_allclose(

@@ -10,14 +10,20 @@ from rrjax.factor.joint.method import BayesianPartialFactorMethod
 from tests.factor.examples import sparse_factor_data
 
 
+@pytest.mark.thorough
 def test_a_batch_agrees_with_the_estimator_and_keeps_each_status(direct_fit, direct_data):
     X, y = direct_data[0][:50].to_numpy(), direct_data[1][:50]
+    twice = np.r_[:48, :2]
     pure = sparse_factor_data(0, used=1)
-    data = (np.stack([X, pure[0], X]), np.stack([y, pure[1], np.ones(50)]), np.zeros((3, 0, 80)))
+    data = (
+        np.stack([X, pure[0], X, X[twice]]),
+        np.stack([y, pure[1], np.ones(50), y[twice]]),
+        np.zeros((4, 0, 80)),
+    )
     method = BayesianPartialFactorMethod(ess=200, rhat=1.03)
-    batch = run_batch(method, jax.random.split(jax.random.key(0), 3), data)
+    batch = run_batch(method, jax.random.split(jax.random.key(0), 4), data)
 
-    assert list(batch.status) == [Status.OK, Status.OK, Status.NOT_IDENTIFIED]
+    assert list(batch.status) == [Status.OK, Status.OK, Status.NOT_IDENTIFIED, Status.NOT_IDENTIFIED]
     assert batch.values["ess"][:2].min() >= 200
     gap = np.abs(batch.values["estimate"][0] - direct_fit.coef_)
     assert (gap < 4.5 * np.sqrt(1 / 200 + 1 / 1000) * direct_fit.summary()["se"]).all()

@@ -8,7 +8,7 @@ from scipy import stats
 
 from rrjax.factor.joint.model import Prior, State, contrast_rows
 from rrjax.factor.joint.moves.noise import with_noise
-from rrjax.factor.joint.summaries import diagnose_in_blocks, identified, shortfalls
+from rrjax.factor.joint.summaries import diagnose_in_blocks, identified
 from rrjax.sampling.diagnostics import Precision
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -69,5 +69,5 @@ def test_an_event_is_settled_only_if_all_chains_agree():
     events = np.zeros((4, 400, 4), bool)
     events[..., 1], events[0, :, 2] = True, True
     events[..., 3] = np.random.default_rng(0).random((4, 400)) < 0.3
-    short = shortfalls(diagnose_in_blocks({"event": events}), Precision(400, 1.01))
+    short = Precision(400, 1.01).shortfalls(diagnose_in_blocks({"event": events}))
     assert list(short <= 1) == [True, True, False, True]

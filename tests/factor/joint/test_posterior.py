@@ -88,6 +88,7 @@ def test_every_point_mass_can_be_switched_off():
     assert (model.p_pure_factor_, model.n_factors_used_[3]) == (0, 1)
 
 
+@pytest.mark.thorough
 def test_one_predictor_with_many_rows_gives_least_squares():
     rng = np.random.default_rng(0)
     x = rng.normal(3, 2, 2000)
@@ -110,7 +111,7 @@ def test_unlabelled_rows_help_to_learn_the_factors():
     assert helped.score(X[500:], y[500:]) > alone.score(X[500:], y[500:])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_jumps_bring_chains_together_on_spectra():
     """Without jumps, each chain stays in the orientation that it first finds."""
     X, y = real_data("gasoline")

@@ -18,7 +18,11 @@ def predict(model, X):
     return X @ np.asarray(model.coef).T + np.asarray(model.intercept)
 
 
-@pytest.mark.parametrize(("rows", "columns", "extra"), [(24, 40, 6), (120, 6, 0)], ids=["wide", "tall"])
+@pytest.mark.parametrize(
+    ("rows", "columns", "extra"),
+    [(24, 40, 6), pytest.param(120, 6, 0, marks=pytest.mark.thorough)],
+    ids=["wide", "tall"],
+)
 def test_tuned_fit_equals_the_explicit_ridge(rows, columns, extra):
     X, y, new, _ = factor_data(1, rows + extra, columns)
     model = PartialFactorRidge.fit(X[:rows], y[:rows], n_factors=[1, 3], unlabelled=X[rows:])
@@ -65,6 +69,7 @@ def test_given_penalties_and_folds_that_leave_rows_unused():
         )
 
 
+@pytest.mark.thorough
 def test_evidence_is_maximised_at_the_90_percent_rule():
     X, y, _, _ = factor_data(3, noise=0.6)
     (Z,) = standardised(X)
@@ -82,6 +87,7 @@ def test_evidence_is_maximised_at_the_90_percent_rule():
     assert loss(np.log([model.members.tau_f[0], model.members.tau_r[0]])) < best + 1e-3
 
 
+@pytest.mark.thorough
 def test_fit_works_under_jit_and_vmap_and_flags_bad_data():
     X, y = (np.stack(part) for part in zip(*(factor_data(seed)[:2] for seed in range(3)), strict=True))
     X[2, 4, 7] = np.nan
@@ -98,7 +104,7 @@ def test_fit_works_under_jit_and_vmap_and_flags_bad_data():
 
 def test_predictions_are_differentiable():
     X, y, new, _ = factor_data()
-    model = PartialFactorRidge.fit(X, y)
+    model = PartialFactorRidge.fit(X, y, key=jax.random.key(0))
     np.testing.assert_allclose(jax.grad(model)(new[0]), model.coef)
     step = 1e-5 * new[1]
     slope = (model.standard_error(new[0] + step) - model.standard_error(new[0] - step)) / 2

@@ -1,5 +1,6 @@
 """The scikit-learn estimator, as its users meet it."""
 
+import json
 import pickle
 
 import jax
@@ -17,7 +18,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from rrjax import ConjugateRidge, PartialFactorRegressor, RrjaxWarning
 from rrjax.datasets import load_meats
 from rrjax.errors import DataError, SettingsError
-from tests.factor.examples import COLUMNS, ROWS, factor_data
+from tests.factor.examples import COLUMNS, REAL_DATA, ROWS, factor_data, real_data, split
 
 NAMES = [f"band {index}" for index in range(COLUMNS)]
 
@@ -77,6 +78,7 @@ def test_a_sparse_response_moves_the_shares_to_the_reweighted_ridges():
     assert ours < ridge / 5
 
 
+@pytest.mark.thorough
 def test_several_responses_equal_separate_fits():
     X, y, new, _ = factor_data()
     Y = pd.DataFrame({"fat": y, "water": 100 * X[:, 3] + y[::-1]})
@@ -88,12 +90,13 @@ def test_several_responses_equal_separate_fits():
         np.testing.assert_allclose(together, fit(X, Y[name]).predict_interval(new), atol=1e-5)
 
 
-def test_groups_keep_replicates_from_flattering_the_error():
+@pytest.mark.thorough
+def test_replicates_do_not_flatter_the_error():
     X, _, _, _ = factor_data()
     groups = np.arange(ROWS) // 3
     X, y = X[groups], np.random.default_rng(0).normal(size=ROWS)[groups]
     grouped = fit(X, y, groups=[f"sample {group}" for group in groups])
-    assert fit(X, y).cv_rmse_ < 0.3 * y.std()
+    assert fit(X, y).cv_rmse_ > 0.6 * y.std()
     assert grouped.cv_rmse_ > 0.6 * y.std()
     by_splitter = PartialFactorRegressor(cv=GroupKFold(10)).fit(X, y, groups=groups)
     np.testing.assert_allclose(by_splitter.coef_, grouped.coef_, atol=1e-6)
@@ -157,6 +160,7 @@ def test_other_bad_tables_are_named():
         "needs 3 rows": (X[:2], y[:2]),
         "Every column of X is constant": (0 * X, y),
         "different orders": (frame(X), pd.Series(y)[::-1]),
+        "500,000 rows": (np.broadcast_to(0.0, (600_000, 1)), np.zeros(600_000)),
         "limits are": (np.broadcast_to(0.0, (6000, 6000)), np.zeros(6000)),
     }
     for message, data in cases.items():
@@ -196,6 +200,7 @@ def test_a_noise_free_response_on_columns_of_low_rank_is_recovered():
     np.testing.assert_allclose(model.predict(new[:, :4] @ mixing), new[:, 0] - new[:, 3], atol=1e-4)
 
 
+@pytest.mark.thorough
 def test_one_predictor_and_fewer_rows_than_folds():
     x = np.arange(6.0)[:, None]
     assert fit(x, 1 + 2 * x[:, 0]).predict([[10.0]]) == pytest.approx(21, abs=1e-4)
@@ -232,6 +237,26 @@ def test_meats_loads():
     meats = load_meats()
     assert meats.shape == (215, 101)
     assert meats["fat"].mean() == pytest.approx(18.14, abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::rrjax.RrjaxWarning")
+def test_over_all_the_real_data_it_beats_the_best_peer_and_is_never_far_behind():
+    peers, meats = (
+        json.loads((REAL_DATA / "peers.json").read_text(encoding="utf-8"))["datasets"],
+        load_meats(),
+    )
+    tables = {path.parent.name: real_data(path.parent.name) for path in REAL_DATA.glob("*/data.csv")}
+    tables["meats"] = meats.drop(columns="fat").to_numpy(), meats["fat"].to_numpy()
+    ratios = []
+    for name, (X, y) in tables.items():
+        splits = [split(len(y), seed) for seed in range(40)]
+        errors = [
+            np.mean((fit(X[train], y[train]).predict(X[test]) - y[test]) ** 2) for train, test in splits
+        ]
+        ratios.append(np.mean(errors) / min(peers[name]["mean_mse"].values()))
+    assert np.mean(np.log(ratios)) < 0
+    assert max(ratios) < 1.2
 
 
 @pytest.mark.thorough

@@ -154,6 +154,7 @@ def test_a_sweep_keeps_the_joint_distribution(switched_off):
     assert_agree(z_scores(WIDE, prior, chains=2000, steps=15))
 
 
+@pytest.mark.thorough
 def test_a_sweep_keeps_the_joint_distribution_of_tall_data():
     assert_agree(z_scores(TALL, ALL_ON, chains=2000, steps=15))
 
@@ -167,6 +168,7 @@ def test_a_sweep_keeps_the_joint_distribution_closely(shape):
 
 
 @pytest.mark.parametrize("move", ["pair", "slide", pytest.param("jump", marks=pytest.mark.slow)])
+@pytest.mark.thorough
 def test_a_move_that_is_often_refused_keeps_the_joint_distribution(move):
     """Alone and repeated, so that the other moves do not dilute a fault in it."""
     rng, shape = np.random.default_rng(1), {"n": 4, "unlabelled": 1, "p": 4, "k": 2}
