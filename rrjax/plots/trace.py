@@ -39,7 +39,9 @@ def plot_trace(fit: Fit, names: str | Sequence[str] | None = None) -> Figure:
     scales = {f"{name} (prior)" if name in series else name: draws for name, draws in scales.items()}
     series |= scales
     summary = fit.summary()
-    names = [*summary["ess"].nsmallest(DEFAULT_TERMS).index, *scales] if names is None else as_names(names)
+    if names is None:
+        names = [*summary["ess"].nsmallest(DEFAULT_TERMS).index, *scales]
+    names = [str(name) for name in as_names(names)]
     if unknown := [name for name in names if name not in series]:
         raise SettingsError(f"This fit has no draws of {unknown[0]!r}. {suggestion(unknown[0], series)}")
     if not 0 < len(names) <= MOST_PANELS:
