@@ -3,7 +3,7 @@
 import json
 import shutil
 import warnings
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import dataclass, field, make_dataclass, replace
 from pathlib import Path
 
 import jax
@@ -35,8 +35,9 @@ def test_a_seed_gives_the_data_sets_that_it_gave(name):
 
 def test_built_in_methods_are_described_as_they_were():
     for method, released in zip(make.methods(), RELEASED["methods"], strict=True):
-        former = FORMER_VALUES.get(released["type"])
-        assert json.dumps(describe(type(method)(**former) if former else method)) == json.dumps(released)
+        # A default may change: a store lists the value that it had, and resumes when that is given.
+        same = replace(method, **released["settings"], **FORMER_VALUES.get(released["type"], {}))
+        assert json.dumps(describe(same)) == json.dumps(released)
 
 
 def with_another_field(kind, module, **options):
