@@ -66,7 +66,9 @@ class BentPosterior {
     return density + likelihood_.value(coefficients_.data());
   }
 
-  void force(const Floats* position, Floats, Floats* out) {
+  static constexpr int kForces = 1;
+
+  void force(int, const Floats* position, Floats, Floats* out) {
     locate(position);
     undo_departures();
     // The likelihood's slopes, in the order of the latent vector.
@@ -111,9 +113,9 @@ class BentPosterior {
 
   Floats kappa() const { return value_[kKappa]; }
   Name name_of(size_t i) const { return i < exposures_ ? kSigma : i < exposures_ + themes_ ? kOmega : kTau; }
-  Floats prior_sd(size_t i) const { return i < exposures_ + shared_ ? value_[name_of(i)] : all(confounder_sd_); }
+  Floats prior_sd(size_t i) const { return i < exposures_ + shared_ ? value_[name_of(i)] : Floats(confounder_sd_); }
 
-  void locate(const Floats* position) {
+  HOT void locate(const Floats* position) {
     for (int name = 0, row = 0; name < kNames; row += used_[name++]) {
       hyper_[name] = used_[name] ? hyper_centre_[row] + hyper_sd_ * position[row] : Floats{};
     }
@@ -143,7 +145,7 @@ class BentPosterior {
   }
 
   // Each departure, mapped back to kappa times the standard normal variable that the prior makes it from.
-  void undo_departures() {
+  HOT void undo_departures() {
     const Floats gain = bound_ * kappa() / value_[kSigma];
     for (size_t i = 0; i < exposures_; ++i) undone_[i] = Bend(latent_[i] * (1 / bound_), gain);
   }

@@ -6,8 +6,6 @@
 #include "arrays.h"
 #include "ranks.h"
 
-constexpr size_t kWidth = 16;  // a multiple of the lanes and of the chains
-
 // One number for each draw of each half chain. Each half is followed by zeros, for lagged products to run into.
 class Series {
  public:
@@ -15,30 +13,25 @@ class Series {
 
   // `at(i)` gives the lanes that start at draw i. They are kept less their half chain's mean.
   template <class At>
-  Series& fill(At at) {
+  HOT Series& fill(At at) {
     double sum_of_means = 0, squared_means = 0;
     Floats squares{};
     for (size_t start = 0; start < 2 * half_; start += half_) {
       float* half = values_.data() + 2 * start;
-      float means[kWidth];
-      for (size_t lane = 0; lane < kWidth; lane += kLanes) {
-        Floats total{};
-        for (size_t i = lane; i < half_; i += kWidth) {
-          const Floats value = at(start + i);
-          store(half + i, value), total += value;
-        }
-        store(means + lane, total / float(length_));
+      Floats total;
+      for (size_t i = 0; i < half_; i += kLanes) {
+        const Floats value = at(start + i);
+        store(half + i, value), total += value;
       }
-      for (size_t i = chains_; i < kWidth; ++i) means[i % chains_] += means[i];
+      // With fewer chains than lanes, a chain has several.
+      float means[kLanes] = {};
+      for (size_t lane = 0; lane < kLanes; ++lane) means[lane % chains_] += total[lane] / length_;
       for (size_t i = 0; i < chains_; ++i) sum_of_means += means[i], squared_means += double(means[i]) * means[i];
-      for (size_t i = chains_; i < kWidth; ++i) means[i] = means[i % chains_];
-      for (size_t i = 0; i < half_; i += kWidth) {
-        Floats some{};
-        for (size_t lane = 0; lane < kWidth; lane += kLanes) {
-          const Floats centred = load(half + i + lane) - load(means + lane);
-          store(half + i + lane, centred), some += centred * centred;
-        }
-        squares += some;
+      for (size_t lane = chains_; lane < kLanes; ++lane) means[lane] = means[lane - chains_];
+      const Floats mean = load(means);
+      for (size_t i = 0; i < half_; i += kLanes) {
+        const Floats centred = load(half + i) - mean;
+        store(half + i, centred), squares += centred * centred;
       }
     }
     const double halves = 2 * chains_, variance = sum(squares) / (2 * half_);
@@ -86,7 +79,7 @@ class Series {
 // From draws (quantity, 2, draw, chain) and the tails' probability, to each quantity's ess and rhat.
 inline void diagnose(Arrays in, Arrays out) {
   const size_t quantities = in.length(0), length = in.length(2), chains = in.length(3), size = 2 * length * chains;
-  if (length < 8 || !chains || kWidth % chains || size % (2 * kWidth)) throw std::invalid_argument("too few draws");
+  if (length < 8 || !chains || kLanes % chains || size % (2 * kLanes)) throw std::invalid_argument("too few draws");
   const float *draws = in.take(quantities * size), tail = in.number();
   float *ess = out.take(quantities), *rhat = out.take(quantities);
 
@@ -109,7 +102,7 @@ inline void diagnose(Arrays in, Arrays out) {
     ess[quantity] = series.effective_size();
     for (const float chance : {tail, 1 - tail}) {
       const float cut = histogram.quantile(draws, chance);
-      series.fill([&](size_t i) { return load(draws + i) <= cut ? all(1) : all(0); });
+      series.fill([&](size_t i) { return where(load(draws + i) <= cut, 1, 0); });
       ess[quantity] = std::fmin(ess[quantity], series.effective_size());
     }
 
@@ -122,7 +115,7 @@ inline void diagnose(Arrays in, Arrays out) {
 // From draws (quantity, draw) and the quantiles' levels, to the fields of rrjax.sampling.summaries.Summaries.
 inline void summarise(Arrays in, Arrays out) {
   const size_t quantities = in.length(0), size = in.length(1);
-  if (size < Histogram::kFew || size % kWidth) throw std::invalid_argument("too few draws");
+  if (size < Histogram::kFew || size % kLanes) throw std::invalid_argument("too few draws");
   const float* draws = in.take(quantities * size);
   const size_t count = in.length(0);
   const float* levels = in.take(count);
@@ -143,7 +136,7 @@ inline void summarise(Arrays in, Arrays out) {
     };
     const float centre = mean[quantity] = draws[0] + total([&](Floats x) { return x - draws[0]; }) / size;
     sd[quantity] = std::sqrt(total([&](Floats x) { return (x - centre) * (x - centre); }) / (size - 1));
-    positive[quantity] = total([](Floats x) { return x > 0 ? all(1) : all(0); });
+    positive[quantity] = total([](Floats x) { return where(0 < x, 1, 0); });
     const bool varies = histogram.fill(draws);
     for (size_t level = 0; level < count; ++level) {
       quantiles[level * quantities + quantity] = varies ? histogram.quantile(draws, levels[level]) : centre;

@@ -38,7 +38,7 @@ EXPORT XLA_FFI_Error* rrjax_partial_factor(XLA_FFI_CallFrame* call) { return han
 EXPORT XLA_FFI_Error* rrjax_diagnose(XLA_FFI_CallFrame* call) { return handle(call, diagnose); }
 EXPORT XLA_FFI_Error* rrjax_summarise(XLA_FFI_CallFrame* call) { return handle(call, summarise); }
 
-// The widest build that this processor can run, in lanes. Ask the baseline build, which runs anywhere.
+// The widest build that this processor can run, in lanes of one register. Ask the baseline build, which runs anywhere.
 EXPORT int rrjax_widest() {
 #if defined(__x86_64__)
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) return 16;

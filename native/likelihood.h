@@ -30,13 +30,13 @@ class Likelihood {
     by_row_.resize(rows.size());
   }
 
-  Floats value(const Floats* coefficients) {
+  HOT Floats value(const Floats* coefficients) {
     x_.multiply(coefficients, by_row_.data());
     // One logarithm serves a run of sets, and the runs are added with Kahan's correction.
     Floats total{}, lost{};
     size_t row = 0;
     for (const Run& run : runs_) {
-      Floats log_largest{}, product = all(1);
+      Floats log_largest{}, product = Floats(1);
       for (size_t set = 0; set < run.sets; ++set, row += run.controls) {
         const Odds odds = run.controls == 1 ? odds_of_pair(row) : odds_of_set<6>(row, run.controls);
         log_largest += odds.log_largest, product *= odds.total;
@@ -47,7 +47,7 @@ class Likelihood {
     return total;
   }
 
-  void score(const Floats* coefficients, Floats* out) {
+  HOT void score(const Floats* coefficients, Floats* out) {
     Floats* residual = by_row_.data();
     x_.multiply(coefficients, residual);
     size_t row = 0;

@@ -1,4 +1,4 @@
-// A matrix that multiplies the vectors of all the chains in a lane at once.
+// A matrix that multiplies the vectors of all the chains at once.
 #pragma once
 
 #include <algorithm>
@@ -32,11 +32,13 @@ class Matrix {
   size_t rows() const { return rows_; }
 
   // out = this * in
-  void multiply(const Floats* in, Floats* out) const { multiply_in_bands<kTallestBand>(in, out); }
+  __attribute__((noinline)) void multiply(const Floats* in, Floats* out) const {
+    multiply_in_bands<kTallestBand>(in, out);
+  }
 
  private:
-  // A band's sums stay in registers, of which AVX2 has 16. Eight sums keep two multipliers busy.
-  static constexpr size_t kTallestBand = 12, kLowestBand = 8;
+  // A band's sums stay in registers, of which AVX2 has 16. Eight of them keep two multipliers busy.
+  static constexpr size_t kTallestBand = 12 / kParts, kLowestBand = 8 / kParts;
 
   template <size_t height>
   void multiply_in_bands(const Floats* in, Floats* out) const {
@@ -46,8 +48,6 @@ class Matrix {
     const float* value = values_.data();
     for (size_t first = 0; first < rows_; first += height) {
       Floats sums[height];
-#pragma GCC unroll 16
-      for (size_t row = 0; row < height; ++row) sums[row] = Floats{};
       for (size_t column = 0; column < columns_; ++column, value += height) {
 #pragma GCC unroll 16
         for (size_t row = 0; row < height; ++row) sums[row] += value[row] * in[column];

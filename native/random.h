@@ -5,14 +5,13 @@
 
 class Random {
  public:
-  // A chain's stream depends on its number alone, so every width of vector gives the same draws.
-  Random(const uint32_t* key, size_t first_chain) {
+  explicit Random(const uint32_t* key) {
+    uint64_t counter = uint64_t{key[0]} << 32 | key[1];
+    uint32_t words[4][kLanes];
     for (int lane = 0; lane < kLanes; ++lane) {
-      for (int word = 0; word < 4; ++word) {
-        const uint64_t place = 4 * (first_chain + lane) + word + 1;
-        state_[word][lane] = uint32_t(split_mix((uint64_t{key[0]} << 32 | key[1]) + place * 0x9e3779b97f4a7c15));
-      }
+      for (auto& word : words) word[lane] = uint32_t(split_mix(counter += 0x9e3779b97f4a7c15));
     }
+    for (int word = 0; word < 4; ++word) state_[word] = load(words[word]);
   }
 
   // Strictly inside (-1, 1), and symmetric about zero.

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "lanes.h"
 
@@ -16,10 +15,10 @@ class Histogram {
   explicit Histogram(size_t size) : bins(size), counted(kBins), size_(size) {}
 
   // Returns false, and leaves nothing to read, if the values are all equal or one is not finite.
-  bool fill(const float* values) {
+  HOT bool fill(const float* values) {
     float few[kFew];
     for (size_t i = 0; i < kFew; ++i) few[i] = values[i * (size_ - 1) / (kFew - 1)];
-    Floats lows = all(few[0]), highs = lows, poison{};
+    Floats lows = few[0], highs = lows, poison{};
     for (size_t i = 0; i < size_; i += kLanes) {
       const Floats x = load(values + i);
       lows = min(lows, x), highs = max(highs, x), poison += 0 * x;
@@ -33,17 +32,17 @@ class Histogram {
     const float per_spread = 1 / (spread > 0 ? spread : high - low);
     // The bins widen in proportion to the distance from the centre. The bits of a float are nearly its logarithm.
     const auto place = [=](Floats x) {
-      return with_sign_of(x - centre, to_floats(Ints(1 + abs((x - centre) * per_spread)) - Ints(all(1))));
+      return with_sign_of(x - centre, to_floats(Ints(1 + abs((x - centre) * per_spread)) - Ints(Floats(1))));
     };
-    const Floats first = place(all(low)), per_bin = (kBins - 1) / (place(all(high)) - first);
+    const Floats first = place(Floats(low)), per_bin = (kBins - 1) / (place(Floats(high)) - first);
     for (size_t i = 0; i < size_; i += kLanes) {
       const Floats at = (place(load(values + i)) - first) * per_bin;
-      const Ints bin = __builtin_convertvector(at > 0 ? min(at, all(kBins - 1)) : Floats{}, Ints);
-      std::memcpy(&bins[i], &bin, sizeof bin);
+      store(&bins[i], to_ints(where(0 < at, min(at, kBins - 1), 0)));
     }
     count();
     if (crowded(values)) by_sorting(values);
-    std::partial_sum(counted.begin(), counted.end(), counted.begin());
+    int32_t so_far = 0;
+    for (int32_t& count : counted) count = so_far += count;
     return true;
   }
 
@@ -55,9 +54,8 @@ class Histogram {
     const int32_t last = std::upper_bound(counted.begin(), counted.end(), upper) - counted.begin();
     near_.clear();
     for (size_t start = 0; start < size_; start += kLanes) {
-      Ints some;
-      std::memcpy(&some, &bins[start], sizeof some);
-      const Ints wanted = (some >= first) & (some <= last);
+      const Floats some = to_floats(load(&bins[start]));
+      const Ints wanted = (first <= some) & (some <= last);
       if (!any(wanted)) continue;
       for (int lane = 0; lane < kLanes; ++lane) {
         if (wanted[lane]) near_.push_back(values[start + lane]);

@@ -12,34 +12,34 @@ struct Settings {
       : key(in.take<uint32_t>(2)), warmup(in.count()), draws(in.count()), thinning(in.count()), steps(in.count()),
         adapts(in.count()), angle(in.number()), jitter(in.number()), jump_scale(in.number()),
         short_share(in.number()), shortening(in.number()), farthest(in.number()),
-        dimension(in.length(0)), chains(in.length(1)), position(in.take(dimension * chains)),
-        log_density(in.take(chains)), shift(in.take(dimension)), scale(in.take(dimension)) {}
+        dimension(in.length(0)), position(in.take(dimension * kLanes)), log_density(in.take(kLanes)),
+        shift(in.take(dimension)), scale(in.take(dimension)) {}
 
   const uint32_t* key;
   size_t warmup, draws, thinning, steps;
   bool adapts;
   float angle, jitter, jump_scale, short_share, shortening, farthest;
-  size_t dimension, chains;
+  size_t dimension;
   const float *position, *log_density, *shift, *scale;
 };
 
-// As many chains as there are lanes.
 template <class Target>
 class Chains {
  public:
-  Chains(Target& target, const Settings& settings, size_t first)
-      : position(settings.dimension), log_density(load(settings.log_density + first)), target_(target),
-        settings_(settings), random_(settings.key, first), proposal_(position), momentum_(position),
+  Chains(Target& target, const Settings& settings)
+      : position(settings.dimension), log_density(load(settings.log_density)), target_(target),
+        settings_(settings), random_(settings.key), proposal_(position), momentum_(position),
         force_(position), rescaled_(position) {
-    for (size_t i = 0; i < position.size(); ++i) position[i] = load(settings.position + i * settings.chains + first);
+    for (size_t i = 0; i < position.size(); ++i) position[i] = load(settings.position + i * kLanes);
   }
 
   // Returns 1 in the lanes that moved.
-  Floats trajectory() {
+  HOT Floats trajectory() {
     random_.fill_with_normals(momentum_);
     const Floats test = random_.chance();
     Floats step = settings_.angle / settings_.steps * (1 + settings_.jitter * random_.uniform());
-    if (settings_.adapts) step = random_.chance() < settings_.short_share ? step / settings_.shortening : step;
+    if (settings_.adapts) step /= where(random_.chance() < settings_.short_share, settings_.shortening, 1);
+    step /= Target::kForces;
     const auto [cosine, sine] = turn(step / 2);
     const size_t size = position.size();
     Floats *x = proposal_.data(), *p = momentum_.data(), energy{};
@@ -49,9 +49,9 @@ class Chains {
     };
 
     for (size_t i = 0; i < size; ++i) x[i] = position[i], energy += p[i] * p[i];
-    for (size_t done = 0; done < settings_.steps; ++done) {
+    for (size_t done = 0; done < settings_.steps * Target::kForces; ++done) {
       for (size_t i = 0; i < size; ++i) rotate(i);
-      target_.force(for_target(proposal_), step, force_.data());
+      target_.force(done % Target::kForces, for_target(proposal_), step, force_.data());
       for (size_t i = 0; i < size; ++i) p[i] += step * (settings_.scale[i] * force_[i] + x[i]), rotate(i);
     }
     for (size_t i = 0; i < size; ++i) energy -= p[i] * p[i];
@@ -86,9 +86,9 @@ class Chains {
   Floats accept_or_stay(Floats test, Floats log_ratio) {
     const Floats proposed = target_.log_density(for_target(proposal_));
     const Ints accepted = log(test) < proposed - log_density + log_ratio;
-    for (size_t i = 0; i < position.size(); ++i) position[i] = accepted ? proposal_[i] : position[i];
-    log_density = accepted ? proposed : log_density;
-    return accepted ? all(1) : all(0);
+    for (size_t i = 0; i < position.size(); ++i) position[i] = where(accepted, proposal_[i], position[i]);
+    log_density = where(accepted, proposed, log_density);
+    return where(accepted, 1, 0);
   }
 
   Target& target_;
@@ -102,39 +102,35 @@ template <class Target>
 void run_round(Arrays in, Arrays out) {
   const Settings settings(in);
   Target target(in);
-  const size_t dimension = target.dimension(), chains = settings.chains, draws = settings.draws;
-  if (dimension != settings.dimension || chains % kLanes) throw std::invalid_argument("the chains do not fit");
-  float *position = out.take(dimension * chains), *log_density = out.take(chains);
-  float *kept = out.take(target.quantities() * draws * chains), *acceptance = out.take(chains);
+  const size_t dimension = target.dimension(), draws = settings.draws;
+  if (dimension != settings.dimension) throw std::invalid_argument("the positions do not fit the target");
+  float *position = out.take(dimension * kLanes), *log_density = out.take(kLanes);
+  float *kept = out.take(target.quantities() * draws * kLanes), *acceptance = out.take(kLanes);
   float *mean = out.take(dimension), *sd = out.take(dimension);
 
+  Chains<Target> chains(target, settings);
   Rows observed(target.quantities()), sums(dimension), squares(dimension);
-  for (size_t first = 0; first < chains; first += kLanes) {
-    Chains<Target> block(target, settings, first);
-    Floats moves{};
-    for (size_t slot = 0; slot < settings.warmup + draws; ++slot) {
-      Floats accepted{};
-      for (size_t done = 0; done < settings.thinning; ++done) {
-        accepted += block.trajectory();
-        if (settings.adapts) block.jump();
-      }
-      moves += accepted;
-      if (slot < settings.warmup) continue;
-      block.observe(observed);
-      for (size_t i = 0; i < observed.size(); ++i) {
-        store(kept + (i * draws + slot - settings.warmup) * chains + first, observed[i]);
-      }
-      for (size_t i = 0; i < dimension; ++i) {
-        const Floats bulk = clip(block.position[i], -settings.farthest, settings.farthest);
-        sums[i] += bulk, squares[i] += bulk * bulk;
-      }
+  Floats moves;
+  for (size_t slot = 0; slot < settings.warmup + draws; ++slot) {
+    for (size_t done = 0; done < settings.thinning; ++done) {
+      moves += chains.trajectory();
+      if (settings.adapts) chains.jump();
     }
-    for (size_t i = 0; i < dimension; ++i) store(position + i * chains + first, block.position[i]);
-    store(log_density + first, block.log_density);
-    store(acceptance + first, moves / float((settings.warmup + draws) * settings.thinning));
+    if (slot < settings.warmup) continue;
+    chains.observe(observed);
+    for (size_t i = 0; i < observed.size(); ++i) {
+      store(kept + (i * draws + slot - settings.warmup) * kLanes, observed[i]);
+    }
+    for (size_t i = 0; i < dimension; ++i) {
+      const Floats bulk = clip(chains.position[i], -settings.farthest, settings.farthest);
+      sums[i] += bulk, squares[i] += bulk * bulk;
+    }
   }
+  store(log_density, chains.log_density);
+  store(acceptance, moves / float((settings.warmup + draws) * settings.thinning));
   for (size_t i = 0; i < dimension; ++i) {
-    mean[i] = sum(sums[i]) / (draws * chains);
-    sd[i] = std::sqrt(std::max(sum(squares[i]) / (draws * chains) - mean[i] * mean[i], 0.f));
+    store(position + i * kLanes, chains.position[i]);
+    mean[i] = sum(sums[i]) / (draws * kLanes);
+    sd[i] = std::sqrt(std::max(sum(squares[i]) / (draws * kLanes) - mean[i] * mean[i], 0.f));
   }
 }

@@ -34,7 +34,7 @@ class StandardPosterior {
 
   Floats log_density(const Floats* position) {
     locate(position);
-    Floats unused[kHypers] = {}, density = explicit_prior(all(1), unused);
+    Floats unused[kHypers] = {}, density = explicit_prior(Floats(1), unused);
     for (size_t i = 0; i < size_; ++i) density += log(sd_[i]);
     if constexpr (Prior::kIsNormal) {
       Floats squares{};
@@ -44,17 +44,25 @@ class StandardPosterior {
     return density + likelihood_.value(y_.data());
   }
 
-  void force(const Floats* position, Floats step, Floats* out) {
+  static constexpr int kForces = Prior::kIsNormal ? 1 : 3;
+
+  void force(int which, const Floats* position, Floats step, Floats* out) {
+    const float weight = which == kForces / 2 ? kForces : 0;  // of the likelihood itself
     locate(position);
-    Floats by_hyper[kHypers] = {}, by_log_scale = all(-float(skipped_));
+    Floats by_hyper[kHypers] = {}, by_log_scale = Floats(-float(skipped_));
     Floats* by_y = out + kHypers;
     explicit_prior(step, by_hyper);
-    likelihood_.score(y_.data(), by_y);
+    if (weight != 0) likelihood_.score(y_.data(), by_y);
     if (skipped_ < size_) from_latent_.multiply(latent_.data() + skipped_, by_y_.data());
     for (size_t i = 0; i < size_; ++i) {
       const Floats sd = sd_[i], whole = mean_[i] + y_[i], from_prior = share_[i] * ratio_;
-      Floats slope = by_y[i] + by_y_[i];
-      if constexpr (Prior::kIsNormal) slope -= from_prior * whole, by_log_scale += from_prior * whole * whole;
+      Floats slope = by_y_[i];
+      if (weight != 0) slope += weight * by_y[i];
+      if constexpr (Prior::kIsNormal) {
+        slope -= from_prior * whole, by_log_scale += from_prior * whole * whole;
+      } else {
+        slope += (1 - weight) * (share_[i] * whole - y_[i]);
+      }
       // The log of sd rises with the log scale at the rate from_prior * sd^2.
       by_log_scale += from_prior * sd * sd * (1 + slope * (whole + mean_[i] * sd * sd));
       by_y[i] = slope * sd;
@@ -89,9 +97,9 @@ class StandardPosterior {
   static constexpr size_t kHypers = Prior::kHypers;
 
   void locate(const Floats* position) {
-    log_scale_ = all(Prior::kLogSd - pivot_);
+    log_scale_ = Floats(Prior::kLogSd - pivot_);
     for (size_t i = 0; i < kHypers; ++i) {
-      hyper_[i] = all(hyper_mean_[i]);
+      hyper_[i] = Floats(hyper_mean_[i]);
       for (size_t column = 0; column < kHypers; ++column) {
         hyper_[i] += hyper_root_[i * kHypers + column] * position[column];
       }

@@ -18,6 +18,8 @@ from rrjax.errors import SettingsError
 
 CPU_BLOCK_BYTES = 4 * 2**20  # a block should stay near the cache
 CPU_BLOCK_LIMIT = 32
+# Calling a program costs about a tenth of a small Bayesian fit, so a long batch of them shares its calls.
+SHARED_CALL, SHARED_CALL_FROM, SMALL_FIT_BYTES = 16, 128, 2**25
 ACCELERATOR_BLOCK_LIMIT = 8192
 ACCELERATOR_BLOCK_LEAST = 256  # a handful of fits costs an accelerator no less than this many
 ACCELERATOR_MEMORY_SHARE = 0.4
@@ -135,12 +137,14 @@ def _run_pass(
     keep_draws: bool,
     threads: int,
 ) -> Batch:
-    first_leaf = jax.tree.leaves(data)[0]
-    width = 1 if len(first_leaf) == 1 else block_width(method, _one_data_set(data), devices[0])
+    first_leaf, shapes = jax.tree.leaves(data)[0], _one_data_set(data)
+    width = 1 if len(first_leaf) == 1 else block_width(method, shapes, devices[0])
     if accelerator_bytes(devices[0]):
         # Few widths, so few compilations. Padding counts at first, so a study's last chunk is like the rest.
         share = -(-(len(indices) if attempt else len(first_leaf)) // len(devices))
         width = min(width, max(ACCELERATOR_BLOCK_LEAST, power_of_two_above(share)))
+    elif width == 1 and len(indices) >= SHARED_CALL_FROM and method.workspace(shapes) < SMALL_FIT_BYTES:
+        width = SHARED_CALL
     width *= len(devices)
     sharded_over = devices if len(devices) > 1 else ()
 
@@ -154,7 +158,8 @@ def _run_pass(
             block = _take_rows(data, padded, sharded_over)
         with jax.default_device(devices[0]):
             fitted = fit_block(method, key_data[padded], np.uint32(attempt), block, keep_draws, sharded_over)
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(rows)], fitted)
+        # A copy lets XLA use its buffers again, where fresh ones would have to be faulted in.
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(rows)].copy(), fitted)
 
     blocks = map_on_threads(fit_rows, np.split(indices, range(width, len(indices), width)), threads)
     return Batch(

@@ -71,12 +71,18 @@ def study(scenario, data, replicate):
     effects, x = true_effects(scenario, data, rng), data.pairs[rng.integers(len(data.pairs), size=PAIRS)]
     first = rng.random(PAIRS) < expit((x[:, 0] - x[:, 1]) @ effects)
     case, names = np.column_stack([first, ~first]).ravel(), np.array([f"x{i}" for i in range(len(effects))])
-    none = rrjax.MatchedData.from_arrays(x.reshape(2 * PAIRS, -1), case, np.arange(2 * PAIRS) // 2, names=list(names))
+    none = rrjax.MatchedData.from_arrays(
+        x.reshape(2 * PAIRS, -1), case, np.arange(2 * PAIRS) // 2, names=list(names)
+    )
 
     def with_themes(theme):
         return none.with_themes({name: list(names[theme == name]) for name in dict.fromkeys(data.theme)})
 
-    return effects, {"right": with_themes(data.theme), "wrong": with_themes(rng.permutation(data.theme)), "none": none}
+    return effects, {
+        "right": with_themes(data.theme),
+        "wrong": with_themes(rng.permutation(data.theme)),
+        "none": none,
+    }
 
 
 def score(fits, effects):
@@ -99,17 +105,23 @@ def score(fits, effects):
 
 def cell(scores):
     shares = [f"{100 * scores[name]:.0f}".replace("nan", "-") for name in ("all", "real", "false")]
-    return " / ".join([f"{scores['rmse']:.3f}", *shares]) + f" ({scores['failed']} failed)" * bool(scores["failed"])
+    return " / ".join([f"{scores['rmse']:.3f}", *shares]) + f" ({scores['failed']} failed)" * bool(
+        scores["failed"]
+    )
 
 
 def scorecard(data, replicates):
     rows = defaultdict(dict)
     for scenario in SCENARIOS:
-        effects, studies = zip(*(study(scenario, data, replicate) for replicate in range(replicates)), strict=True)
+        effects, studies = zip(
+            *(study(scenario, data, replicate) for replicate in range(replicates)), strict=True
+        )
         for themes in THEMES:
             datasets = [each[themes] for each in studies]
             for method in METHODS[: 3 if themes == "none" else None]:
-                rows[scenario, themes][f"`{method}`"] = cell(score(rrjax.fit_many(datasets, method), np.array(effects)))
+                rows[scenario, themes][f"`{method}`"] = cell(
+                    score(rrjax.fit_many(datasets, method), np.array(effects))
+                )
     table = [{"effects": scenario, "themes": themes} | row for (scenario, themes), row in rows.items()]
     return Table(data.name, f"{len(data.theme)} exposures; {replicates} studies a row.", table)
 

@@ -63,7 +63,11 @@ def read_text(path: Path, wanted: Wanted, encoding: str | None, as_text: bool = 
     if not _matches(header, wanted):
         raise _no_header(path, wanted, lines[0])
     # R's write.table gives no heading to its row names.
-    if len(first) == len(header) + 1 and first[-1] and (separator != "," or lines[number + 1].startswith('"')):
+    if (
+        len(first) == len(header) + 1
+        and first[-1]
+        and (separator != "," or lines[number + 1].startswith('"'))
+    ):
         header.insert(0, "")
     ids = set(map(key, wanted.ids))
     with warnings.catch_warnings():
@@ -88,7 +92,13 @@ def read_excel(path: Path, wanted: Wanted, chosen: str | None) -> pd.DataFrame:
     """Rows are labelled by their numbers in the sheet. A cell that is merged downward fills all its rows."""
     old = path.suffix.lower() == ".xls"
     with pd.ExcelFile(path, engine_kwargs={"formatting_info": True} if old else {"read_only": False}) as file:
-        sheets = pd.read_excel(file, None if chosen is None else [chosen], header=None, dtype=object, na_values=MISSING, keep_default_na=False
+        sheets = pd.read_excel(
+            file,
+            None if chosen is None else [chosen],
+            header=None,
+            dtype=object,
+            na_values=MISSING,
+            keep_default_na=False,
         )
         matches = {
             name: [_matches(row, wanted) for row in sheet.head(HEADER_WITHIN).to_numpy()]
@@ -107,7 +117,9 @@ def read_excel(path: Path, wanted: Wanted, chosen: str | None) -> pd.DataFrame:
         if old:
             merged = [(top, end, left) for top, end, left, _ in file.book.sheet_by_name(name).merged_cells]
         else:
-            merged = [(each.min_row - 1, each.max_row, each.min_col - 1) for each in file.book[name].merged_cells]
+            merged = [
+                (each.min_row - 1, each.max_row, each.min_col - 1) for each in file.book[name].merged_cells
+            ]
     cells = sheets[name].to_numpy(object, copy=True)
     for top, end, left in merged:
         cells[top:end, left : left + 1] = cells[top : top + 1, left : left + 1]

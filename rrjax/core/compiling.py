@@ -18,7 +18,7 @@ import numpy as np
 
 Result = TypeVar("Result")
 
-MAX_PROGRAMS = 64
+MAX_PROGRAMS = 40  # the largest, a partial factor ridge, maps about 950
 
 
 class _Programs:

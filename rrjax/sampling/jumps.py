@@ -17,7 +17,7 @@ from rrjax.sampling.target import Target
 
 def split_hmc_with_jumps(target: Target, step_size: Array, steps: int | Array) -> SamplingAlgorithm:
     """For all the chains at once."""
-    trajectory = split_hmc.build_kernel(target.force)
+    trajectory = split_hmc.build_kernel(target.forces())
 
     def step(key: PRNGKeyArray, state: SplitHMCState) -> tuple[SplitHMCState, SplitHMCInfo]:
         own_key, trajectory_key = jax.random.split(key)

@@ -51,7 +51,7 @@ def run_split_hmc(
         algorithm = split_hmc_with_jumps(target, step_size, start.steps)
     else:
         algorithm = split_hmc.as_top_level_api(
-            target.log_density, step_size, start.steps, force_fn=target.force
+            target.log_density, step_size, start.steps, forces=target.forces()
         )
 
     def step(key: PRNGKeyArray, state: split_hmc.SplitHMCState) -> tuple[PyTree, Array, Array]:

@@ -32,11 +32,13 @@ class Effort(NamedTuple):
         budget: The gradients that all its rounds may take, as a multiple of the first round's.
         adapts: Whether it also learns the target's location and scale, and jumps. It is slower to compile.
         doubled: Whether the first round is twice as long, with one more step in each trajectory.
+        starts_plain: Whether the native loop leaves the jumps out of its first round.
     """
 
     budget: int
     adapts: bool = False
     doubled: bool = False
+    starts_plain: bool = False
 
 
 ONCE, DOUBLED, CONTINUED, THOROUGH = Effort(1), Effort(1, doubled=True), Effort(10), Effort(4000, adapts=True)
@@ -83,7 +85,14 @@ def run_natively(
     form: NativeForm, key: PRNGKeyArray, target: Target, start: Chains, thinning: Array, schedule: Schedule
 ) -> Round:
     """One round of split HMC in the native loop. `kernels.run_split_hmc` is its definition."""
-    counts = (WARMUP, schedule.draws, thinning, start.steps, schedule.effort.adapts)
+    effort, has_run = schedule.effort, jnp.isfinite(start.log_density).any()
+    counts = (
+        WARMUP,
+        schedule.draws,
+        thinning,
+        start.steps,
+        has_run if effort.starts_plain else effort.adapts,
+    )
     numbers = map(float, (schedule.angle, JITTER, JUMP_SCALE, SHORT_SHARE, SHORTENING, FARTHEST))
     by_chain, by_coordinate = start.log_density.shape, start.shift.shape
     draws = (target.quantities, schedule.draws, schedule.chains)
@@ -114,15 +123,17 @@ def sample(
         start = state[0]._replace(steps=jnp.where(thinning > 0, state[0].steps, 0))
         done = runner(jax.random.fold_in(key, number), target, start, thinning, schedule)
         found = diagnose_rows(done.draws)
+        shortfall = precision.shortfall(found)
         following = start._replace(
             position=done.position, log_density=done.log_density, steps=_retuned(start.steps, done.acceptance)
         )
         # A round with a poor step or scale says little about how long a good one must be.
         retuned = following.steps >= 1.6 * start.steps
         if effort.adapts:
-            following, retuned = _restandardised(following, done.mean, done.sd), retuned | (number == 0)
+            following = _restandardised(following, done.mean, done.sd)
+            retuned |= (number == 0) & (shortfall > 2)
         state = (following, Sample(done.draws, found))
-        return Outcome(state, precision.shortfall(found), following.steps / steps, retuned)
+        return Outcome(state, shortfall, following.steps / steps, retuned)
 
     blank = Sample.blank(target.quantities, schedule.draws, schedule.chains, target.dtype)
     state = (first._replace(steps=jnp.int32(steps)), blank)

@@ -9,7 +9,7 @@ of every leaf. That makes a regression model's gradient two matrix products.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -39,8 +39,8 @@ def init(position: PyTree, logdensity_fn: LogDensity) -> SplitHMCState:
     return SplitHMCState(position, logdensity_fn(position))
 
 
-def build_kernel(force_fn: Force | None = None) -> Callable[..., tuple[SplitHMCState, SplitHMCInfo]]:
-    """`force_fn` stands in for the gradient. A poor one costs time, and never accuracy."""
+def build_kernel(forces: Sequence[Force] = ()) -> Callable[..., tuple[SplitHMCState, SplitHMCInfo]]:
+    """`forces` stand in for the gradient. Poor ones cost time, and never accuracy."""
 
     def kernel(
         rng_key: PRNGKeyArray,
@@ -53,10 +53,10 @@ def build_kernel(force_fn: Force | None = None) -> Callable[..., tuple[SplitHMCS
         uniform = open_uniform(rng_key, flat.size + 2 * state.logdensity.size, flat)
         momentum = unravel(2**0.5 * jax.lax.erf_inv(uniform[: flat.size]))
         test, jitter = uniform[flat.size :].reshape(2, *state.logdensity.shape)
-        force = force_fn or (lambda position, _: jax.grad(lambda at: logdensity_fn(at).sum())(position))
+        kicks = forces or [lambda position, _: jax.grad(lambda at: logdensity_fn(at).sum())(position)]
 
         step = step_size * (1 + JITTER * jitter)
-        position, end_momentum = integrate(state.position, momentum, force, step, num_integration_steps)
+        position, end_momentum = integrate(state.position, momentum, kicks, step, num_integration_steps)
         proposal = init(position, logdensity_fn)
         log_ratio = safe_energy_diff(_energy(state, momentum), _energy(proposal, end_momentum))
         return accept_or_stay((1 + test) / 2, log_ratio, state, proposal)
@@ -69,7 +69,7 @@ def as_top_level_api(
     step_size: ArrayLike,
     num_integration_steps: int | Array,
     *,
-    force_fn: Force | None = None,
+    forces: Sequence[Force] = (),
 ) -> SamplingAlgorithm:
     """Split HMC, with BlackJAX's `init(position)` and `step(rng_key, state)`.
 
@@ -77,20 +77,22 @@ def as_top_level_api(
         logdensity_fn: The log density, up to a constant.
         step_size: The angle of one step. A trajectory of about pi / 2 gives an independent draw.
         num_integration_steps: The steps in a trajectory.
-        force_fn: A function of a position and a step size that stands in for the gradient.
+        forces: Functions of a position and a step size that stand in for the gradient, each over an equal
+            part of a step. They must read the same backward as forward.
 
     Returns:
         A `blackjax.base.SamplingAlgorithm`.
     """
     arguments = (step_size, num_integration_steps)
-    return build_sampling_algorithm(build_kernel(force_fn), init, logdensity_fn, kernel_args=arguments)
+    return build_sampling_algorithm(build_kernel(forces), init, logdensity_fn, kernel_args=arguments)
 
 
 def integrate(
-    position: PyTree, momentum: PyTree, force: Force, step_size: Array, steps: int | Array
+    position: PyTree, momentum: PyTree, forces: Sequence[Force], step_size: Array, steps: int | Array
 ) -> tuple[PyTree, PyTree]:
-    """Each step is half a rotation, a kick by the force that the normal leaves, and the other half."""
-    cosine, sine = jnp.cos(step_size / 2), jnp.sin(step_size / 2)
+    """For each force, a step makes half a rotation, a kick by what the normal leaves, and the other half."""
+    part = step_size / len(forces)
+    cosine, sine = jnp.cos(part / 2), jnp.sin(part / 2)
 
     def rotate(position: PyTree, momentum: PyTree) -> tuple[PyTree, PyTree]:
         return (
@@ -99,11 +101,13 @@ def integrate(
         )
 
     def step(_: Array, point: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        position, momentum = rotate(*point)
-        pull = force(position, step_size)
-        return rotate(
-            position, jax.tree.map(lambda p, f, x: p + step_size * (f + x), momentum, pull, position)
-        )
+        for force in forces:
+            position, momentum = rotate(*point)
+            kicked = jax.tree.map(
+                lambda p, f, x: p + part * (f + x), momentum, force(position, part), position
+            )
+            point = rotate(position, kicked)
+        return point
 
     return jax.lax.fori_loop(0, steps, step, (position, momentum), unroll=isinstance(steps, int) or None)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -11,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 Position = Float[Array, "dimension chain"]
 ByChain = Float[Array, " chain"]
+Force = Callable[[Position, ByChain], Position]  # its second argument is the step size
 
 
 class NativeForm(NamedTuple):
@@ -41,9 +43,12 @@ class Target(ABC):
     def observe(self, position: Position) -> Float[Array, "quantity chain"]:
         """The quantities whose draws are kept."""
 
-    def force(self, position: Position, step_size: ByChain) -> Position:
-        """What stands in for the gradient. It may smooth over a step: only the density has to be exact."""
-        return jax.grad(lambda at: self.log_density(at).sum())(position)
+    def forces(self) -> list[Force]:
+        """What stands in for the gradient over each part of a step, the same backward as forward.
+
+        They may smooth over a step, or be right only on average: only the density has to be exact.
+        """
+        return [lambda position, _: jax.grad(lambda at: self.log_density(at).sum())(position)]
 
     def slide(self, position: Position, distance: ByChain) -> tuple[Position, ByChain]:
         """Add `distance` to the first coordinate, and carry the others along where the density stays high.
@@ -70,8 +75,13 @@ class Rescaled(Target):
     def observe(self, position: Position) -> Array:
         return self.target.observe(self.shift + self.scale * position)
 
-    def force(self, position: Position, step_size: ByChain) -> Position:
-        return self.scale * self.target.force(self.shift + self.scale * position, step_size)
+    def forces(self) -> list[Force]:
+        def rescaled(force: Force) -> Force:
+            return lambda position, step_size: (
+                self.scale * force(self.shift + self.scale * position, step_size)
+            )
+
+        return list(map(rescaled, self.target.forces()))
 
     def slide(self, position: Position, distance: ByChain) -> tuple[Position, ByChain]:
         moved, log_jacobian = self.target.slide(self.shift + self.scale * position, self.scale[0] * distance)

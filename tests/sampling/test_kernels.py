@@ -33,8 +33,9 @@ class Funnel(Target):
     def log_density(self, x):
         return -jnp.sum(self.observe(x) ** 2, axis=0) / 2 - 5 * self.depth * x[0]
 
-    def force(self, x, step_size):
-        return 0.9 * super().force(x, step_size)
+    def forces(self):
+        (gradient,) = super().forces()
+        return [lambda x, step_size: 0.9 * gradient(x, step_size)]
 
     def slide(self, x, distance):
         stretch = self.depth * distance

@@ -95,9 +95,8 @@ def test_both_loops_make_the_same_chains_from_the_same_random_numbers(
     np.testing.assert_array_equal(ours.acceptance[alike], definition.acceptance[alike])
     np.testing.assert_allclose(ours.position[:, alike], definition.position[:, alike], atol=0.02)
     assert np.ptp((ours.log_density - definition.log_density)[alike]) < 0.05
-    np.testing.assert_allclose(
-        [ours.mean, ours.sd], [definition.mean, definition.sd], atol=0.01 if alike.all() else 0.3
-    )
+    moments = [[each.mean, each.sd] for each in (ours, definition)]
+    np.testing.assert_allclose(*moments, atol=0.01 if alike.all() else 0.3)
 
 
 def test_arrays_of_the_wrong_size_are_refused_and_not_read():

@@ -15,7 +15,7 @@ from rrjax.matched.priors.base import Model
 from rrjax.matched.priors.bent import BentPosterior
 from rrjax.matched.priors.exposure_factors import find_factors
 from rrjax.matched.priors.partial_factor import PartialFactor
-from rrjax.sampling.rounds import THOROUGH, Effort, Schedule
+from rrjax.sampling.rounds import Effort, Schedule
 from rrjax.sampling.target import Target
 
 
@@ -66,7 +66,4 @@ class PartialFactorPrior(BayesianMethod):
         return BentPosterior(problem.model, cast(PartialFactor, problem.prior))
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
-        return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=5, growth=0.25), 1, 1.8, effort)
-
-    def efforts(self) -> tuple[Effort, ...]:
-        return (THOROUGH,)
+        return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=5, growth=0.25), 1, 1.7, effort)

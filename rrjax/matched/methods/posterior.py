@@ -36,14 +36,7 @@ if TYPE_CHECKING:
 
 CHAINS = 16
 MAX_KEPT_VALUES = 50_000_000  # draws of all quantities in one fit, which then needs about 2 GB
-SAMPLERS = (
-    "split HMC (native loop)",
-    "adaptive split HMC (native loop)",
-    "split HMC (JAX)",
-    "adaptive split HMC (JAX)",
-    "NUTS",
-    "the given kernel",
-)
+SAMPLERS = ("split HMC (native loop)", "split HMC (JAX)", "NUTS", "the given kernel")
 
 
 class Problem(NamedTuple):
@@ -109,7 +102,7 @@ class BayesianMethod(MatchedMethod):
 
         These figures suit a prior that is not normal. They were tuned for the lasso, on the paper's design.
         """
-        return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=3, growth=0.5), 1, 1.5, effort)
+        return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=2, growth=0.35), 1, 1.62, effort)
 
     def efforts(self) -> tuple[Effort, ...]:
         """What each attempt with split HMC spends.
@@ -144,23 +137,24 @@ class BayesianMethod(MatchedMethod):
             )
         else:
             target = self.standardised(problem)
-            sampler, runner = self._runner(target, effort)
+            sampler, runner, effort = self._plan(target, effort)
             sample = rounds.sample(key, target, runner, self.schedule(data, self._draws, effort), precision)
         status = jnp.where(precision.shortfall(sample.diagnostics) <= 1, Status.OK, Status.NOT_CONVERGED)
         status = jnp.where(problem.status == Status.OK, status, problem.status)
         kept = _by_name(sample, problem) | {"sampler": jnp.int32(SAMPLERS.index(sampler))}
         return Estimates(status, self._summarise(sample, data.n_terms), kept)
 
-    def _runner(self, target: Target, effort: Effort) -> tuple[str, rounds.Runner]:
-        """The sampler's name, and what runs a round of it."""
-        name = "adaptive split HMC" if effort.adapts else "split HMC"
+    def _plan(self, target: Target, effort: Effort) -> tuple[str, rounds.Runner, Effort]:
+        """The sampler's name, what runs a round of it, and the effort to spend."""
         if self.sampler == "auto" and native.serves(target.dtype) and (form := target.native()):
-            return f"{name} (native loop)", partial(rounds.run_natively, form)
+            # Adapting costs the native loop nothing to compile, so its first attempt can go all the way.
+            effort = rounds.THOROUGH._replace(starts_plain=True) if effort is rounds.CONTINUED else effort
+            return "split HMC (native loop)", partial(rounds.run_natively, form), effort
         from rrjax.sampling import kernels  # BlackJAX is slow to import
 
         if callable(self.sampler):
-            return "the given kernel", partial(kernels.run_kernel, self.sampler)
-        return f"{name} (JAX)", kernels.run_split_hmc
+            return "the given kernel", partial(kernels.run_kernel, self.sampler), effort
+        return "split HMC (JAX)", kernels.run_split_hmc, effort
 
     @property
     def _draws(self) -> int:

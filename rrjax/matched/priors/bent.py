@@ -24,7 +24,7 @@ from rrjax.matched.priors.partial_factor import (
     arcsinh_of_sinh,
 )
 from rrjax.matched.priors.ridge import Ridge
-from rrjax.sampling.target import ByChain, NativeForm, Position, Target
+from rrjax.sampling.target import ByChain, Force, NativeForm, Position, Target
 
 STRAIGHT_FROM = 25.0  # where the map is straight to rounding error, and before float32 overflows
 HYPER_SD = 0.8  # about what data leave of a hyperparameter's prior standard deviation of 1
@@ -71,7 +71,10 @@ class BentPosterior(Target):
         log_prior, latent = self._log_prior(position)
         return log_prior + self.likelihood(self.mixing @ latent)[0]
 
-    def force(self, position: Position, step_size: ByChain) -> Position:
+    def forces(self) -> list[Force]:
+        return [self._force]
+
+    def _force(self, position: Position, step_size: ByChain) -> Position:
         (log_prior, latent), pull_back = jax.vjp(self._log_prior, position)
         score = self.mixing.T @ self.likelihood(self.mixing @ latent)[1]
         return pull_back((jnp.ones_like(log_prior), score))[0]

@@ -20,7 +20,7 @@ FIRST_SD = 0.4  # of a hyperparameter: about what a few dozen exposures leave of
 # The first Newton steps are whole unless they move a linear predictor further than this.
 UNDAMPED_ITERATIONS, LONGEST_MOVE = 6, 8
 # It is done when no predictor moves by this much, and no hyperparameter by this many standard deviations.
-TOLERANCE = 0.5
+TOLERANCE = 1.0
 
 
 class Approximation(NamedTuple):
@@ -90,7 +90,7 @@ def approximate(model: Model, prior: Prior) -> Approximation:
         move = jnp.max(jnp.stack([jnp.abs(g.x @ (mixing @ step)).max() for g in groups])) + 1e-9
         whole = jnp.minimum(1, LONGEST_MOVE / move)
         fraction = jnp.where(iteration.number < UNDAMPED_ITERATIONS, whole, jnp.log1p(move) / move)
-        grid_too_coarse = jnp.diag(spread).min() < TOLERANCE**2
+        grid_too_coarse = jnp.diag(spread).min() < 0.3
         done = ~(jnp.maximum(move, jnp.abs(moved).max()) > TOLERANCE) & ~grid_too_coarse
         new = Approximation(basis, mean, share, log_sd[0], hyper_mean, hyper_root)
         return _Iteration(new, latent + fraction * step, done, iteration.number + 1)

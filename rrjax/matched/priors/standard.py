@@ -7,6 +7,7 @@ nor the non-centred form's funnel appears.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -21,11 +22,10 @@ from rrjax.matched.priors.gaussian import approximate
 from rrjax.matched.priors.lasso import Lasso
 from rrjax.matched.priors.native import native_form
 from rrjax.matched.priors.ridge import Ridge
-from rrjax.sampling.target import ByChain, NativeForm, Position, Target
+from rrjax.sampling.target import ByChain, Force, NativeForm, Position, Target
 
 # A subclass may compute something else, so only these very classes count.
 NATIVE_PRIORS: dict[type[Prior], str] = {Ridge: "ridge", Lasso: "lasso"}
-BLUR = 0.9  # the half-width over which a kink is rounded, as a share of what one step moves
 
 
 class _Point(NamedTuple):
@@ -49,7 +49,8 @@ class StandardPosterior(Target):
 
         observed = jnp.vstack([mixing, np.eye(model.themes, len(mode), model.sizes[0])])
         at_mode = observed @ mode + jnp.pad(model.origin, (0, model.themes))
-        blur = BLUR * jnp.linalg.norm(model.split(fit.basis)[0], axis=1)
+        # A kink is rounded over as far as one kick's rotation moves the departure.
+        blur = jnp.linalg.norm(model.split(fit.basis)[0], axis=1)
         self.fit, self.observed_basis = many_points.cast((fit, observed @ fit.basis), self.dtype)
         self.mode, self.observed_at_mode, self.blur = (
             v[:, None].astype(self.dtype) for v in (mode, at_mode, blur)
@@ -64,9 +65,21 @@ class StandardPosterior(Target):
         log_prior, y = self._log_prior(position, None)
         return log_prior + self.likelihood(y)[0]
 
-    def force(self, position: Position, step_size: ByChain) -> Position:
+    def forces(self) -> list[Force]:
+        """A prior that is not normal needs finer steps than the likelihood, which costs more.
+
+        So it gets three kicks a step. The outer two make do with the likelihood's Gaussian approximation, and
+        the middle one makes up for that.
+        """
+        return [partial(self._force, weight) for weight in ([1] if self.prior.is_normal else [0, 3, 0])]
+
+    def _force(self, weight: int, position: Position, step_size: ByChain) -> Position:
         (log_prior, y), pull_back = jax.vjp(lambda x: self._log_prior(x, self.blur * step_size), position)
-        return pull_back((jnp.ones_like(log_prior), self.likelihood(y)[1]))[0]
+        score = weight * self.likelihood(y)[1] if weight else 0
+        if weight != 1:
+            mean, share = self.fit.mean[:, None], self.fit.share[:, None]
+            score += (1 - weight) * (share * (mean + y) - y)
+        return pull_back((jnp.ones_like(log_prior), score))[0]
 
     def slide(self, position: Position, distance: ByChain) -> tuple[Position, ByChain]:
         """Stretch the effects with their prior scale. On separable data the likelihood barely objects."""
