@@ -6,10 +6,11 @@
 
 // arcsinh(gain sinh(value)) and its slope, and how they change with the value and the log of the gain.
 struct Bend {
-  Bend(Floats value, Floats gain) {
-    const Floats rise = expm1(abs(value)), sinh = (rise + rise / (1 + rise)) / 2, cosh = 1 + rise - sinh;
+  Bend(Floats value, Floats gain, float straight_from) {
+    const Floats inner = min(abs(value), straight_from);
+    const Floats rise = expm1(inner), sinh = (rise + rise / (1 + rise)) / 2, cosh = 1 + rise - sinh;
     const Floats stretched = gain * sinh, root = sqrt(1 + stretched * stretched), inverse = 1 / root;
-    result = with_sign_of(value, log1p(stretched + stretched * stretched / (1 + root)));
+    result = with_sign_of(value, log1p(stretched + stretched * stretched / (1 + root)) + (abs(value) - inner));
     slope = gain * cosh * inverse;
     result_by_log_gain = with_sign_of(value, stretched * inverse);
     log_slope_by_log_gain = inverse * inverse;
@@ -43,8 +44,7 @@ class BentPosterior {
     locate(position);
     out = std::copy(coefficients_.begin(), coefficients_.end(), out);
     out = std::copy_n(latent_.begin() + exposures_, themes_, out);
-    const Floats rise = expm1(2 * kappa());
-    *out++ = value_[kSigma] * (rise + rise / (1 + rise)) / (4 * kappa());
+    *out++ = bound_ * Bend(2 * kappa(), value_[kSigma] / (bound_ * kappa()), straight_from_).result / 2;
     for (int name = kTau; name < kNames; ++name) {
       if (used_[name]) *out++ = value_[name];
     }
@@ -137,9 +137,8 @@ class BentPosterior {
     to_effects_.multiply(latent_.data() + exposures_, coefficients_.data());
     const Floats per_kappa = 1 / kappa();
     for (size_t i = 0; i < exposures_; ++i) {
-      const Floats angle = kappa() * free_[i], inner = clip(angle, -straight_from_, straight_from_);
-      bends_[i] = Bend(inner, gain_[i]);
-      coefficients_[i] += latent_[i] = data_sd_[i] * (bends_[i].result + (angle - inner)) * per_kappa;
+      bends_[i] = Bend(kappa() * free_[i], gain_[i], straight_from_);
+      coefficients_[i] += latent_[i] = data_sd_[i] * bends_[i].result * per_kappa;
     }
     std::copy(latent_.end() - confounders_, latent_.end(), coefficients_.begin() + exposures_);
   }
@@ -147,7 +146,7 @@ class BentPosterior {
   // Each departure, mapped back to kappa times the standard normal variable that the prior makes it from.
   HOT void undo_departures() {
     const Floats gain = bound_ * kappa() / value_[kSigma];
-    for (size_t i = 0; i < exposures_; ++i) undone_[i] = Bend(latent_[i] * (1 / bound_), gain);
+    for (size_t i = 0; i < exposures_; ++i) undone_[i] = Bend(latent_[i] * (1 / bound_), gain, straight_from_);
   }
 
   const size_t exposures_, themes_, factors_, confounders_, shared_, size_;

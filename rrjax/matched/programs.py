@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 
 from rrjax.matched.likelihood.conditional import MatchedArrays, log_likelihood
-from rrjax.matched.priors.partial_factor import TAIL_BOUND, PartialFactor
+from rrjax.matched.priors.partial_factor import PartialFactor
 
 
 def ridge(data: MatchedArrays, c1: float = 2.0, c2: float = 2.0, confounder_sd: float = 2.5) -> None:
@@ -53,13 +53,10 @@ def partial_factor(
 ) -> None:
     """beta = W gamma + directions phi + heavy-tailed departures, where each part has a scale of its own."""
     hyper = {name: numpyro.sample(f"unit_{name}", dist.Normal()) for name in prior.typical()}
-    core, tau, omega = (prior.scale(name, hyper) for name in ("sigma", "tau", "omega"))
-    kappa = numpyro.deterministic("kappa", prior.kappa(hyper))
-    stretched = core * jnp.sinh(kappa * _normals("departure", data.n_exposures)) / kappa
-    centre = data.themes @ theme_effects(data, omega) + directions @ (
-        tau * _normals("unit_phi", prior.factors)
-    )
-    observe(data, centre + TAIL_BOUND * jnp.arcsinh(stretched / TAIL_BOUND), confounder_sd)
+    gamma = theme_effects(data, prior.scale("omega", hyper))
+    phi = prior.scale("tau", hyper) * _normals("unit_phi", prior.factors)
+    departures = prior.departure(_normals("departure", data.n_exposures), hyper)
+    observe(data, data.themes @ gamma + directions @ phi + departures, confounder_sd)
 
 
 def _sigma(c1: float, c2: float) -> Array:

@@ -34,7 +34,7 @@ class PartialFactorPrior(BayesianMethod):
     """
 
     factors: int | None = None
-    max_kappa: float = 2.0
+    max_kappa: float = 4.0
 
     name: ClassVar[str] = "partial_factor"
     title: ClassVar[str] = "Partial factor prior"

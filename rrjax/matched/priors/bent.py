@@ -19,14 +19,13 @@ from rrjax.matched.priors.partial_factor import (
     KAPPA_SHIFT,
     LEAST_KAPPA,
     SCALES,
-    TAIL_BOUND,
+    STRAIGHT_FROM,
     PartialFactor,
     arcsinh_of_sinh,
 )
 from rrjax.matched.priors.ridge import Ridge
 from rrjax.sampling.target import ByChain, Force, NativeForm, Position, Target
 
-STRAIGHT_FROM = 25.0  # where the map is straight to rounding error, and before float32 overflows
 HYPER_SD = 0.8  # about what data leave of a hyperparameter's prior standard deviation of 1
 LEAST_PRECISION = 0.1  # of the data, as a share of the pilot's prior's: an effect's map must end straight
 
@@ -82,7 +81,7 @@ class BentPosterior(Target):
     def native(self) -> NativeForm | None:
         (exposures, _, confounders), prior = self.model.sizes, self.prior
         counts = [exposures, prior.themes, prior.factors, confounders]
-        tails = [prior.max_kappa, KAPPA_SHIFT, LEAST_KAPPA, TAIL_BOUND, STRAIGHT_FROM]
+        tails = [prior.max_kappa, KAPPA_SHIFT, LEAST_KAPPA, prior.bound, STRAIGHT_FROM]
         numbers = map(float, [*tails, self.model.confounder_sd, HYPER_SD])
         scales = np.array([*SCALES.values()]) * [prior.size, prior.size, 1]
         arrays = [scales, self.hyper_centre, self.centre, self.data_sd, self.mixer, self.model.shared]
@@ -101,10 +100,8 @@ class BentPosterior(Target):
         gain = prior_sd * jax.lax.rsqrt(prior_sd**2 + self.data_sd**2)
 
         kappa = prior.kappa(hyper)
-        angle = kappa * free[:exposures]
-        inner = jnp.clip(angle, -STRAIGHT_FROM, STRAIGHT_FROM)
-        bent, slope = arcsinh_of_sinh(inner, gain[:exposures])
-        in_data_sds = jnp.vstack([(bent + (angle - inner)) / kappa, (gain * free)[exposures:]])
+        bent, slope = arcsinh_of_sinh(kappa * free[:exposures], gain[:exposures])
+        in_data_sds = jnp.vstack([bent / kappa, (gain * free)[exposures:]])
         log_jacobian = jnp.log(jnp.vstack([slope, gain[exposures:]])).sum(axis=0)
         return hyper, self.data_sd * in_data_sds, log_jacobian
 

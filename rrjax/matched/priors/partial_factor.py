@@ -24,10 +24,11 @@ class Scale(NamedTuple):
 
 # On the working scale. The floor under sigma is what keeps intervals honest: without one, weak data let the
 # scale fall toward zero, and every interval with it.
-SCALES = {"sigma": Scale(0.1, 0.03, 1.0), "tau": Scale(0.0, 0.2, 1.0), "omega": Scale(0.0, 0.1, 1.0)}
-KAPPA_SHIFT = 1.0  # kappa is max_kappa * sigmoid(KAPPA_SHIFT + h)
+SCALES = {"sigma": Scale(0.075, 0.01, 1.0), "tau": Scale(0.0, 0.06, 0.7), "omega": Scale(0.0, 0.06, 0.9)}
+KAPPA_SHIFT = 2.2  # kappa is max_kappa * sigmoid(KAPPA_SHIFT + h)
 LEAST_KAPPA = 0.01  # normal tails, with no division by zero
-TAIL_BOUND = 2.5  # beyond this the tails turn normal, so that separable data still have a posterior mean
+BOUND = 0.4  # beyond this the tails turn normal, so that separable data still have a posterior mean
+STRAIGHT_FROM = 25.0  # where arcsinh_of_sinh is straight to rounding error, and before float32 overflows
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class PartialFactor(Prior):
     max_kappa: float
     size: float = 1.0
 
+    @property
+    def bound(self) -> float:
+        return self.size * BOUND
+
     def typical(self) -> dict[str, float]:
         used = {"sigma": True, "tau": self.factors, "omega": self.themes, "kappa": self.max_kappa}
         return {name: 0.0 for name in used if used[name]}
@@ -61,17 +66,23 @@ class PartialFactor(Prior):
     def kappa(self, hyper: Hyper) -> ByChain:
         return LEAST_KAPPA + self.max_kappa * jax.nn.sigmoid(KAPPA_SHIFT + hyper.get("kappa", hyper["sigma"]))
 
+    def departure(self, normal: Array | float, hyper: Hyper) -> Array:
+        """The departure that a standard normal variable maps to."""
+        kappa = self.kappa(hyper)
+        return (
+            self.bound * arcsinh_of_sinh(kappa * normal, self.scale("sigma", hyper) / (self.bound * kappa))[0]
+        )
+
     def scales(self, hyper: Hyper) -> dict[str, ByChain]:
         """About 95% of the departures lie within 2 sigma of zero, whatever kappa is."""
-        kappa = self.kappa(hyper)
-        found = {name: self.scale(name, hyper) for name in SCALES} | {"kappa": kappa}
-        found["sigma"] *= jnp.sinh(2 * kappa) / (2 * kappa)
+        found = {name: self.scale(name, hyper) for name in ("tau", "omega")}
+        found |= {"sigma": self.departure(2.0, hyper) / 2, "kappa": self.kappa(hyper)}
         return {name: found[name] for name in self.typical()}
 
     def log_density(self, departures: Rows, themes: Rows, hyper: Hyper) -> ByChain:
         kappa = self.kappa(hyper)
-        gain = TAIL_BOUND * kappa / self.scale("sigma", hyper)
-        undone, slope = arcsinh_of_sinh(departures / TAIL_BOUND, gain)
+        gain = self.bound * kappa / self.scale("sigma", hyper)
+        undone, slope = arcsinh_of_sinh(departures / self.bound, gain)
         heavy_tailed = jnp.sum(jnp.log(slope / kappa) - (undone / kappa) ** 2 / 2, axis=0)
         return heavy_tailed + normal_log_density(themes, self.normal_approximation(hyper)[1])
 
@@ -83,5 +94,6 @@ class PartialFactor(Prior):
 
 def arcsinh_of_sinh(value: Array, gain: Array) -> tuple[Array, Array]:
     """arcsinh(gain sinh(value)), and its slope."""
-    stretched = gain * jnp.sinh(value)
-    return jnp.arcsinh(stretched), gain * jnp.cosh(value) * jax.lax.rsqrt(1 + stretched**2)
+    inner = jnp.clip(value, -STRAIGHT_FROM, STRAIGHT_FROM)
+    stretched = gain * jnp.sinh(inner)
+    return jnp.arcsinh(stretched) + (value - inner), gain * jnp.cosh(inner) * jax.lax.rsqrt(1 + stretched**2)
