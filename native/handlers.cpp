@@ -38,6 +38,8 @@ EXPORT XLA_FFI_Error* rrjax_partial_factor(XLA_FFI_CallFrame* call) { return han
 EXPORT XLA_FFI_Error* rrjax_diagnose(XLA_FFI_CallFrame* call) { return handle(call, diagnose); }
 EXPORT XLA_FFI_Error* rrjax_summarise(XLA_FFI_CallFrame* call) { return handle(call, summarise); }
 
+EXPORT int64_t rrjax_transitions(int planned) { return transitions[planned != 0]; }
+
 // The widest build that this processor can run, in lanes of one register. Ask the baseline build, which runs anywhere.
 EXPORT int rrjax_widest() {
 #if defined(__x86_64__)

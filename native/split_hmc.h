@@ -1,12 +1,16 @@
 // One round of split HMC, as rrjax/sampling/kernels.py runs it from split_hmc.py and jumps.py.
 #pragma once
 
+#include <atomic>
 #include <cmath>
 
 #include "arrays.h"
 #include "random.h"
 
-// The arguments of rrjax.sampling.native.run_split_hmc that come before the target's, in order.
+// Transitions made and planned in this process, for a progress bar to read.
+inline std::atomic<int64_t> transitions[2];
+
+// The arguments of rrjax.sampling.rounds.run_natively that come before the target's, in order.
 struct Settings {
   explicit Settings(Arrays& in)
       : key(in.take<uint32_t>(2)), warmup(in.count()), draws(in.count()), thinning(in.count()), steps(in.count()),
@@ -111,11 +115,13 @@ void run_round(Arrays in, Arrays out) {
   Chains<Target> chains(target, settings);
   Rows observed(target.quantities()), sums(dimension), squares(dimension);
   Floats moves;
+  transitions[1] += (settings.warmup + draws) * settings.thinning;
   for (size_t slot = 0; slot < settings.warmup + draws; ++slot) {
     for (size_t done = 0; done < settings.thinning; ++done) {
       moves += chains.trajectory();
       if (settings.adapts) chains.jump();
     }
+    transitions[0] += settings.thinning;
     if (slot < settings.warmup) continue;
     chains.observe(observed);
     for (size_t i = 0; i < observed.size(); ++i) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -79,13 +80,19 @@ def _take_rows(data: Any, rows: Array, devices: Devices) -> Any:
 
 
 def run_batch(
-    method: MethodLike, keys: Any, data: Any, *, keep_draws: bool = False, threads: int | None = None
+    method: MethodLike,
+    keys: Any,
+    data: Any,
+    *,
+    keep_draws: bool = False,
+    threads: int | None = None,
+    on_block: Callable[[int], object] = lambda fits: None,
 ) -> Batch:
     """Fit data sets stacked along the first axis of `data`, a key for each, and rerun those that fall short.
 
     `keys` are JAX keys or their raw data. Rows of `data` beyond the last key are padding, and are not fitted.
     Arrays on devices are fitted there, and NumPy arrays are shared among all the local devices. Failed fits
-    get NaN for every floating-point value.
+    get NaN for every floating-point value. `on_block` hears how many more fits have had their first attempt.
     """
     key_data = np.asarray(keys if isinstance(keys, np.ndarray) else jax.random.key_data(keys))
     method, devices = as_it_is_now(method, _one_data_set(data)), devices_of(data)
@@ -98,14 +105,16 @@ def run_batch(
         threads = threads or max(cpu_cores() // len(devices), 1)
 
     pending, attempt = np.arange(len(key_data)), 0
-    batch = _run_pass(method, key_data, attempt, data, pending, devices, keep_draws, threads)
+    batch = _run_pass(method, key_data, attempt, data, pending, devices, keep_draws, threads, on_block)
     while (pending := pending[batch.status[pending] == Status.NOT_CONVERGED]).size:
         with jax.default_device(devices[0]):
             stronger = method.retry()
         if stronger is None:
             break
         method, attempt = as_it_is_now(stronger, _one_data_set(data)), attempt + 1
-        rerun = _run_pass(method, key_data, attempt, data, pending, devices, keep_draws, threads)
+        rerun = _run_pass(
+            method, key_data, attempt, data, pending, devices, keep_draws, threads, lambda fits: None
+        )
         batch.status[pending], batch.passes[pending] = rerun.status, rerun.passes
         for name, value in batch.values.items():
             value[pending] = rerun.values[name]
@@ -136,6 +145,7 @@ def _run_pass(
     devices: Devices,
     keep_draws: bool,
     threads: int,
+    on_block: Callable[[int], object],
 ) -> Batch:
     first_leaf, shapes = jax.tree.leaves(data)[0], _one_data_set(data)
     width = 1 if len(first_leaf) == 1 else block_width(method, shapes, devices[0])
@@ -159,7 +169,9 @@ def _run_pass(
         with jax.default_device(devices[0]):
             fitted = fit_block(method, key_data[padded], np.uint32(attempt), block, keep_draws, sharded_over)
         # A copy lets XLA use its buffers again, where fresh ones would have to be faulted in.
-        return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(rows)].copy(), fitted)
+        fitted = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(rows)].copy(), fitted)
+        on_block(len(rows))
+        return fitted
 
     blocks = map_on_threads(fit_rows, np.split(indices, range(width, len(indices), width)), threads)
     return Batch(

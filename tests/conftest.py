@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 
 import jax
@@ -6,6 +7,8 @@ import pytest
 from rrjax.core import compiling
 from rrjax.sampling import native
 from rrjax.study.engine import runner
+
+os.environ["RRJAX_CACHE"] = "off"  # the commands would write in the home folder, and change JAX's settings
 
 
 @pytest.fixture

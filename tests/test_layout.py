@@ -21,7 +21,7 @@ LAYERS = [
     {"core"},
     {"reference"},
     {"datasets", "__init__"},
-    {"errors", "lazy"},
+    {"errors"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 

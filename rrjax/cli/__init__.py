@@ -1,8 +1,11 @@
 """The `rrjax` command: a thin layer over `fit` and `simulate`."""
 
+import sys
+
 import typer
 
 from rrjax.cli import fit, study
+from rrjax.core.cache import use_default_cache
 from rrjax.errors import RrjaxError
 
 app = typer.Typer(
@@ -13,6 +16,12 @@ app = typer.Typer(
 )
 app.command()(fit.fit)
 app.command()(study.study)
+
+
+@app.callback()
+def _before_any_command() -> None:
+    if "--help" not in sys.argv:  # help needs no JAX
+        use_default_cache()
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ from rrjax.core.devices import on_cpu
 BUILDS = {"avx512": 16, "avx2": 8, "baseline": 4}  # and the lanes of each one's vectors
 HANDLERS = ("ridge", "lasso", "partial_factor", "diagnose", "summarise")
 WIDTH = 16  # the chains and the draws must fill vectors of this many lanes
+_LOADED: list[ctypes.CDLL] = []
 
 
 @cache
@@ -34,10 +35,17 @@ def build() -> str | None:
     widest = min(BUILDS[allowed], ctypes.CDLL(paths["baseline"]).rrjax_widest())
     name = next(name for name in paths if BUILDS[name] <= widest)
     library = ctypes.CDLL(paths[name])
+    library.rrjax_transitions.restype = ctypes.c_int64
+    _LOADED.append(library)
     for handler in HANDLERS:
         capsule = jax.ffi.pycapsule(getattr(library, f"rrjax_{handler}"))
         jax.ffi.register_ffi_target(f"rrjax_{handler}", capsule, platform="cpu")
     return name
+
+
+def transitions() -> tuple[int, int]:
+    """How many transitions the native loop has made in this process, and how many it has planned."""
+    return (_LOADED[0].rrjax_transitions(0), _LOADED[0].rrjax_transitions(1)) if _LOADED else (0, 0)
 
 
 def serves(dtype: object) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 
 from rrjax.batching import run_batch
 from rrjax.core.method import MethodLike
+from rrjax.core.progress import progress_bar
 from rrjax.core.seeds import numbered_keys
 from rrjax.core.text import listed, repeated
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
@@ -20,8 +22,10 @@ from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.methods.registry import resolve
 from rrjax.matched.results.fit import Fit
+from rrjax.sampling import native
 
 Item = TypeVar("Item")
+QUICK_FIT_CELLS = 50_000
 
 
 def fit(data: MatchedData, method: str | MethodLike, *, seed: int = 0, **options: object) -> Fit:
@@ -80,12 +84,32 @@ def fit_many(
 
     keys = numbered_keys(seed, len(datasets))
     fits = {}
-    for indices in alike.values():
-        arrays = stack([datasets[index].arrays for index in indices])
-        batch = run_batch(settings, keys[indices], arrays, keep_draws=True)
-        for row, index in enumerate(indices):
-            fits[index] = Fit(datasets[index], settings, batch, row)
+    blocks: list[int] = []
+    with _progress(settings, datasets, blocks):
+        for indices in alike.values():
+            arrays = stack([datasets[index].arrays for index in indices])
+            batch = run_batch(settings, keys[indices], arrays, keep_draws=True, on_block=blocks.append)
+            for row, index in enumerate(indices):
+                fits[index] = Fit(datasets[index], settings, batch, row)
     return [fits[index] for index in range(len(datasets))]
+
+
+def _progress(
+    method: MatchedMethod, datasets: list[MatchedData], blocks: list[int]
+) -> AbstractContextManager:
+    """Counts the fits in `blocks`, or for a single data set, the sampler's transitions."""
+    task = f"Fitting {method.name}"
+    if len(datasets) != 1:
+        return progress_bar("data sets", poll=lambda: (task, sum(blocks), len(datasets)))
+    if not method.sequential and datasets[0].rows.x.size < QUICK_FIT_CELLS:
+        return nullcontext()  # a watching thread would cost a good part of the fit
+    before = native.transitions()[0]
+
+    def poll() -> tuple[str, int, int]:
+        done, planned = native.transitions()
+        return task, done - before, planned - before
+
+    return progress_bar("transitions", poll=poll)
 
 
 def stack(arrays: Sequence[MatchedArrays]) -> MatchedArrays:

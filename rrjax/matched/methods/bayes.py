@@ -47,8 +47,8 @@ class Bayes(BayesianMethod):
                 f"{self.prior!r}. For any other model, use rrjax.ConditionalLogistic in NumPyro."
             )
 
-    def problem(self, data: MatchedArrays) -> Problem:
-        return Problem(_about_themes(data, self.confounder_sd), self.prior)
+    def make_prior(self) -> Prior:
+        return self.prior
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,8 +73,8 @@ class BayesRidge(BayesianMethod):
         super().__post_init__()
         self._check_positive("c1", "c2")
 
-    def problem(self, data: MatchedArrays) -> Problem:
-        return Problem(_about_themes(data, self.confounder_sd), Ridge(self.c1, self.c2))
+    def make_prior(self) -> Prior:
+        return Ridge(self.c1, self.c2)
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
         """So nearly normal a posterior gives a fresh draw in two steps, through a little over pi / 2."""
@@ -107,8 +107,8 @@ class BayesLasso(BayesianMethod):
         super().__post_init__()
         self._check_positive("c1", "c2", "a", "b")
 
-    def problem(self, data: MatchedArrays) -> Problem:
-        return Problem(_about_themes(data, self.confounder_sd), Lasso(self.c1, self.c2, self.a, self.b))
+    def make_prior(self) -> Prior:
+        return Lasso(self.c1, self.c2, self.a, self.b)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,8 +133,4 @@ class TwoStageLasso(BayesLasso):
         # Without a centre the sampler still runs, so give it an easy job.
         centre = jnp.where(reduced.status == Status.OK, data.themes @ gamma, 0)
         model = Model(data.groups, data.themes[:, :0], 0, centre, self.confounder_sd)
-        return super().problem(data)._replace(model=model, status=reduced.status)
-
-
-def _about_themes(data: MatchedArrays, confounder_sd: float) -> Model:
-    return Model(data.groups, data.themes, data.themes.shape[1], jnp.zeros(data.n_exposures), confounder_sd)
+        return Problem(model, self.make_prior(), reduced.status)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import ClassVar, cast
 
 import jax.numpy as jnp
@@ -26,6 +27,10 @@ class PartialFactorPrior(BayesianMethod):
     Each of the three parts has a scale that is learned from the data, and so has the weight of the tails.
 
     Attributes:
+        odds_ratio: How wide the prior is. Before the data, 95% of exposures have an odds ratio between
+            1 / `odds_ratio` and `odds_ratio`, apart from their themes and factors. That is per working unit:
+            a binary exposure, or two within-set standard deviations. Half lie about 13 times nearer 1 on
+            the log scale.
         factors: How many factors to fit. By default, those that stand out from noise, up to 10.
         max_kappa: The heaviest tails that the residual effects may have, up to 4. With 0 they are normal.
 
@@ -35,6 +40,7 @@ class PartialFactorPrior(BayesianMethod):
 
     factors: int | None = None
     max_kappa: float = 4.0
+    odds_ratio: float = 6.0
 
     name: ClassVar[str] = "partial_factor"
     title: ClassVar[str] = "Partial factor prior"
@@ -44,6 +50,7 @@ class PartialFactorPrior(BayesianMethod):
         if self.factors is not None:
             checks.whole_number("factors", self.factors)
         checks.number("max_kappa", self.max_kappa, 0, 4)
+        checks.number("odds_ratio", self.odds_ratio, 1.05, 10_000)
 
     def check(self, data: MatchedArrays) -> None:
         super().check(data)
@@ -52,6 +59,10 @@ class PartialFactorPrior(BayesianMethod):
                 f"factors={self.factors} needs more than the {data.n_exposures} exposures here. Use fewer."
             )
 
+    def make_prior(self) -> PartialFactor:
+        shape = PartialFactor(0, 0, float(self.max_kappa))
+        return replace(shape, size=math.log(self.odds_ratio) / shape.limit_of(0.95, shape.likely_scales()))
+
     def problem(self, data: MatchedArrays) -> Problem:
         exposures, themes = data.themes.shape
         loadings = directions = jnp.zeros((exposures, 0))
@@ -59,7 +70,7 @@ class PartialFactorPrior(BayesianMethod):
             loadings, directions = find_factors(data, self.factors)
         shared = jnp.hstack([data.themes, directions])
         model = Model(data.groups, shared, themes, jnp.zeros(exposures), self.confounder_sd)
-        prior = PartialFactor(themes, directions.shape[1], float(self.max_kappa))
+        prior = replace(self.make_prior(), themes=themes, factors=directions.shape[1])
         return Problem(model, prior, constants={"loadings": loadings})
 
     def standardised(self, problem: Problem) -> Target:

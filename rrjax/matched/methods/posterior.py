@@ -23,6 +23,7 @@ from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.likelihood.many_points import sampling_dtype
 from rrjax.matched.methods.base import MatchedMethod, Outputs
 from rrjax.matched.priors.base import Model, Prior
+from rrjax.matched.priors.description import describe
 from rrjax.matched.priors.non_centred import NonCentredPosterior
 from rrjax.matched.priors.standard import StandardPosterior
 from rrjax.sampling import native, rounds
@@ -90,8 +91,14 @@ class BayesianMethod(MatchedMethod):
             checks.number(name, getattr(self, name), 1e-6, 1e6)
 
     @abstractmethod
+    def make_prior(self) -> Prior:
+        """The prior that these settings stand for."""
+
     def problem(self, data: MatchedArrays) -> Problem:
         """The regression and the prior for one data set."""
+        centre = jnp.zeros(data.n_exposures)
+        model = Model(data.groups, data.themes, data.themes.shape[1], centre, self.confounder_sd)
+        return Problem(model, self.make_prior())
 
     def standardised(self, problem: Problem) -> Target:
         """The posterior in coordinates that make it nearly a standard normal."""
@@ -193,7 +200,8 @@ class BayesianMethod(MatchedMethod):
     def notes(self, values: Outputs) -> list[str]:
         return [
             f"{self.name}: effective sample size at least {values['ess'].min():,.0f}, "
-            f"R-hat at most {values['rhat'].max():.3f}, by {SAMPLERS[values['sampler']]}."
+            f"R-hat at most {values['rhat'].max():.3f}, by {SAMPLERS[values['sampler']]}.",
+            f"{self.name}: {describe(self.make_prior(), values)}",
         ]
 
     def _summarise(self, sample: Sample, terms: int) -> dict[str, Array]:

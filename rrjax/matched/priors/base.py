@@ -14,6 +14,7 @@ from rrjax.matched.likelihood.conditional import Groups
 from rrjax.sampling.target import ByChain
 
 Hyper = Mapping[str, ByChain]  # a prior's hyperparameters by name, each free to take any value
+Scales = Mapping[str, np.ndarray]
 Rows = Float[Array, "effects chain"]
 
 
@@ -59,6 +60,29 @@ class Prior(ABC):
     def smoothed_log_density(self, departures: Rows, themes: Rows, hyper: Hyper, width: Rows) -> ByChain:
         """`log_density` with any kink rounded over `width` of each departure. Only its gradient is used."""
         return self.log_density(departures, themes, hyper)
+
+    def likely_scales(self) -> Scales | None:
+        """In NumPy, equally likely values of `scales` before the data. A printed fit states its prior as a
+        range of odds ratios if this and `share_within` are given."""
+        return None
+
+    def share_within(self, limit: float, scales: Scales) -> np.ndarray:
+        """In NumPy, the chance that a departure is within `limit` of zero, for each value of the scales."""
+        raise NotImplementedError("A prior that gives `likely_scales` must give `share_within` too.")
+
+    def limit_of(self, share: float, scales: Scales) -> float:
+        """The size that this share of the departures stay under, averaged over these values of the scales."""
+        low, high = -30.0, 30.0
+        for _ in range(40):
+            middle = (low + high) / 2
+            too_small = self.share_within(np.exp(middle), scales).mean() < share
+            low, high = (middle, high) if too_small else (low, middle)
+        return float(np.exp(high))
+
+
+def even_chances(count: int) -> np.ndarray:
+    """The middles of `count` equal parts of the interval from 0 to 1."""
+    return (np.arange(count) + 0.5) / count
 
 
 def normal_log_density(values: Rows, log_sd: ByChain | Rows | float) -> ByChain:

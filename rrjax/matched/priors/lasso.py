@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from rrjax.matched.priors.base import Hyper, Prior, Rows, normal_log_density
-from rrjax.matched.priors.ridge import log_gamma_density
+from rrjax.matched.priors.base import Hyper, Prior, Rows, Scales, even_chances, normal_log_density
+from rrjax.matched.priors.ridge import gamma_quantiles, log_gamma_density
 from rrjax.sampling.target import ByChain
 
 
@@ -45,3 +46,10 @@ class Lasso(Prior):
 
     def normal_approximation(self, hyper: Hyper) -> tuple[ByChain, ByChain]:
         return hyper["sigma"] - hyper["theta"] + math.log(2) / 2, hyper["sigma"]
+
+    def likely_scales(self) -> Scales:
+        precision = gamma_quantiles(self.c1, self.c2, even_chances(200))[:, None]
+        return {"sigma": precision**-0.5, "theta": gamma_quantiles(self.a, self.b, even_chances(30)) ** 0.5}
+
+    def share_within(self, limit: float, scales: Scales) -> np.ndarray:
+        return -np.expm1(-limit * scales["theta"] / scales["sigma"])

@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from scipy.special import erf, expit, ndtri
 
-from rrjax.matched.priors.base import Hyper, Prior, Rows, normal_log_density
+from rrjax.matched.priors.base import Hyper, Prior, Rows, Scales, even_chances, normal_log_density
 from rrjax.sampling.target import ByChain
 
 
@@ -90,6 +91,22 @@ class PartialFactor(Prior):
         is_theme = np.arange(self.themes + self.factors)[:, None] < self.themes
         shared = jnp.where(is_theme, self.scale("omega", hyper), self.scale("tau", hyper))
         return jnp.log(self.scales(hyper)["sigma"]), jnp.log(shared)
+
+    def likely_scales(self) -> Scales:
+        normal, (floor, median, spread) = ndtri(even_chances(60)), SCALES["sigma"]
+        core = (floor + median * np.exp(spread * normal))[:, None]
+        kappa = LEAST_KAPPA + self.max_kappa * expit(KAPPA_SHIFT + normal)
+        return {
+            "sigma": self.bound * np.arcsinh(core * np.sinh(2 * kappa) / (BOUND * kappa)) / 2,
+            "kappa": kappa,
+        }
+
+    def share_within(self, limit: float, scales: Scales) -> np.ndarray:
+        kappa = scales.get("kappa", LEAST_KAPPA)
+        at_limit, at_two = (
+            np.sinh(np.minimum(size / self.bound, 300)) for size in (limit, 2 * scales["sigma"])
+        )
+        return erf(np.arcsinh(np.sinh(2 * kappa) * at_limit / at_two) / kappa / np.sqrt(2))
 
 
 def arcsinh_of_sinh(value: Array, gain: Array) -> tuple[Array, Array]:

@@ -6,8 +6,10 @@ import math
 from dataclasses import dataclass
 
 import jax.numpy as jnp
+import numpy as np
+from scipy.special import erf, gammaincinv
 
-from rrjax.matched.priors.base import Hyper, Prior, Rows, normal_log_density
+from rrjax.matched.priors.base import Hyper, Prior, Rows, Scales, even_chances, normal_log_density
 from rrjax.sampling.target import ByChain
 
 
@@ -31,6 +33,16 @@ class Ridge(Prior):
 
     def normal_approximation(self, hyper: Hyper) -> tuple[ByChain, ByChain]:
         return hyper["sigma"], hyper["sigma"]
+
+    def likely_scales(self) -> Scales:
+        return {"sigma": gamma_quantiles(self.c1, self.c2, even_chances(4000)) ** -0.5}
+
+    def share_within(self, limit: float, scales: Scales) -> np.ndarray:
+        return erf(limit / scales["sigma"] / math.sqrt(2))
+
+
+def gamma_quantiles(shape: float, rate: float, chances: np.ndarray) -> np.ndarray:
+    return np.maximum(gammaincinv(shape, chances) / rate, np.finfo(float).tiny)
 
 
 def log_gamma_density(log_value: ByChain, shape: float, rate: float) -> ByChain:

@@ -68,8 +68,6 @@ class Fit(Printable):
         values = {name: value[self._row] for name, value in self._values.items()}
         if self.is_bayesian:
             values |= tables.summarise_draws(self.working("coefficients"), self.method.level)
-        if "sampler" in self._kept:
-            values["sampler"] = self._kept["sampler"]
         return values
 
     @property
@@ -104,7 +102,7 @@ class Fit(Printable):
     @property
     def notes(self) -> list[str]:
         """What a reader should know about how the method fared, as it is printed under the estimates."""
-        return self.method.notes(self.values)
+        return self.method.notes({**self._kept, **self.values})
 
     def summary(self, *, standardised: bool = False) -> pd.DataFrame:
         """The estimates, with a row for each term.

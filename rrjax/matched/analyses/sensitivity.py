@@ -1,0 +1,35 @@
+"""How much the default's conclusions owe to the width of its prior."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rrjax.errors import SettingsError
+from rrjax.matched.analyses.comparison import compare
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.methods.registry import resolve
+from rrjax.matched.results.comparison import Comparison
+
+
+def prior_sensitivity(
+    data: MatchedData, odds_ratios: Iterable[float] = (2, 6, 30), *, seed: int = 0, **options: object
+) -> Comparison:
+    """Fit `partial_factor` under priors of several widths, side by side.
+
+    Args:
+        data: The study.
+        odds_ratios: Values of `PartialFactorPrior.odds_ratio`. By default: narrow, the usual one, and wide.
+        seed: As for `fit`.
+        **options: Other settings of `PartialFactorPrior`, for every fit.
+
+    Returns:
+        The fits, labelled like "prior OR 6". Print them, tabulate them or pass them to `plots.plot_forest`.
+
+    Raises:
+        SettingsError: If an odds ratio or an option is out of range.
+        EstimationError: If no fit converged.
+    """
+    if "odds_ratio" in options or not isinstance(odds_ratios, Iterable):
+        raise SettingsError("Give the prior's widths as a list, such as odds_ratios=[2, 6, 30].")
+    methods = {each: resolve("partial_factor", odds_ratio=each, **options) for each in odds_ratios}
+    return compare(data, {f"prior OR {each:g}": method for each, method in methods.items()}, seed=seed)

@@ -1,0 +1,15 @@
+from .calibration import plot_calibration as plot_calibration
+from .factor import plot_coefficients as plot_coefficients
+from .factor import plot_cv_surface as plot_cv_surface
+from .factor import plot_factor_loadings as plot_factor_loadings
+from .factor import plot_predictions as plot_predictions
+from .forest import plot_forest as plot_forest
+from .joint_factor import plot_factors_used as plot_factors_used
+from .joint_factor import plot_inclusion as plot_inclusion
+from .joint_factor import plot_slab_sensitivity as plot_slab_sensitivity
+from .loadings import plot_loadings as plot_loadings
+from .power import plot_power as plot_power
+from .study import plot_measure as plot_measure
+from .study import plot_posterior_summaries as plot_posterior_summaries
+from .study import plot_selection as plot_selection
+from .trace import plot_trace as plot_trace
