@@ -29,6 +29,7 @@ class Rows(NamedTuple):
         case: True for a case.
         set_index: Each row's place in `MatchedData.set_labels`.
         labels: Each row's label in the table.
+        columns: The columns from which the terms are made, in their own units.
     """
 
     x: np.ndarray
@@ -36,6 +37,21 @@ class Rows(NamedTuple):
     case: np.ndarray
     set_index: np.ndarray
     labels: pd.Index
+    columns: Values
+
+
+class Sets(NamedTuple):
+    """What is known of the analysed sets besides their rows.
+
+    Attributes:
+        weight: Each set's count or sampling weight, if there are any.
+        cluster: Each set's cluster, numbered from 0, if standard errors are to be robust.
+        order: The rows, sorted by what they hold.
+    """
+
+    weight: np.ndarray | None
+    cluster: np.ndarray | None
+    order: np.ndarray
 
 
 class Recipe(NamedTuple):
@@ -71,11 +87,13 @@ def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> A
     choice("scale", scale, get_args(Scale))
     if not roles.strata:
         raise DataError("Name the column that identifies the matched sets, as strata.")
-    everyone, missing = model.read(frame)
+    table = model.read(frame)
+    everyone, missing = model.compute(table, len(frame))
     used = select_rows(frame, roles, missing)
     values, labels = everyone, frame.index
     if used.usage.left_out:
         values = {name: column[used.positions] for name, column in everyone.items()}
+        table = values if table is everyone else {name: table[name][used.positions] for name in table}
         labels = labels[used.positions]
     terms = Terms(model, values, len(labels))
     x, offset = terms.evaluate(values, labels)
@@ -90,7 +108,7 @@ def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> A
     x, unit, wild_notes = _standardise(x, used, names, labels)
     offset = SetLayout(used.set_index).centre(offset)
     aliased = find_aliased(terms, x, names)
-    if not aliased.kept[:count].any():
+    if names and not aliased.kept[: count or None].any():
         raise DataError("Name at least one exposure that varies within sets.")
     if not aliased.kept.all():
         x, unit = x[:, aliased.kept], unit[aliased.kept]
@@ -99,7 +117,7 @@ def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> A
         x *= unit
         unit = np.ones(len(unit))
     cautions = [*_left_out_notes(terms, everyone, aliased), *wild_notes]
-    rows = Rows(x, offset, used.case, used.set_index, labels)
+    rows = Rows(x, offset, used.case, used.set_index, labels, table)
     return Assembled(rows, unit, used, order, Recipe(terms, roles, scale, cutoffs, aliased), cautions)
 
 

@@ -94,6 +94,12 @@ def plain_numbers(frame: pd.DataFrame, names: Iterable[Hashable]) -> list[Hashab
     return [name for name in names if name in numeric and name not in labelled]
 
 
+def number_block(frame: pd.DataFrame, names: Sequence[Hashable]) -> np.ndarray:
+    """A copy of some `plain_numbers`, side by side."""
+    places = {name: place for place, name in enumerate(frame.columns.to_list())}
+    return frame.take([places[name] for name in names], axis=1).to_numpy(float, copy=True)
+
+
 def _text(value: str) -> str:
     """Fixed-width exports pad with NUL, and an accent may be typed as one character or two."""
     return unicodedata.normalize("NFC", value.strip("\0").strip())
@@ -275,16 +281,3 @@ def identifiers(frame: pd.DataFrame, names: Sequence[Hashable]) -> tuple[np.ndar
     codes[known] = inverse.ravel()
     levels = [values[column] for (_, values), column in zip(parts, distinct.T, strict=True)]
     return codes, pd.MultiIndex.from_arrays(levels, names=names)
-
-
-def array_columns(values: ArrayLike, prefix: str) -> dict[Hashable, np.ndarray]:
-    matrix = as_array(values)
-    if matrix.ndim not in (1, 2) or matrix.size == 0:
-        raise DataError(f"Expected an array with a row for each person, not one of shape {matrix.shape}.")
-    return {f"{prefix}{index}": column for index, column in enumerate(matrix.reshape(len(matrix), -1).T, 1)}
-
-
-def as_array(values: ArrayLike) -> np.ndarray:
-    if isinstance(values, np.ma.MaskedArray):
-        return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
-    return np.array(values, object) if isinstance(values, list | tuple) else np.asarray(values)

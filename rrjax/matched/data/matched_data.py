@@ -6,25 +6,28 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
-import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rrjax.core.text import counted, listed, repeated
+from rrjax.core.text import counted
 from rrjax.errors import DataError, RrjaxWarning
 from rrjax.matched.data import columns
-from rrjax.matched.data.assembly import Recipe, Rows, Scale, assemble, design_notes
-from rrjax.matched.data.columns import Names, Table, array_columns, as_array, as_names
+from rrjax.matched.data.arrays import read_arrays
+from rrjax.matched.data.assembly import Recipe, Rows, Scale, Sets, assemble, design_notes
+from rrjax.matched.data.columns import Names, Table, as_names
 from rrjax.matched.data.formula.model import formula_model
 from rrjax.matched.data.formula.syntax import parse
-from rrjax.matched.data.packing import pack_sets
 from rrjax.matched.data.selection import Roles, Usage
 from rrjax.matched.data.terms import Model, column_model
 from rrjax.matched.data.themes import GivenThemes, Themes, build_themes, named_exposures
-from rrjax.matched.likelihood.conditional import MatchedArrays
+
+if TYPE_CHECKING:
+    from jax import Array
+
+    from rrjax.matched.likelihood.conditional import Groups, MatchedArrays
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,8 +41,7 @@ class MatchedData:
         themes: The themes' names and weights.
         usage: The rows, sets and cases analysed, and what was left out.
         set_labels: The id of each analysed set.
-        arrays: What a method receives.
-        slots: For each set of `arrays`, its place in `set_labels`, or -1 for padding.
+        sets: Each set's weight and cluster, and the order in which rows are packed.
         rows: The analysed rows, on the working scale.
         recipe: How new rows are to be read.
         notes: What a reader must know about how the data enter every fit. Each printed result shows them.
@@ -51,8 +53,7 @@ class MatchedData:
     themes: Themes
     usage: Usage
     set_labels: pd.Index
-    arrays: MatchedArrays
-    slots: np.ndarray
+    sets: Sets
     rows: Rows
     recipe: Recipe
     notes: list[str]
@@ -81,7 +82,8 @@ class MatchedData:
             frame: A pandas or Polars frame, or a mapping of columns.
             case: The outcome column: 0/1, boolean, case/control or yes/no, or see `case_value`.
             strata: The column, or columns, that identify the matched set.
-            exposures: The columns whose effects are shrunk. By default, those that `themes` names.
+            exposures: The columns whose effects are shrunk. By default, those that `themes` names. With
+                none, "full" and "firth" fit the confounders alone.
             confounders: Columns that are adjusted for and never shrunk. Text is read as categories.
             themes: A dict from theme to exposures, or to `{exposure: weight}`; a table with the columns
                 `exposure`, `theme` and perhaps `weight`; or a table of weights, exposure by theme. Lists mean
@@ -178,50 +180,28 @@ class MatchedData:
         Raises:
             DataError: The arrays differ in length, or `from_frame` would refuse them.
         """
-        exposures = array_columns(x, "x")
-        predictors = exposures | ({} if confounders is None else array_columns(confounders, "c"))
-        terms = list(predictors) if names is None else as_names(names)
-        if len(terms) != len(predictors):
-            raise DataError(
-                f"There are {counted(len(terms), 'name')} for {counted(len(predictors), 'column')}."
-            )
-        given = {"case": case, "strata": strata, "offset": offset}
-        given |= {"weights": weights, "counts": counts, "cluster": cluster}
-        design = {role: as_array(values) for role, values in given.items() if values is not None}
-        if twice := repeated([*terms, *design]):
-            raise DataError(f"The name {listed(twice)} is used more than once.")
-        table = dict(zip([*terms, *design], [*predictors.values(), *design.values()], strict=True))
-        rows = len(table[terms[0]])
-        if wrong := [name for name, values in table.items() if values.shape != (rows,)]:
-            raise DataError(f"{listed(wrong)} must have one value for each of the {rows:,} rows of x.")
-        frame, named = columns.as_pandas(table), {role: role for role in design}.get
-        roles = Roles(
-            "case", ["strata"], case_value, named("weights"), named("counts"), as_names(named("cluster"))
-        )
-        model = column_model(
-            frame, "case", terms[: len(exposures)], terms[len(exposures) :], named("offset"), {}
-        )
-        return cls._build(frame, roles, model, themes, scale)
+        design = {"case": case, "strata": strata, "offset": offset}
+        design |= {"weights": weights, "counts": counts, "cluster": cluster}
+        return cls._build(*read_arrays(x, confounders, names, design, case_value), themes, scale)
 
     @classmethod
     def _build(
         cls, frame: pd.DataFrame, roles: Roles, model: Model, themes: GivenThemes, scale: Scale
     ) -> MatchedData:
         columns.require_columns(frame, roles.names)
+        if not model.exposures and not model.confounders:
+            raise DataError("Name at least one exposure, or confounders for a model of them alone.")
         rows, unit, used, order, recipe, cautions = assemble(frame, roles, model, scale)
         names = [name for name, kept in zip(recipe.terms.names, recipe.aliased.kept, strict=True) if kept]
         members = recipe.members
         count = sum(map(len, members.values()))
         built = build_themes(themes, names[:count], members, None if scale == "none" else unit[:count])
-        groups, slots = pack_sets(rows.x, rows.case, rows.set_index, rows.offset, used.weight, order)
-        arrays = MatchedArrays(
-            groups, cast(jax.Array, built.matrix), None if used.cluster is None else used.cluster[slots]
-        )
+        sets = Sets(used.weight, used.cluster, order)
         for message in [str(used.usage), *cautions] if used.usage.left_out else cautions:
             warnings.warn(message, RrjaxWarning, stacklevel=3)
         notes = [*design_notes(recipe, used), *cautions]
         terms = tuple(names[:count]), tuple(names[count:])
-        return cls(*terms, unit, built, used.usage, used.labels, arrays, slots, rows, recipe, notes)
+        return cls(*terms, unit, built, used.usage, used.labels, sets, rows, recipe, notes)
 
     def with_themes(self, themes: GivenThemes) -> MatchedData:
         """The same data with other themes.
@@ -237,11 +217,33 @@ class MatchedData:
         """
         unit = None if self.recipe.scale == "none" else self.scale[: len(self.exposures)]
         built = build_themes(themes, self.exposures, self.recipe.members, unit)
-        return replace(self, themes=built, arrays=self.arrays._replace(themes=cast(jax.Array, built.matrix)))
+        return replace(self, themes=built)
+
+    @cached_property
+    def _packed(self) -> tuple[Groups, np.ndarray]:
+        from rrjax.matched.data.packing import pack_sets  # JAX is not imported until something is fitted
+
+        rows = self.rows
+        return pack_sets(rows.x, rows.case, rows.set_index, rows.offset, self.sets.weight, self.sets.order)
+
+    @cached_property
+    def arrays(self) -> MatchedArrays:
+        """What a method receives."""
+        from rrjax.matched.likelihood.conditional import MatchedArrays
+
+        cluster = None if self.sets.cluster is None else self.sets.cluster[self.slots]
+        return MatchedArrays(self._packed[0], cast("Array", self.themes.matrix), cast("Array", cluster))
+
+    @property
+    def slots(self) -> np.ndarray:
+        """For each set of `arrays`, its place in `set_labels`, or -1 for padding."""
+        return self._packed[1]
 
     @cached_property
     def shape_key(self) -> Hashable:
         """Equal for data sets whose arrays can be stacked."""
+        import jax
+
         leaves, structure = jax.tree.flatten(self.arrays)
         return str(structure), *(leaf.shape for leaf in leaves)
 

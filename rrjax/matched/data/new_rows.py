@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, RrjaxWarning
 from rrjax.matched.data import columns
+from rrjax.matched.data.arrays import array_columns
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.data.scaling import SetLayout, within_sets
 
@@ -37,7 +38,7 @@ def read_new_rows(
         table, strata = _from_array(table, names, np.asarray(strata)), "set id"
     frame, sets = columns.as_pandas(table), columns.as_names(strata) or roles.strata
     columns.require_columns(frame, [*sets, *names])
-    values, missing = terms.model.read(frame)
+    values, missing = terms.model.compute(terms.model.read(frame), len(frame))
     codes, _ = columns.identifiers(frame, sets)
     usable = ~np.isin(codes, codes[np.any([codes < 0, *missing.values()], axis=0)])
     if not usable.all():
@@ -60,7 +61,7 @@ def read_new_rows(
 
 
 def _from_array(x: np.ndarray, names: list[Hashable], ids: np.ndarray) -> dict[Hashable, np.ndarray]:
-    values = columns.array_columns(x, "x")
+    values = array_columns(x, "x")
     if len(values) != len(names) or ids.shape != (len(x),):
         raise DataError(
             f"An array needs the columns {listed(names)}, in that order, and a set id for each row "

@@ -15,7 +15,6 @@ from rrjax.matched.likelihood.many_cases import ManyCases
 from rrjax.matched.likelihood.one_case import OneCase
 from rrjax.matched.likelihood.pairs import Pairs
 
-MAX_MANY_CASES_SIZE = 50_000  # members of a set that has several cases and several controls
 PADDING_ALLOWED = 1.3
 FREE_CELLS = 256  # this much padding costs less than compiling another group
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Generic, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar, cast
 
-import jax
 import numpy as np
 
-Numbers = TypeVar("Numbers", np.ndarray, jax.Array)
+if TYPE_CHECKING:
+    import jax
+
+Numbers = TypeVar("Numbers", np.ndarray, "jax.Array")
 
 ROUNDING = 16 * float(np.finfo(float).eps)  # relative differences below this are arithmetic, not data
 SAME_SIZE = 1e-6  # binary columns keep their one size when stored in single precision
@@ -122,6 +124,8 @@ def working_unit(x: jax.Array, *, resistant: bool = True) -> jax.Array:
         For each term, a binary column's step, or else twice the pooled within-set standard deviation, with
         wild values set aside. It is 1 for a column that does not vary within sets.
     """
+    import jax
+
     sets, members, terms = x.shape
     if isinstance(x, jax.Array) and terms > 1 and x.size > CELLS_AT_ONCE:
         return jax.lax.map(

@@ -11,7 +11,8 @@ import pandas as pd
 from rrjax.core.text import counted, listed
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
-from rrjax.matched.data.packing import MAX_MANY_CASES_SIZE
+
+MAX_MANY_CASES_SIZE = 50_000  # members of a set that has several cases and several controls
 
 
 class Roles(NamedTuple):

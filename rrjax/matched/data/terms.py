@@ -52,24 +52,36 @@ class Model:
 
     contrast_suffix: ClassVar[str] = "[{}]"
 
-    def read(self, frame: pd.DataFrame) -> tuple[Values, dict[Hashable, np.ndarray]]:
-        """Each variable's values, and the rows that lack one, by the column to blame."""
+    def read(self, frame: pd.DataFrame) -> Values:
+        """A copy of each column that the model uses, as numbers or categories."""
         # One call for all the plain numbers is many times quicker than a call for each column.
         plain = columns.plain_numbers(frame, [name for name, words in self.categorical.items() if not words])
-        block = frame[plain].to_numpy(float)
+        block = columns.number_block(frame, plain)
         values: Values = dict.fromkeys(self.categorical) | dict(zip(plain, block.T, strict=True))
+        infinite = np.isinf(block).any()
         for name, categorical in self.categorical.items():
             if categorical:
                 found = columns.categories(frame[name])
                 known = self.seen_levels.setdefault(name, list(found.categories))
                 values[name] = columns.with_levels(name, found, known)
-            elif values[name] is None or np.isinf(values[name]).any():
+            elif values[name] is None or (infinite and np.isinf(values[name]).any()):
                 way_out = (
                     f" If they are categories, name the reference level: reference={{{name!r}: LEVEL}} "
                     f"(--reference {name}=LEVEL on the command line)."
                 )
-                values[name] = columns.numbers(frame[name], way_out)
-        return values, {name: pd.isna(column) for name, column in values.items()}
+                values[name] = columns.numbers(frame[name], way_out).copy()
+        return values
+
+    def compute(self, table: Values, rows: int) -> tuple[Values, dict[Hashable, np.ndarray]]:
+        """Each variable's values, and the rows that lack one, by the column to blame."""
+        return table, {
+            name: np.isnan(column) if isinstance(column, np.ndarray) else column.isna()
+            for name, column in table.items()
+        }
+
+    def sources(self, term: Term) -> set[Hashable]:
+        """The columns from which a term is made."""
+        return set(term)
 
 
 def column_model(

@@ -26,6 +26,7 @@ class MatchedMethod(Method):
         level: The coverage of its intervals.
         intervals: The values of its option `interval`, if it has one.
         needs_themes: Whether it refuses data that have no themes.
+        needs_exposures: Whether it refuses a model of confounders alone.
         takes_counts: Whether it honours weights that count identical sets.
         rests_on: The models whose maximum likelihood estimates it needs. A failure is explained by the first
             of them that has none.
@@ -34,6 +35,7 @@ class MatchedMethod(Method):
     level: float = 0.95
     intervals: ClassVar[tuple[str, ...]] = ()
     needs_themes: ClassVar[bool] = False
+    needs_exposures: ClassVar[bool] = True
     takes_counts: ClassVar[bool] = False
     rests_on: ClassVar[tuple[Literal["full", "reduced"], ...]] = ("full",)
 
@@ -72,6 +74,10 @@ class MatchedMethod(Method):
             raise SettingsError(
                 f"{opening} fits matched sets, and these data are a {type(data).__name__}. In a design, make "
                 "them with rrjax.study.matched_arrays."
+            )
+        if self.needs_exposures and not data.n_exposures:
+            raise SettingsError(
+                f"{opening} needs exposures. Name some, or fit confounders alone with 'full'."
             )
         if self.needs_themes and not data.themes.size:
             raise SettingsError(f"{opening} needs themes. Give some, or use 'full', 'ridge' or 'lasso'.")

@@ -29,6 +29,7 @@ class LikelihoodMethod(MatchedMethod):
     interval: Literal["wald", "profile"] = "wald"
 
     intervals = ("wald", "profile")
+    needs_exposures: ClassVar[bool] = False
     takes_counts: ClassVar[bool] = True
 
     def __post_init__(self) -> None:

@@ -126,7 +126,7 @@ def with_value(column, value):
         (FRAME, {"case_value": 2}, "not the case value 2"),
         (FRAME, {"confounders": ["Age"]}, "no column 'Age'. Did you mean 'age'"),
         (FRAME, {"confounders": ["gall"]}, "'gall' is named more than once"),
-        (FRAME, {"exposures": [], "themes": None}, "at least one exposure"),
+        (FRAME, {"exposures": [], "confounders": [], "themes": None}, "at least one exposure"),
         (FRAME, {"confounders": ["dose"], "reference": {"dose": "medium"}}, "'medium' is in no analysed row"),
         (FRAME, {"reference": {"dose": "low"}}, "'dose', which is not in the model"),
         (FRAME, {"themes": {"drug": []}}, "Theme 'drug' is empty"),

@@ -6,7 +6,7 @@ import pytest
 
 from rrjax import MatchedData, RrjaxWarning
 from rrjax.errors import DataError
-from rrjax.matched.data.packing import MAX_MANY_CASES_SIZE
+from rrjax.matched.data.selection import MAX_MANY_CASES_SIZE
 from tests.matched.support import bdendo, quietly, read, study
 
 FRAME = bdendo()

@@ -38,16 +38,21 @@ class FormulaModel(Model):
 
     contrast_suffix: ClassVar[str] = "[T.{}]"
 
-    def read(self, frame: pd.DataFrame) -> tuple[Values, dict[Hashable, np.ndarray]]:
-        table, gaps = super().read(frame)
+    def sources(self, term: Term) -> set[Hashable]:
+        return {name for variable in term for name in _names(self.variables[variable])} & set(
+            self.categorical
+        )
+
+    def compute(self, table: Values, rows: int) -> tuple[Values, dict[Hashable, np.ndarray]]:
+        _, gaps = super().compute(table, rows)
         values: Values = {}
-        missing = {name: np.zeros(len(frame), bool) for name in table}
+        missing = {name: np.zeros(rows, bool) for name in table}
         width = 0
         for name, node in self.variables.items():
             with np.errstate(all="ignore"):
-                values[name] = variable = self._variable(node, table, len(frame))
+                values[name] = variable = self._variable(node, table, rows)
             width += variable.shape[1] if variable.ndim == 2 else 1
-            check_size(len(frame), width, len(table))
+            check_size(rows, width, len(table))
             lacking = pd.isna(variable).any(axis=1) if variable.ndim == 2 else pd.isna(variable)
             unexplained = lacking.copy()
             for column in _names(node) & set(table):
