@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from rrjax.errors import SettingsError
-from rrjax.matched.data.scaling import working_unit
 from rrjax.matched.data.terms import MAX_TERMS
 from rrjax.matched.data.themes import build_themes
+from rrjax.matched.data.wild_values import working_unit
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import Design, Groups, Truth, assign, term_indices
 from rrjax.study.engine.programs import call_compiled

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from rrjax.core.checks import whole_number
 from rrjax.errors import SettingsError
 from rrjax.matched.data.packing import group_of_sets
-from rrjax.matched.data.scaling import working_unit as working_unit
+from rrjax.matched.data.wild_values import working_unit as working_unit
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import assign
 

@@ -11,9 +11,10 @@ from rrjax.core.checks import choice
 from rrjax.core.text import counted, listed
 from rrjax.errors import DataError
 from rrjax.matched.data.aliasing import Aliased, find_aliased
-from rrjax.matched.data.scaling import SetLayout, control_medians, within_sets, without_wild_values
+from rrjax.matched.data.scaling import SetLayout, control_medians, within_sets
 from rrjax.matched.data.selection import Roles, Selection, select_rows
 from rrjax.matched.data.terms import Model, Terms, Values, used_levels
+from rrjax.matched.data.wild_values import without_wild_values
 
 Scale = Literal["auto", "none", "median"]
 FEW_CLUSTERS = 30
@@ -135,8 +136,7 @@ def _standardise(
         plain = within_sets(block, layout, used.weight)
         sizes, wild = without_wild_values(block, plain, layout, used.weight)
         for column in np.flatnonzero(wild.any(axis=0)):
-            distance = np.abs(block[:, column] - np.median(block[:, column]))
-            rows = wild[:, column] & (2 * distance > layout.spread(layout.reduce(np.maximum, distance)))
+            rows = _to_blame(block[:, column], wild[:, column], layout)
             notes.append(
                 f"{names[start + column]!r} is {listed(block[rows, column], 4)} in row "
                 f"{listed(labels[rows], 4)}, far from all its other values. That is analysed as it stands, "
@@ -145,6 +145,13 @@ def _standardise(
         unit[part] = np.where(sizes > 0, sizes, 1)
         working[order, part] = plain.centred / unit[part]
     return working, unit, notes
+
+
+def _to_blame(values: np.ndarray, wild: np.ndarray, layout: SetLayout) -> np.ndarray:
+    """The wild values themselves, from a mask that may cover their whole sets."""
+    distance = np.abs(values - np.median(values[~wild]))
+    farthest_in_set = 2 * distance > layout.spread(layout.reduce(np.maximum, distance))
+    return wild & (farthest_in_set | (distance > 2 * distance[~wild].max()))
 
 
 def design_notes(recipe: Recipe, used: Selection) -> list[str]:
