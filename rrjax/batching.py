@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from rrjax.core.accelerator import BlockProgram, Progress, one_row, power_of_two_above, power_of_two_below
 from rrjax.core.compiling import compiled
-from rrjax.core.devices import Devices, accelerator_bytes, devices_of, over_rows, sharded_by_rows
-from rrjax.core.method import Estimates, Method, MethodLike
+from rrjax.core.devices import Devices, accelerator_bytes, devices_of, over_rows
+from rrjax.core.method import Estimates, Method, MethodLike, name_of
 from rrjax.core.status import Status
 from rrjax.core.threads import cpu_cores, map_on_threads
 from rrjax.core.tracing import as_it_is_now
 from rrjax.errors import SettingsError
 
-CPU_BLOCK_BYTES = 4 * 2**20  # a block should stay near the cache
+CPU_BLOCK_VALUES = 2**16  # of data: with their working copies, a block should stay near the cache
 CPU_BLOCK_LIMIT = 32
 # Calling a program costs about a tenth of a small Bayesian fit, so a long batch of them shares its calls.
-SHARED_CALL, SHARED_CALL_FROM, SMALL_FIT_BYTES = 16, 128, 2**25
-ACCELERATOR_BLOCK_LIMIT = 8192
-ACCELERATOR_BLOCK_LEAST = 256  # a handful of fits costs an accelerator no less than this many
-ACCELERATOR_MEMORY_SHARE = 0.4
+SHARED_CALL, SHARED_CALL_FROM, SMALL_DATA_VALUES = 16, 128, 2**15
+ACCELERATOR_BLOCK_LEAST = 256  # few widths mean few compilations, and a card has lanes to spare
 
 
 class Batch(NamedTuple):
-    """NumPy results for many data sets. Draws are listed, since a second pass may keep more of them."""
+    """What `run_batch` returns: NumPy arrays, in the order of the data sets.
+
+    Attributes:
+        status: How each fit ended, as the value of a `Status`.
+        values: The method's values, stacked. Those of a failed fit are NaN, if they are floating-point.
+        draws: Each fit's draws, which are empty unless they were kept. A rerun may have more than the rest.
+        passes: How many attempts each fit took.
+    """
 
     status: np.ndarray
     values: dict[str, np.ndarray]
@@ -35,86 +40,56 @@ class Batch(NamedTuple):
     passes: np.ndarray
 
 
-def power_of_two_below(count: float) -> int:
-    return 1 << (max(int(count), 1).bit_length() - 1)
+class Job(NamedTuple):
+    """What is done to each data set. Draws that are not kept never leave the device."""
 
-
-def power_of_two_above(count: int) -> int:
-    return 1 << (max(count, 1) - 1).bit_length()
-
-
-def block_width(method: Method, data: Any, device: Any) -> int:
-    """How many data sets one compiled call fits on one device. `data` has the shapes of one data set."""
-    workspace = max(method.workspace(data), 1)
-    if memory := accelerator_bytes(device):
-        fitting = min(ACCELERATOR_BLOCK_LIMIT, ACCELERATOR_MEMORY_SHARE * memory // workspace)
-    elif method.sequential:
-        fitting = 1
-    else:
-        fitting = min(CPU_BLOCK_LIMIT, CPU_BLOCK_BYTES // workspace)
-    return power_of_two_below(fitting)
-
-
-@compiled("method", "keep_draws", "devices")
-def fit_block(
-    method: Method, key_data: Array, attempt: Array, data: Any, keep_draws: bool, devices: Devices = ()
-) -> Estimates:
-    """Fit a block of data sets in one program. Draws that are not kept never leave the device."""
-
-    def fit_one(key_data: Array, data: Any) -> Estimates:
-        key = jax.random.fold_in(jax.random.wrap_key_data(key_data), attempt)
-        status, values, draws = method(key, data)
-        if keep_draws:
-            values = {name: values[name] for name in values.keys() - set(method.left_to_draws)}
-        return Estimates(jax.numpy.asarray(status, "int32"), values, dict(draws) if keep_draws else {})
-
-    return over_rows(fit_one, (key_data, data), devices)
-
-
-@compiled("devices")
-def _take_rows(data: Any, rows: Array, devices: Devices) -> Any:
-    block = jax.tree.map(lambda leaf: leaf[rows], data)
-    if len(devices) < 2:
-        return block
-    return jax.lax.with_sharding_constraint(block, sharded_by_rows(devices))
+    method: Method
+    keep_draws: bool = False
 
 
 def run_batch(
     method: MethodLike,
-    keys: Any,
-    data: Any,
+    keys: PRNGKeyArray | np.ndarray,
+    data: PyTree,
     *,
     keep_draws: bool = False,
     threads: int | None = None,
-    on_block: Callable[[int], object] = lambda fits: None,
+    on_block: Progress = lambda fits: None,
 ) -> Batch:
-    """Fit data sets stacked along the first axis of `data`, a key for each, and rerun those that fall short.
+    """Fit many data sets of one shape, and rerun those that fall short with the method's `retry`.
 
-    `keys` are JAX keys or their raw data. Rows of `data` beyond the last key are padding, and are not fitted.
-    Arrays on devices are fitted there, and NumPy arrays are shared among all the local devices. Failed fits
-    get NaN for every floating-point value. `on_block` hears how many more fits have had their first attempt.
+    Args:
+        method: A `Method`, or a function of a key and one data set that returns `Estimates`.
+        keys: A JAX key for each data set, or a NumPy array of the keys' raw data.
+        data: The data sets, stacked along the first axis of every array. Rows beyond the last key are not
+            fitted. Arrays on devices are fitted there, and NumPy arrays are shared among the local devices.
+        keep_draws: Whether to return the draws, in place of the values that the method leaves to them.
+        threads: How many fits a CPU runs at once. By default, one for each core.
+        on_block: Called, perhaps from another thread, with how many more fits have had their first attempt.
+
+    Returns:
+        The results. A fit that fails raises nothing: see its status.
+
+    Raises:
+        SettingsError: If the method cannot fit such data or does not return `Estimates` with a `Status`, or
+            if an accelerator has no room for even one fit.
     """
     key_data = np.asarray(keys if isinstance(keys, np.ndarray) else jax.random.key_data(keys))
-    method, devices = as_it_is_now(method, _one_data_set(data)), devices_of(data)
+    method, devices = as_it_is_now(method, one_row(data)), devices_of(data)
     if len(jax.tree.leaves(data)[0]) == 1:
         devices = devices[:1]
-    if accelerator_bytes(devices[0]):
-        threads = 1
-    else:
+    if not accelerator_bytes(devices[0]):
         data = jax.tree.map(np.asarray, data)  # a view, and much quicker to slice
-        threads = threads or max(cpu_cores() // len(devices), 1)
 
     pending, attempt = np.arange(len(key_data)), 0
-    batch = _run_pass(method, key_data, attempt, data, pending, devices, keep_draws, threads, on_block)
+    batch = _run_pass(Job(method, keep_draws), attempt, (key_data, data), pending, devices, threads, on_block)
     while (pending := pending[batch.status[pending] == Status.NOT_CONVERGED]).size:
         with jax.default_device(devices[0]):
             stronger = method.retry()
         if stronger is None:
             break
-        method, attempt = as_it_is_now(stronger, _one_data_set(data)), attempt + 1
-        rerun = _run_pass(
-            method, key_data, attempt, data, pending, devices, keep_draws, threads, lambda fits: None
-        )
+        method, attempt = as_it_is_now(stronger, one_row(data)), attempt + 1
+        rerun = _run_pass(Job(method, keep_draws), attempt, (key_data, data), pending, devices, threads)
         batch.status[pending], batch.passes[pending] = rerun.status, rerun.passes
         for name, value in batch.values.items():
             value[pending] = rerun.values[name]
@@ -132,48 +107,89 @@ def run_batch(
     return batch
 
 
-def _one_data_set(data: Any) -> Any:
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), data)
+@compiled("job", "devices")
+def fit_block(job: Job, attempt: Array, rows: tuple[Array, PyTree], devices: Devices = ()) -> Estimates:
+    """Fit a block in one program. Each row is a key's raw data and a data set."""
+
+    def fit_one(key_data: Array, data: PyTree) -> Estimates:
+        key = jax.random.fold_in(jax.random.wrap_key_data(key_data), attempt)
+        status, values, draws = job.method(key, data)
+        if job.keep_draws:
+            values = {name: values[name] for name in values.keys() - set(job.method.left_to_draws)}
+        return Estimates(jax.numpy.asarray(status, "int32"), values, dict(draws) if job.keep_draws else {})
+
+    return over_rows(fit_one, rows, devices)
 
 
-def _run_pass(
-    method: Method,
-    key_data: np.ndarray,
+def cpu_width(method: Method, data: PyTree) -> int:
+    """How many data sets one call fits on a CPU. `data` has the shapes of one."""
+    if method.sequential:
+        return 1
+    return power_of_two_below(min(CPU_BLOCK_LIMIT, CPU_BLOCK_VALUES // _count_values(data)))
+
+
+def _count_values(data: PyTree) -> int:
+    return max(sum(leaf.size for leaf in jax.tree.leaves(data)), 1)
+
+
+def _fit_on_cpu(
+    job: Job,
     attempt: int,
-    data: Any,
+    rows: PyTree,
     indices: np.ndarray,
     devices: Devices,
-    keep_draws: bool,
     threads: int,
-    on_block: Callable[[int], object],
-) -> Batch:
-    first_leaf, shapes = jax.tree.leaves(data)[0], _one_data_set(data)
-    width = 1 if len(first_leaf) == 1 else block_width(method, shapes, devices[0])
-    if accelerator_bytes(devices[0]):
-        # Few widths, so few compilations. Padding counts at first, so a study's last chunk is like the rest.
-        share = -(-(len(indices) if attempt else len(first_leaf)) // len(devices))
-        width = min(width, max(ACCELERATOR_BLOCK_LEAST, power_of_two_above(share)))
-    elif width == 1 and len(indices) >= SHARED_CALL_FROM and method.workspace(shapes) < SMALL_FIT_BYTES:
+    on_block: Progress,
+) -> list[Estimates]:
+    key_data, data = rows
+    stacked, shapes = len(jax.tree.leaves(data)[0]), one_row(data)
+    width = 1 if stacked == 1 else cpu_width(job.method, shapes)
+    if width == 1 and len(indices) >= SHARED_CALL_FROM and _count_values(shapes) < SMALL_DATA_VALUES:
         width = SHARED_CALL
     width *= len(devices)
     sharded_over = devices if len(devices) > 1 else ()
 
-    def fit_rows(rows: np.ndarray) -> Any:
-        padded = rows if len(rows) == width else np.resize(rows, width)
-        if attempt == 0 and width == len(first_leaf):
-            block = data
-        elif isinstance(first_leaf, np.ndarray):
-            block = jax.tree.map(lambda leaf: leaf[padded], data)
-        else:
-            block = _take_rows(data, padded, sharded_over)
+    def fit_rows(at: np.ndarray) -> Estimates:
+        padded = at if len(at) == width else np.resize(at, width)
+        block = data if attempt == 0 and width == stacked else jax.tree.map(lambda leaf: leaf[padded], data)
         with jax.default_device(devices[0]):
-            fitted = fit_block(method, key_data[padded], np.uint32(attempt), block, keep_draws, sharded_over)
+            fitted = fit_block(job, np.uint32(attempt), (key_data[padded], block), sharded_over)
         # A copy lets XLA use its buffers again, where fresh ones would have to be faulted in.
-        fitted = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(rows)].copy(), fitted)
-        on_block(len(rows))
+        fitted = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(at)].copy(), fitted)
+        on_block(len(at))
         return fitted
 
-    blocks = map_on_threads(fit_rows, np.split(indices, range(width, len(indices), width)), threads)
+    return map_on_threads(fit_rows, np.split(indices, range(width, len(indices), width)), threads)
+
+
+def _fit_on_accelerators(
+    job: Job, attempt: int, rows: PyTree, indices: np.ndarray, devices: Devices, on_block: Progress
+) -> Estimates:
+    stacked, number = len(jax.tree.leaves(rows[1])[0]), np.uint32(attempt)
+    # Padding counts at first, so that a study's last chunk runs the same program as the rest.
+    share = -(-(len(indices) if attempt else stacked) // len(devices))
+    wanted = 1 if stacked == 1 else max(ACCELERATOR_BLOCK_LEAST, power_of_two_above(share))
+    with jax.enable_x64(True):
+        program = BlockProgram.of(fit_block, job, number, one_row(rows), devices)
+        return program.run(
+            number, rows, indices, wanted, f"The method {name_of(job.method)!r}", on_block=on_block
+        )
+
+
+def _run_pass(
+    job: Job,
+    attempt: int,
+    rows: PyTree,
+    indices: np.ndarray,
+    devices: Devices,
+    threads: int | None,
+    on_block: Progress = lambda fits: None,
+) -> Batch:
+    if accelerator_bytes(devices[0]):
+        blocks = [_fit_on_accelerators(job, attempt, rows, indices, devices, on_block)]
+    else:
+        threads = threads or max(cpu_cores() // len(devices), 1)
+        blocks = _fit_on_cpu(job, attempt, rows, indices, devices, threads, on_block)
     return Batch(
         status=np.concatenate([block.status for block in blocks]),
         values={name: np.concatenate([block.values[name] for block in blocks]) for name in blocks[0].values},

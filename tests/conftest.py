@@ -4,7 +4,8 @@ from contextlib import ExitStack
 import jax
 import pytest
 
-from rrjax.core import compiling
+from rrjax.core import compiling, devices
+from rrjax.core.accelerator import _block_program
 from rrjax.sampling import native
 from rrjax.study.engine import runner
 
@@ -15,6 +16,19 @@ os.environ["RRJAX_CACHE"] = "off"  # the commands would write in the home folder
 def float64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """Call it with a number of bytes, and the CPU takes the path of an accelerator with that memory."""
+    with ExitStack() as stack:
+        stack.callback(_block_program.cache_clear)
+
+        def switch(memory=2**36):
+            monkeypatch.setattr(compiling, "_PROGRAMS", compiling._Programs())
+            stack.enter_context(devices.pretend_accelerator(memory))
+
+        yield switch
 
 
 @pytest.fixture

@@ -7,15 +7,15 @@ import numpy as np
 import pytest
 
 import rrjax
-from rrjax.batching import fit_block
-from rrjax.core import compiling, devices
+from rrjax.batching import Job, fit_block
+from rrjax.core import compiling
 from tests.matched.priors.studies import MIXED, small_study
 
 
 def traced(method, monkeypatch):
     monkeypatch.setattr(compiling, "_PROGRAMS", compiling._Programs())
     block = jax.tree.map(lambda leaf: np.stack([leaf] * 3), small_study(MIXED).arrays)
-    return jax.jit(lambda keys, block: fit_block(method, keys, np.uint32(0), block, False)).trace(
+    return jax.jit(lambda keys, block: fit_block(Job(method), np.uint32(0), (keys, block))).trace(
         np.zeros((3, 2), "uint32"), block
     )
 
@@ -23,8 +23,10 @@ def traced(method, monkeypatch):
 @pytest.mark.parametrize(
     ("method", "retries"), [(rrjax.FullMLE(), 0), (rrjax.BayesRidge(), 0), (rrjax.TwoStageLasso(), 2)]
 )
-def test_programs_lower_for_cuda_with_full_precision_and_no_host_calls(float64, monkeypatch, method, retries):
-    monkeypatch.setattr(devices, "local_devices", lambda: [type("Card", (), {"platform": "gpu"})])
+def test_programs_lower_for_cuda_with_full_precision_and_no_host_calls(
+    float64, monkeypatch, accelerator, method, retries
+):
+    accelerator()
     for _ in range(retries):
         method = method.retry()
     text = traced(method, monkeypatch).lower(lowering_platforms=("cuda",)).as_text()

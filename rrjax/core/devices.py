@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 import jax
@@ -15,6 +15,9 @@ Result = TypeVar("Result")
 Devices = tuple[jax.Device, ...]
 
 BY_ROWS = PartitionSpec("rows")
+ASSUMED_BYTES = 16 * 10**9  # for an accelerator that does not say; blocks are halved if it has less
+
+_pretended_bytes: int | None = None
 
 
 def local_devices() -> Devices:
@@ -38,12 +41,33 @@ def on_cpu() -> bool:
 
     Traced arrays have no device, so whoever calls `jit` makes the data's device the default first.
     """
-    return local_devices()[0].platform == "cpu"
+    return local_devices()[0].platform == "cpu" and _pretended_bytes is None
 
 
 def accelerator_bytes(device: jax.Device) -> int | None:
     """The memory that JAX may use on an accelerator, or None for a CPU."""
-    return None if device.platform == "cpu" else device.memory_stats()["bytes_limit"]
+    if device.platform == "cpu":
+        return _pretended_bytes
+    return (device.memory_stats() or {}).get("bytes_limit") or ASSUMED_BYTES
+
+
+@contextmanager
+def pretend_accelerator(memory: int) -> Iterator[None]:
+    """Make every thread take a CPU for an accelerator with this many bytes, to check that path."""
+    global _pretended_bytes
+    before, _pretended_bytes = _pretended_bytes, memory
+    try:
+        yield
+    finally:
+        _pretended_bytes = before
+
+
+def prefer_cpu() -> AbstractContextManager[object]:
+    """Work on the CPU, unless the user has chosen a device or left the CPU out of JAX's platforms."""
+    if jax.default_device.value is None and not on_cpu():
+        with suppress(RuntimeError):
+            return jax.default_device(jax.local_devices(backend="cpu")[0])
+    return nullcontext()
 
 
 def matmul_precision() -> AbstractContextManager[None]:

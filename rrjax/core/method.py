@@ -8,10 +8,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import ClassVar, NamedTuple
 
-import jax
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, PyTree
-
-WORKSPACE_PER_VALUE = 64  # bytes: eight float64 copies of the data
 
 
 class Estimates(NamedTuple):
@@ -58,10 +55,6 @@ class Method(ABC):
         """A stronger method, with the same `values`, for the fits that end `NOT_CONVERGED`."""
         return None
 
-    def workspace(self, data: PyTree) -> int:
-        """Roughly the bytes that one fit needs, given the shapes of one data set."""
-        return WORKSPACE_PER_VALUE * sum(leaf.size for leaf in jax.tree.leaves(data))
-
 
 MethodLike = Method | Callable[[PRNGKeyArray, PyTree], Estimates]
 
@@ -74,7 +67,7 @@ class PlainMethod(Method):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", name_of(self.given))
-        for member in ("title", "sequential", "left_to_draws", "check", "retry", "workspace"):
+        for member in ("title", "sequential", "left_to_draws", "check", "retry"):
             object.__setattr__(self, member, getattr(self.given, member, getattr(self, member)))
 
     def __call__(self, key: PRNGKeyArray, data: PyTree) -> Estimates:

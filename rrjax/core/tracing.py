@@ -131,9 +131,6 @@ class TracedMethod(Method):
     def __call__(self, key: PRNGKeyArray, data: PyTree) -> Estimates:
         return self.program(key, data)
 
-    def workspace(self, data: PyTree) -> int:
-        return self.method.workspace(data)
-
     def retry(self) -> Method | None:
         return self._stronger
 

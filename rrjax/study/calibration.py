@@ -171,9 +171,6 @@ class _Ranked(Method):
         stronger = as_method(self.method).retry()
         return None if stronger is None else _Ranked(stronger, self.statistics)
 
-    def workspace(self, data: tuple[PyTree, Parameters]) -> int:
-        return as_method(self.method).workspace(data[0])
-
 
 @dataclass(frozen=True, eq=False)
 class Calibration:

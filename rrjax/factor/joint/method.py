@@ -12,14 +12,12 @@ from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.factor.joint.chains import Chains
 from rrjax.factor.joint.model import contrast_rows
-from rrjax.factor.joint.sampler import PILOTS, sample
-from rrjax.factor.joint.settings import CHAINS, DEFAULT_FACTORS, JointSettings
+from rrjax.factor.joint.sampler import sample
+from rrjax.factor.joint.settings import DEFAULT_FACTORS, JointSettings
 from rrjax.factor.replicates import find_samples
 from rrjax.factor.scaling import find_scaling, standardise
 
 Data = tuple[Array, Array, Array]  # X, y and the unlabelled rows
-
-BYTES_PER_COLUMN_DRAW = 160  # four quantities, in about ten float32 copies while they are diagnosed
 
 
 @dataclass(frozen=True)
@@ -53,12 +51,6 @@ class BayesianPartialFactorMethod(JointSettings, Method):
         """The same method with jumps, if it has none and they apply."""
         possible = not self.jumps and self.can_jump(self.n_factors or DEFAULT_FACTORS)
         return replace(self, jumps=True) if possible else None
-
-    def workspace(self, data: Data) -> int:
-        """Roughly the bytes that one fit needs, given the shapes of one data set."""
-        x, _, unlabelled = data
-        draws = CHAINS * self.kept_draws * x.shape[1]
-        return BYTES_PER_COLUMN_DRAW * draws + 8 * PILOTS * (x.size + unlabelled.size)
 
     def __call__(self, key: PRNGKeyArray, data: Data) -> Estimates:
         """Fit one data set.

@@ -88,11 +88,6 @@ class Likelihood(ABC):
         return self.offset.shape[-1]
 
     @property
-    def working_cells(self) -> int:
-        """Roughly how many numbers one evaluation holds at once, besides `x`."""
-        return self.offset.size
-
-    @property
     def suits_float32(self) -> bool:
         """Whether single precision gives each unit's log likelihood to about five decimals."""
         return True

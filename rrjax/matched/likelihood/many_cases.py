@@ -77,10 +77,6 @@ class ManyCases(Likelihood):
         return self.case.shape[0]
 
     @property
-    def working_cells(self) -> int:
-        return min(self.case.size * 2 * _frequencies(self.case.shape[1]), 16 * CELLS_AT_ONCE)
-
-    @property
     def suits_float32(self) -> bool:
         return self.case.shape[1] <= FLOAT32_MEMBERS
 

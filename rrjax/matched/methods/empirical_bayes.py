@@ -23,7 +23,7 @@ from rrjax.matched.likelihood.conditional import (
 )
 from rrjax.matched.likelihood.newton import Maximum, maximise
 from rrjax.matched.methods.base import MatchedMethod, Outputs
-from rrjax.matched.methods.bootstrap import ACCELERATOR_BYTES, Replicates, bca_limits, replicate
+from rrjax.matched.methods.bootstrap import Replicates, bca_limits, replicate
 
 MOST_LEFT_OUT = 0.1  # if more of the refits have no estimate, the rest are not a fair sample
 LEAST_SETS = 10  # fewer say too little about a variance
@@ -57,9 +57,6 @@ class EmpiricalBayes(MatchedMethod):
     def least_sets(self, data: MatchedArrays) -> int:
         # The sets' scores add up to zero, so S is singular unless there are more sets than exposures.
         return max(data.n_exposures + 1, LEAST_SETS)
-
-    def workspace(self, data: MatchedArrays) -> int:
-        return 2 * ACCELERATOR_BYTES + super().workspace(data)
 
     @property
     def interval_kind(self) -> str:

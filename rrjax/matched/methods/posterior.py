@@ -11,7 +11,6 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from rrjax.core import checks
@@ -20,7 +19,6 @@ from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.matched.likelihood.many_points import sampling_dtype
 from rrjax.matched.methods.base import MatchedMethod, Outputs
 from rrjax.matched.priors.base import Model, Prior
 from rrjax.matched.priors.description import describe
@@ -188,11 +186,6 @@ class BayesianMethod(MatchedMethod):
                 f"{math.ceil(excess)} times less precision."
             )
 
-    def workspace(self, data: MatchedArrays) -> int:
-        size, rows = data.n_terms + data.themes.shape[1], sum(group.working_cells for group in data.groups)
-        floats = 16 * self._kept_values(data) + rows * (6 * size + 8 * CHAINS) + 30 * size**2
-        return floats * np.dtype(sampling_dtype(data.groups)).itemsize
-
     @property
     def interval_kind(self) -> str:
         return "credible"
@@ -228,6 +221,9 @@ class _Retry(Method):
     sequential: ClassVar[bool] = True
     left_to_draws: ClassVar[tuple[str, ...]] = BayesianMethod.left_to_draws
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.method.name)
+
     def __call__(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
         return self.method.attempt(key, data, self.method._attempts()[self.number])
 
@@ -235,9 +231,6 @@ class _Retry(Method):
         return (
             _Retry(self.method, self.number + 1) if self.number + 1 < len(self.method._attempts()) else None
         )
-
-    def workspace(self, data: MatchedArrays) -> int:
-        return self.method.workspace(data)
 
 
 def steps_for(data: MatchedArrays, at_twenty: int, growth: float) -> int:

@@ -12,7 +12,15 @@ import numpy as np
 from jaxtyping import PyTree
 
 from rrjax import batching
-from rrjax.batching import Batch, power_of_two_above, power_of_two_below
+from rrjax.batching import Batch
+from rrjax.core.accelerator import (
+    MAX_WIDTH,
+    BlockProgram,
+    RowFunction,
+    one_row,
+    power_of_two_above,
+    power_of_two_below,
+)
 from rrjax.core.compiling import reserve_programs
 from rrjax.core.devices import Devices, accelerator_bytes, local_devices, sharded_by_rows
 from rrjax.core.method import Method
@@ -27,7 +35,7 @@ from rrjax.study.engine.records import IN_UNITS, KEPT_VALUES, Fits, Records, sof
 CPU_CHUNK_BYTES = 32 * 2**20
 CPU_CHUNK_BLOCKS = (16, 128)  # enough work to hide a write; little enough to lose to a crash
 CHUNKS_WANTED = 64  # so that a small study still spreads over the cores
-CPU_DRAW_WIDTH = 16
+CPU_DRAW_WIDTH, CPU_DRAW_BYTES = 16, 4 * 2**20
 ACCELERATOR_DATA_SHARE = 0.05
 PROGRAMS_PER_METHOD = 4  # its retries included
 CAN_SHARD_PHILOX = jax.__version_info__ >= (0, 12)  # before that, data are drawn on one device and dealt out
@@ -78,9 +86,9 @@ def chunk_rows(family: Family, replicates: int) -> int:
     if memory := accelerator_bytes(devices[0]):
         affordable = ACCELERATOR_DATA_SHARE * memory / len(devices) / family.row_bytes
         wanted = power_of_two_above(-(-replicates // len(devices)))
-        return len(devices) * min(wanted, power_of_two_below(affordable), batching.ACCELERATOR_BLOCK_LIMIT)
+        return len(devices) * min(wanted, power_of_two_below(affordable), MAX_WIDTH)
     methods = family.methods.values()
-    width = min(batching.block_width(method, family.data_shapes, devices[0]) for method in methods)
+    width = min(batching.cpu_width(method, family.data_shapes) for method in methods)
     blocks = np.clip(replicates / CHUNKS_WANTED / width, *CPU_CHUNK_BLOCKS)
     return len(devices) * power_of_two_below(min(width * blocks, CPU_CHUNK_BYTES / family.row_bytes))
 
@@ -97,31 +105,31 @@ def run_chunk(chunk: Chunk) -> Records:
 class _Launch:
     def __init__(self, chunk: Chunk, devices: Devices, on_accelerator: bool) -> None:
         self.chunk, self.family, self.count = chunk, chunk.family, len(chunk.design)
-        self.devices = devices if len(devices) > 1 else ()
+        self.devices, self.on_accelerator = devices, on_accelerator
         if on_accelerator:
-            each = -(-max(chunk.size, 2) // len(devices))
+            self.width = -(-max(chunk.size, 2) // len(devices)) * len(devices)
         else:
             # One width whatever the chunk's size, so that a CPU's data sets agree to the last bit.
-            each = min(CPU_DRAW_WIDTH, power_of_two_below(batching.CPU_BLOCK_BYTES / self.family.row_bytes))
-        width = each * len(devices)
+            each = min(CPU_DRAW_WIDTH, power_of_two_below(CPU_DRAW_BYTES / self.family.row_bytes))
+            self.width = each * len(devices)
         # A lone data set is fitted by other code than its fellows, so it is doubled, unless all come alone.
         least = 1 if 2 * self.family.row_bytes > CPU_CHUNK_BYTES else 2
-        self.blocks = np.resize(np.arange(self.count), (-(-max(self.count, least) // width), width))
+        self.padded = np.resize(np.arange(self.count), -(-max(self.count, least) // self.width) * self.width)
         places, slot = np.unique(chunk.design, return_inverse=True)
         designs = [self.family.designs[place] for place in places]
         self.own, self.keys = jax.tree.map(lambda *leaves: np.stack(leaves)[slot], *designs)
         self.shared = jax.device_put(self.family.shared)
 
     def run(self) -> Records:
-        data, truths, base_keys = self.generate()
+        data, truth, base_keys = self.generate()
         labels, keys = list(self.family.methods), self.family.method_keys
         # Chunks start on different methods, so that the first few compile them side by side.
         turn = int(self.chunk.replicate[0] // self.chunk.size + self.chunk.design[0]) % len(labels)
         in_turn = labels[turn:] + labels[:turn]
         batches = {label: self.fit(label, base_keys ^ keys[label], data) for label in in_turn}
         del data
-        scores = self.score(batches, truths)
-        coefficients, divisor = self.true_coefficients(truths)
+        scores = self.score(batches, truth)
+        coefficients, divisor = self.true_coefficients(truth)
         fits = {}
         for label in labels:
             batch, values = batches[label], self.term_values(label, batches[label])
@@ -131,15 +139,24 @@ class _Launch:
             fits[label] = Fits(status, passes, values, measures, matrix[: self.count])
         return Records(self.chunk.design, self.chunk.replicate, coefficients, fits, software_versions())
 
-    def generate(self) -> tuple[PyTree, Sequence[PyTree], np.ndarray]:
-        """The data, each block's truth, and the keys that the methods' keys come from."""
-        draw, rows = self.family.draw, (self.own, self.keys, self.chunk.replicate.astype("uint32"))
-        devices = self.devices if CAN_SHARD_PHILOX else ()
-        made = [programs.generate(draw, self.shared, _take(rows, at), devices) for at in self.blocks]
-        if devices != self.devices:
-            made = jax.device_put(made, sharded_by_rows(self.devices))
-        data, truths, base_keys = zip(*made, strict=True)
-        return data[0] if len(data) == 1 else _joined(data), truths, _joined(base_keys)[: self.count]
+    def map(self, function: RowFunction, program: Program, rows: PyTree, devices: Devices) -> PyTree:
+        """One of the design's programs on every row, padding included. Results stay on accelerators."""
+        if self.on_accelerator:
+            blocks = BlockProgram.of(function, program, self.shared, one_row(rows), devices)
+            wanted, owner = power_of_two_above(self.width // len(devices)), f"The design {self.family.name}"
+            return blocks.run(self.shared, rows, self.padded, wanted, owner, to_host=False)
+        over, by_block = devices if len(devices) > 1 else (), self.padded.reshape(-1, self.width)
+        made = [function(program, self.shared, _take(rows, at), over) for at in by_block]
+        return made[0] if len(made) == 1 else _joined(made)
+
+    def generate(self) -> tuple[PyTree, PyTree, np.ndarray]:
+        """The data, their truth, and the keys that the methods' keys come from."""
+        rows = (self.own, self.keys, self.chunk.replicate.astype("uint32"))
+        devices = self.devices if CAN_SHARD_PHILOX else self.devices[:1]
+        data, truth, base_keys = self.map(programs.generate, self.family.draw, rows, devices)
+        if len(self.devices) > 1:
+            data = jax.device_put(data, sharded_by_rows(self.devices))
+        return data, *_take(jax.device_get((truth, base_keys)), slice(self.count))
 
     def fit(self, label: str, keys: np.ndarray, data: PyTree) -> Batch:
         batch = batching.run_batch(self.family.methods[label], keys, data, threads=1)
@@ -149,21 +166,17 @@ class _Launch:
             batch.status[~finite & (batch.status == Status.OK)] = Status.NUMERICAL_FAILURE
         return batch
 
-    def score(self, batches: dict[str, Batch], truths: Sequence[PyTree]) -> programs.Scored:
+    def score(self, batches: dict[str, Batch], truth: PyTree) -> programs.Scored:
         if (score := self.family.score) is None:
             return {label: {(): np.empty((self.count, 0))} for label in batches}
         fits = {label: (batch.status, batch.values) for label, batch in batches.items()}
-        blocks = [
-            (*_take((self.own, fits), at), truth) for at, truth in zip(self.blocks, truths, strict=True)
-        ]
-        return _joined([programs.score_fits(score, self.shared, block, self.devices) for block in blocks])
+        return jax.device_get(self.map(programs.score_fits, score, (self.own, fits, truth), self.devices))
 
-    def true_coefficients(self, truths: Sequence[PyTree]) -> tuple[np.ndarray, np.ndarray | float]:
+    def true_coefficients(self, truth: PyTree) -> tuple[np.ndarray, np.ndarray | float]:
         """The coefficients and their divisors, with a row for each data set."""
-        if programs.as_coefficients(truths[0]) is None:
+        if programs.as_coefficients(truth) is None:
             return np.empty((self.count, 0)), 1.0
-        joined = _take(_joined(truths), np.arange(self.count))
-        truth = jax.tree.map(lambda rows: rows.reshape(self.count, -1).astype(float), joined)
+        truth = jax.tree.map(lambda rows: rows.reshape(self.count, -1).astype(float), truth)
         return truth if isinstance(truth, Truth) else (truth, 1.0)  # type: ignore[return-value]
 
     def term_values(self, label: str, batch: Batch) -> dict[str, np.ndarray]:
@@ -184,7 +197,7 @@ class _Launch:
         return values
 
 
-def _take(tree: PyTree, rows: np.ndarray) -> PyTree:
+def _take(tree: PyTree, rows: np.ndarray | slice) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], tree)
 
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import jax
 import numpy as np
 
 from rrjax.errors import StoreError
 from rrjax.study.engine.chunks import Chunk, Family, chunk_rows, run_chunk
 from rrjax.study.engine.identity import FORMER_VALUES, HIDDEN_VALUES
-from rrjax.study.engine.records import Finished, Fits, Outline, design_id
+from rrjax.study.engine.records import Finished, Fits, Outline, Records, design_id
 
 REFITTED = 8  # data sets of each design
 CHAIN_NOISE = 0.25  # standard errors. Two runs of a chain with 100 effective draws differ by about 0.14.
@@ -67,16 +66,30 @@ def _comparable(described: Mapping) -> dict:
     return inner
 
 
-def check_by_refitting(path: Path, wanted: Outline, families: list[Family], finished: list[Finished]) -> None:
-    """Refuse code that no longer gives the stored results. After an upgrade, the digests cannot tell."""
+def refit(family: Family, stored: Records) -> Records:
+    """The first few of these replicates, run again."""
+    count = min(chunk_rows(family, REFITTED), REFITTED)
+    return run_chunk(Chunk(family, stored.design[:count], stored.replicate[:count], REFITTED))
+
+
+def check_by_refitting(
+    path: Path,
+    wanted: Outline,
+    families: list[Family],
+    finished: list[Finished],
+    run_again: Callable[[Family, Records], Records],
+) -> None:
+    """Refuse code that no longer gives the stored results. After an upgrade, the digests cannot tell.
+
+    `run_again` calls `refit` on a worker, since the results of another kind of processor may differ.
+    """
     unchecked = {place: family for family in families for place in family.designs}
     for design, stored in (segment for chunk in finished for segment in chunk.load().by_design()):
         owners = wanted.programs.get(design_id(wanted.designs[design]))
         if not (owners and (family := unchecked.pop(design, None))):
             continue
-        with jax.enable_x64(True):
-            stored = stored.take(slice(chunk_rows(family, REFITTED))).take(slice(REFITTED))
-            again = run_chunk(Chunk(family, stored.design, stored.replicate, REFITTED))
+        again = run_again(family, stored.take(slice(REFITTED)))
+        stored = stored.take(slice(len(again.design)))
         for label, fits in again.fits.items():
             own = [each for each in owners if each == f"method {label!r}" or each.startswith("design")]
             if own and not (_close(stored.truth, again.truth) and _agree(stored.fits[label], fits)):

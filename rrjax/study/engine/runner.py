@@ -20,7 +20,7 @@ from rrjax.core.threads import cpu_cores, thread_pool
 from rrjax.errors import RrjaxError, SettingsError, StoreError
 from rrjax.study.engine.chunks import Family, chunk_rows, missing_chunks, run_chunk
 from rrjax.study.engine.records import Finished, Outline, Records
-from rrjax.study.engine.resuming import check_by_refitting
+from rrjax.study.engine.resuming import check_by_refitting, refit
 from rrjax.study.engine.store import open_for_writing
 
 Result = TypeVar("Result")
@@ -54,10 +54,17 @@ def run_study(
     done = np.zeros((len(outline.designs), outline.replicates), bool)
     with ExitStack() as stack:
         folder = None if store is None else stack.enter_context(open_for_writing(store, outline))
+        if executor:
+            stack.enter_context(explaining_lost_workers())
+
+        def run_again(family: Family, stored: Records) -> Records:
+            task = Task(refit, family, stored)
+            return executor.submit(task).result() if executor else task()
+
         finished = folder.read(done, repair=True) if folder else []
         if folder:
             if outline.programs and folder.programs is None:
-                check_by_refitting(folder.path, outline, families, finished)
+                check_by_refitting(folder.path, outline, families, finished, run_again)
             folder.record(outline)
             if not done.all():
                 folder.warn_of_other_versions()
@@ -74,7 +81,6 @@ def run_study(
         pending = [family for family in families if not done[list(family.designs)].all()]
         if executor:
             pool, window = executor, _window(families)
-            stack.enter_context(explaining_lost_workers())
         else:
             threads = _local_threads(families)
             pool, window = stack.enter_context(thread_pool(threads)), 2 * threads

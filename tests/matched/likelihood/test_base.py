@@ -122,7 +122,7 @@ def test_padding_adds_zero_and_weights_equal_repeats(example):
     group, slots, (x, case, set_index, offset), weight = example
     found = members(group, BETA, slots >= 0)
     np.testing.assert_array_equal(group.occupied(), slots >= 0)
-    assert group.n_units == len(slots) and group.working_cells >= group.offset.size and group.suits_float32
+    assert group.n_units == len(slots) and group.suits_float32
     assert np.abs(found["by_unit"][slots < 0]).max() < 1e-14 and not found["unit_scores"][slots < 0].any()
 
     copies = [np.flatnonzero(set_index == index) for index in np.repeat(range(5), weight.astype(int))]

@@ -105,7 +105,7 @@ def test_large_data_sets_are_run_one_at_a_time(monkeypatch):
 
     for module, name in [
         (chunks, "CPU_CHUNK_BYTES"),
-        (batching, "CPU_BLOCK_BYTES"),
+        (chunks, "CPU_DRAW_BYTES"),
         (runner, "DATA_BYTES_AT_ONCE"),
     ]:
         monkeypatch.setattr(module, name, 100)  # a data set has 72 bytes
@@ -236,17 +236,15 @@ def test_fields_never_hide_the_tables_own_columns():
     assert table["design_type"].unique().tolist() == ["Clashing", "Normal"]
 
 
-def test_an_accelerators_path_gives_the_same_fits(whole, monkeypatch):
+@pytest.mark.parametrize(("memory", "expected"), [(2**36, [150]), (100_000, [64, 64, 22])])
+def test_an_accelerators_path_gives_the_same_fits(whole, monkeypatch, accelerator, memory, expected):
     sizes, run_chunk = [], runner.run_chunk
     monkeypatch.setattr(
         runner, "run_chunk", lambda chunk: sizes.append(len(chunk.design)) or run_chunk(chunk)
     )
-    for memory, expected in [(2**36, [150]), (100_000, [64, 64, 22])]:
-        for module in (batching, chunks):
-            monkeypatch.setattr(module, "accelerator_bytes", lambda device, memory=memory: memory)
-        sizes.clear()
-        assert_frame_equal(simulate(DESIGNS, METHODS, 50, seed=3).estimates(), whole.estimates(), rtol=1e-10)
-        assert sizes == expected
+    accelerator(memory)
+    assert_frame_equal(simulate(DESIGNS, METHODS, 50, seed=3).estimates(), whole.estimates(), rtol=1e-10)
+    assert sizes == expected
 
 
 def test_an_executor_gives_the_same_table_and_float64_stays_scoped(whole):

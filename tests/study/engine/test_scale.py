@@ -37,7 +37,7 @@ simulate(**STUDIES[sys.argv[1]], store=sys.argv[2])
 SHARDED = """
 import sys, jax, numpy as np
 from rrjax import batching
-from rrjax.study.engine import chunks
+from rrjax.core import accelerator, devices
 from rrjax.study import simulate
 from tests.study.engine.test_scale import STUDIES
 seen, fit_block = set(), batching.fit_block
@@ -51,9 +51,16 @@ simulate(**study, store=sys.argv[2] + "/cpu")
 from tests.test_batching import check_reruns
 check_reruns()
 # Data now stay on the devices, as on GPUs.
-batching.accelerator_bytes = chunks.accelerator_bytes = lambda device: 2**25
-simulate(**study, store=sys.argv[2] + "/resident")
-check_reruns()
+batching.fit_block, run_block = fit_block, accelerator.BlockProgram._run_block
+assert seen.pop() == 3 and not seen
+def watched(program, *arguments):
+    if program.function is fit_block:
+        seen.add(len(program.devices))
+    return run_block(program, *arguments)
+accelerator.BlockProgram._run_block = watched
+with devices.pretend_accelerator(2**25):
+    simulate(**study, store=sys.argv[2] + "/resident")
+    check_reruns()
 assert seen == {3}, seen
 """
 
