@@ -38,6 +38,10 @@ from .matched.methods.partial_factor import PartialFactorPrior as PartialFactorP
 from .matched.priors.base import Prior as Prior
 from .matched.results.comparison import Comparison as Comparison
 from .matched.results.fit import Fit as Fit
+from .matched.results.journal.descriptive import describe as describe
+from .matched.results.journal.odds_ratios import journal_table as journal_table
+from .matched.results.journal.odds_ratios import mixture_table as mixture_table
+from .matched.results.journal.table import JournalTable as JournalTable
 from .sampling.kernels import Kernel as Kernel
 from .study.calibration import PriorDesign as PriorDesign
 from .study.calibration import calibrate as calibrate

@@ -10,14 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.results import reports
-from rrjax.matched.results.comparison import Comparison
-from rrjax.matched.results.display import LARGEST_LOG, by_theme, decimals_for, interval, odds_ratio
-from rrjax.matched.results.fit import Fit
+from rrjax.matched.results.display import LARGEST_LOG, decimals_for, odds_ratio
+from rrjax.matched.results.increments import Per
+from rrjax.matched.results.journal.odds_ratios import ratio_text
+from rrjax.matched.results.journal.side_by_side import Fits, Labels, side_by_side
 from rrjax.plots.style import add_note, panels
 
-MOST_ROWS = 300
+MOST_ROWS, MOST_WITH_FIGURES = 300, 3
 ROW_INCHES, LETTER_INCHES = 0.19, 0.068
 STRONG, FAINT = "#0b4f8a", "#6f8fae"
 
@@ -31,24 +31,20 @@ class TermRows(NamedTuple):
     headings: list[int]
 
 
-def term_rows(data: MatchedData, confounders: bool, suffixes: dict[str, str] | None = None) -> TermRows:
-    shown = len(data.terms if confounders else data.exposures)
-    if shown > MOST_ROWS:
-        raise SettingsError(f"A figure of {shown:,} terms could not be read; the limit is {MOST_ROWS}.")
-    index = by_theme(pd.DataFrame(index=data.terms[:shown]), data.theme_of[:shown], len(data.exposures)).index
+def term_rows(rows: pd.DataFrame) -> TermRows:
+    """From the rows of `side_by_side`."""
+    if len(rows) > MOST_ROWS:
+        raise SettingsError(f"A figure of {len(rows):,} terms could not be read; the limit is {MOST_ROWS}.")
     labels: list[str] = []
-    terms, places, headings = [], [], []
-    previous = ""
-    for entry in index:
-        theme, term = entry if isinstance(entry, tuple) else ("", entry)
-        if theme != previous:
+    places, headings, previous = [], [], ""
+    for heading, name, per in rows[["heading", "name", "per"]].to_numpy():
+        if heading != previous:
             headings.append(len(labels))
-            labels.append(theme)
-            previous = theme
-        terms.append(term)
+            labels.append(heading)
+            previous = heading
         places.append(len(labels))
-        labels.append(term + (suffixes or {}).get(term, ""))
-    return TermRows(terms, np.array(places), labels, headings)
+        labels.append(f"{name}, {per}" if per else name)
+    return TermRows(list(rows.index), np.array(places), labels, headings)
 
 
 def label_rows(axes: list[Axes], rows: TermRows) -> None:
@@ -68,57 +64,58 @@ def label_rows(axes: list[Axes], rows: TermRows) -> None:
 
 
 def plot_forest(
-    result: Fit | Comparison, *, standardised: bool = True, confounders: bool = False, ax: Axes | None = None
+    result: Fits,
+    per: Per | None = None,
+    *,
+    labels: Labels = None,
+    confounders: bool = False,
+    standardised: bool | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """A forest plot of odds ratios, by theme.
 
     Args:
-        result: A fit, which is drawn with its figures, or a comparison, which has a panel for each method.
-        standardised: Show odds ratios for one working unit of each column, named beside it, so that columns
-            in different units share an axis. Otherwise they are for one of the column's own units.
+        result: A fit; or a comparison, a list of fits or a dict of them by label, which get a panel each.
+            Their terms may differ. Up to three panels have their figures beside them.
+        per: As for `Fit.summary`, but "sd" by default, so that columns in different units share an axis. A
+            column's SD or IQR is taken from the first fit that has it.
+        labels: The text to show for columns, terms and themes. Those that it lacks keep their names.
         confounders: Show the confounders too.
+        standardised: In place of `per`: True for one working unit of each column, False for one of its own.
         ax: Axes to draw one fit on, in place of a new figure.
 
     Returns:
         The figure.
 
     Raises:
-        SettingsError: If there are over 300 terms, or `ax` is given for several fits.
+        SettingsError: If there are over 300 terms, `per` is unknown, or `ax` is given for several fits.
     """
-    if not isinstance(result, Fit | Comparison):
-        raise SettingsError(f"plot_forest takes the result of fit or compare, not {type(result).__name__}.")
-    fits, data = {result.method.name: result} if isinstance(result, Fit) else result.fits, result.data
-    units = {term: unit for term, unit in zip(data.terms, data.scale, strict=True) if not np.isclose(unit, 1)}
-    suffixes = {term: f" (per {float(f'{unit:.3g}'):g})" for term, unit in units.items() if standardised}
-    rows = term_rows(data, confounders, suffixes)
-    tables = [fit.summary(standardised=standardised).loc[rows.terms] for fit in fits.values()]
-    reach = _reach(tables)
-
-    alone = len(fits) == 1
-    width = LETTER_INCHES * max(map(len, rows.labels)) + 0.3 + (5.0 if alone else max(1.3 * len(fits), 5.0))
-    size = (width, 1.35 + ROW_INCHES * len(rows.labels))
+    if per is None:
+        per = "sd" if standardised is None else "unit"
+    fits, terms, summaries, units = side_by_side(result, per, labels, confounders, bool(standardised))
+    rows, reach = term_rows(terms), _reach(list(summaries.values()))
+    with_figures = len(fits) <= MOST_WITH_FIGURES
+    inches = max((3.0 if with_figures else 1.35) * len(fits), 5.0)
+    size = (LETTER_INCHES * max(map(len, rows.labels)) + 0.3 + inches, 1.35 + ROW_INCHES * len(rows.labels))
     with panels(1, len(fits), size, ax, sharey=True) as (figure, grid):
         label_rows(list(grid[0]), rows)
-        for axes, (label, fit), table in zip(grid[0], fits.items(), tables, strict=True):
-            _draw(axes, table, rows.places, reach, ticks=2 if len(fits) < 4 else 1)
-            title = reports.title(fit.method) if label == fit.method.name else label
-            axes.set_title(f"{title}\n(intervals withheld)" if fit.withheld else title, fontsize=9)
-            if alone:
-                _write_figures(axes, table, rows.places)
+        for axes, (label, fit) in zip(grid[0], fits.items(), strict=True):
+            _draw(axes, summaries[label], rows.places, reach, ticks=2 if len(fits) == 1 else 1)
+            axes.set_title(f"{label}\n(intervals withheld)" if fit.withheld else label, fontsize=9)
+            if with_figures:
+                _write_figures(axes, summaries[label], rows.places)
         levels = " or ".join(dict.fromkeys(reports.level_text(fit.method) for fit in fits.values()))
-        per = " per unit, or per the amount in brackets" if suffixes.keys() & rows.terms else ""
-        add_note(
-            figure,
-            f"Odds ratios{per or ' ' + reports.unit_text(data)}, from {data.usage.rows:,} rows in "
-            f"{data.usage.sets:,} sets. Filled: the {levels} interval excludes 1.",
-            ax,
+        sizes = dict.fromkeys(
+            f"{fit.usage.rows:,} people in {fit.usage.sets:,} sets" for fit in fits.values()
         )
+        note = f"Odds ratios {units}, from {' or '.join(sizes)}. Filled: the {levels} interval excludes 1."
+        add_note(figure, note, ax)
     return figure
 
 
 def _reach(tables: list[pd.DataFrame]) -> float:
     """Half the axis's span in log odds: enough for every estimate, but not for a few very wide intervals."""
-    together = pd.concat(tables)
+    together = pd.concat(tables).dropna(subset="estimate")
     limits = together[["lower", "upper"]].abs().max(axis=1).fillna(0)
     needed = max(together["estimate"].abs().max(), min(limits.max(), 1.5 * limits.quantile(0.9)))
     return 1.1 * needed if needed > 0 else 1.0
@@ -168,11 +165,7 @@ def _round_log_odds(most: float) -> float:
 
 
 def _write_figures(axes: Axes, table: pd.DataFrame, places: np.ndarray) -> None:
-    texts = []
-    for row in table.itertuples():
-        decimals = decimals_for(row.se) if row.se < 0.1 else 2
-        limits = interval(odds_ratio(row.lower, decimals), odds_ratio(row.upper, decimals))
-        texts.append(f"{odds_ratio(row.estimate, decimals)} {limits}")
+    texts = [ratio_text(*row) for row in table[["estimate", "lower", "upper"]].to_numpy()]
     side = axes.secondary_yaxis("right")
     side.set_ticks(places, texts, fontsize=8)
     side.tick_params(length=0)

@@ -8,16 +8,18 @@ from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
 from rrjax.matched.results.fit import Fit
+from rrjax.matched.results.journal.side_by_side import Labels, side_by_side
 from rrjax.matched.results.rotation import leading
 from rrjax.plots.forest import FAINT, LETTER_INCHES, ROW_INCHES, STRONG, label_rows, term_rows
 from rrjax.plots.style import add_note, panels
 
 
-def plot_loadings(fit: Fit, *, ax: Axes | None = None) -> Figure:
+def plot_loadings(fit: Fit, *, labels: Labels = None, ax: Axes | None = None) -> Figure:
     """Each factor's loadings on the working scale, with the exposures grouped by any themes.
 
     Args:
         fit: A fit of `partial_factor`.
+        labels: The text to show for exposures and themes.
         ax: Axes to draw on, if there is one factor.
 
     Returns:
@@ -29,7 +31,7 @@ def plot_loadings(fit: Fit, *, ax: Axes | None = None) -> Figure:
     loadings = fit.loadings()
     if loadings.empty:
         raise SettingsError("The exposures show no common factor, so there are no loadings to plot.")
-    rows, factors = term_rows(fit.data, confounders=False), loadings.shape[1]
+    rows, factors = term_rows(side_by_side(fit, "unit", labels, False).rows), loadings.shape[1]
     width = LETTER_INCHES * max(map(len, rows.labels)) + 0.3 + max(1.1 * factors, 4.5)
     size, members = (width, 1.2 + ROW_INCHES * len(rows.labels)), leading(loadings).loc[rows.terms]
     with panels(1, factors, size, ax, sharex=True, sharey=True) as (figure, grid):

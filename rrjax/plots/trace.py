@@ -30,7 +30,7 @@ def plot_trace(fit: Fit, names: str | Sequence[str] | None = None) -> Figure:
     Raises:
         SettingsError: If the fit has no such draws, or there are over 60 names.
     """
-    data = fit.data
+    data = fit.codebook
     series = dict(zip(data.terms, np.moveaxis(fit.draws("coefficients"), 2, 0), strict=True))
     if "gamma" in fit.draw_names:
         gamma = np.moveaxis(fit.draws("gamma"), 2, 0)

@@ -49,6 +49,7 @@ def bdendo():
     by_set = frame.groupby("set")["case"]
     frame = frame[(by_set.transform("sum") == 1) & (by_set.transform("size") > 1)]
     return frame.assign(
+        row=frame.index + 1,
         known=np.cos(frame.index + 1),
         count=1 + frame["set"] % 3,
         sampling=0.5 + frame["set"] % 7 / 3,
@@ -140,3 +141,18 @@ def pairs(differences, **options):
     """Pairs from the case's values less the control's."""
     x = np.stack([differences, 0 * differences], axis=1).reshape(2 * len(differences), -1)
     return quietly(MatchedData.from_arrays, x, np.arange(len(x)) % 2 == 0, np.arange(len(x)) // 2, **options)
+
+
+MIXTURE = {"metal": ["gall", "lead", "zinc"], "drug": ["est", "non"]}
+
+
+def measured():
+    """bdendo's usable rows with the two continuous exposures that mixture.R makes."""
+    frame = bdendo()
+    row, case = frame["row"], frame["case"]
+    return frame.assign(lead=np.exp(np.cos(row) + case / 3), zinc=40 + 9 * np.sin(2 * row) - 2 * case)
+
+
+def mixture_study(frame=None, **options):
+    options = {"exposures": None, "themes": MIXTURE} | options
+    return quietly(study, measured() if frame is None else frame, **options)

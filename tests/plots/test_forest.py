@@ -10,7 +10,7 @@ import rrjax
 from rrjax.errors import SettingsError
 from rrjax.plots.forest import plot_forest
 from rrjax.plots.trace import plot_trace
-from tests.matched.support import EXPOSURES, bdendo, study
+from tests.matched.support import EXPOSURES, bdendo, measured, mixture_study, study
 
 MARKUP = r"<b>[red]$\oops$"
 
@@ -48,3 +48,13 @@ def test_one_fit_is_drawn_on_the_users_axes_and_shows_in_a_notebook():
     assert plot_forest(fit)._repr_png_().startswith(b"\x89PNG")
     with pytest.raises(SettingsError, match="2 panels"):
         plot_forest(rrjax.compare(study(), ["full", "reduced"]), ax=left)
+
+
+def test_several_fits_are_drawn_per_sd_under_their_labels():
+    fits = {"mixture": rrjax.fit(mixture_study(), "full"), "other": rrjax.fit(study(), "full")}
+    figure, sd = plot_forest(fits, labels={"lead": "Lead", "drug": "Drugs"}), measured()["lead"].std()
+    labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
+    assert labels[:3] == ["metal", "gall", f"Lead, per SD ({sd:.3g})"] and {"Drugs", "hyp"} < set(labels)
+    first, second = (np.ma.compress_rows(axes.collections[-1].get_offsets()) for axes in figure.axes)
+    np.testing.assert_allclose(first[1], [fits["mixture"].summary().loc["lead", "estimate"] * sd, 2])
+    assert len(first) == len(second) == 5 and [axes.get_title() for axes in figure.axes] == list(fits)

@@ -90,7 +90,8 @@ def fit_many(
             arrays = stack([datasets[index].arrays for index in indices])
             batch = run_batch(settings, keys[indices], arrays, keep_draws=True, on_block=blocks.append)
             for row, index in enumerate(indices):
-                fits[index] = Fit(datasets[index], settings, batch, row)
+                values = {name: value[row] for name, value in batch.values.items()}
+                fits[index] = Fit(datasets[index], settings, batch.status[row], values, batch.draws[row])
     return [fits[index] for index in range(len(datasets))]
 
 

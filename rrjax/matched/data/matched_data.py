@@ -45,6 +45,7 @@ class MatchedData:
         rows: The analysed rows, on the working scale.
         recipe: How new rows are to be read.
         notes: What a reader must know about how the data enter every fit. Each printed result shows them.
+        cautions: Those of the notes that may quote a person's values. A saved fit leaves them out.
     """
 
     exposures: tuple[str, ...]
@@ -57,6 +58,7 @@ class MatchedData:
     rows: Rows
     recipe: Recipe
     notes: list[str]
+    cautions: list[str]
 
     @classmethod
     def from_frame(
@@ -201,7 +203,7 @@ class MatchedData:
             warnings.warn(message, RrjaxWarning, stacklevel=3)
         notes = [*design_notes(recipe, used), *cautions]
         terms = tuple(names[:count]), tuple(names[count:])
-        return cls(*terms, unit, built, used.usage, used.labels, sets, rows, recipe, notes)
+        return cls(*terms, unit, built, used.usage, used.labels, sets, rows, recipe, notes, cautions)
 
     def with_themes(self, themes: GivenThemes) -> MatchedData:
         """The same data with other themes.
@@ -255,9 +257,7 @@ class MatchedData:
     @property
     def theme_of(self) -> list[str]:
         """Each term's themes, as text: empty for an exposure in none, and "confounder" for a confounder."""
-        names = np.array(self.themes.names, object)
-        joined = [", ".join(names[row != 0]) for row in self.themes.matrix]
-        return joined + ["confounder"] * len(self.confounders)
+        return self.themes.of_each() + ["confounder"] * len(self.confounders)
 
     @property
     def cutoffs(self) -> pd.Series | None:

@@ -14,7 +14,7 @@ from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, RrjaxWarning
 from rrjax.matched.data import columns
 from rrjax.matched.data.arrays import array_columns
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.assembly import Recipe
 from rrjax.matched.data.scaling import SetLayout, within_sets
 
 
@@ -29,10 +29,10 @@ class NewRows(NamedTuple):
 
 
 def read_new_rows(
-    data: MatchedData, table: columns.Table | np.ndarray, strata: columns.Names | ArrayLike
+    recipe: Recipe, scale: np.ndarray, table: columns.Table | np.ndarray, strata: columns.Names | ArrayLike
 ) -> NewRows:
     """`strata` names the columns of set ids, or for an array holds the ids themselves."""
-    terms, roles, _, cutoffs, aliased = data.recipe
+    terms, roles, _, cutoffs, aliased = recipe
     names = list(terms.model.categorical)
     if isinstance(table, np.ndarray):
         table, strata = _from_array(table, names, np.asarray(strata)), "set id"
@@ -46,7 +46,7 @@ def read_new_rows(
         warnings.warn(f"No probability is given for {rows} in sets with a missing value.", RrjaxWarning, 4)
     layout = SetLayout(np.unique(codes[usable], return_inverse=True)[1])
     if not usable.any():
-        return NewRows(np.empty((0, len(data.terms))), np.empty(0), layout, usable, frame.index)
+        return NewRows(np.empty((0, len(scale))), np.empty(0), layout, usable, frame.index)
 
     x, offset = terms.evaluate({name: column[usable] for name, column in values.items()}, frame.index[usable])
     if cutoffs is not None:
@@ -57,7 +57,7 @@ def read_new_rows(
             f"{listed(terms.names[column] for column in unknown[varies])} differs within a new set, but "
             "within none of the analysed sets, so the fit cannot say what that does. Leave such sets out."
         )
-    return NewRows(layout.centre(x[:, aliased.kept]) / data.scale, offset, layout, usable, frame.index)
+    return NewRows(layout.centre(x[:, aliased.kept]) / scale, offset, layout, usable, frame.index)
 
 
 def _from_array(x: np.ndarray, names: list[Hashable], ids: np.ndarray) -> dict[Hashable, np.ndarray]:

@@ -30,6 +30,11 @@ class Themes(NamedTuple):
     matrix: np.ndarray
     scale: np.ndarray
 
+    def of_each(self) -> list[str]:
+        """Each exposure's themes, as text."""
+        names = np.array(self.names, object)
+        return [", ".join(names[row != 0]) for row in self.matrix]
+
 
 def build_themes(
     themes: GivenThemes,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -10,9 +9,10 @@ import pandas as pd
 
 from rrjax.errors import RrjaxError
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.results import reports
 from rrjax.matched.results.display import Printable, Report, by_theme, decimals_for, interval, number
 from rrjax.matched.results.fit import Fit
+from rrjax.matched.results.increments import Per, increments
+from rrjax.matched.results.journal.odds_ratios import journal_table
 
 STRONG_ASSOCIATION, MODERATE_ASSOCIATION = 0.95, 0.80  # the paper's two cutoffs
 
@@ -44,51 +44,58 @@ class Comparison(Printable, Mapping[str, Fit]):
     def __len__(self) -> int:
         return len(self.fits)
 
-    def summary(self, *, standardised: bool = False) -> pd.DataFrame:
+    def summary(self, per: Per = "unit", *, standardised: bool = False) -> pd.DataFrame:
         """Every fit's summary in one frame.
 
         Args:
+            per: The increment that effects are given for, as in `Fit.summary`.
             standardised: Give effects for one working unit of each column.
 
         Returns:
             The columns of `Fit.summary`, indexed by method and term.
         """
-        summaries = {label: fit.summary(standardised=standardised) for label, fit in self.items()}
+        summaries = {label: fit.summary(per, standardised=standardised) for label, fit in self.items()}
         return pd.concat(summaries, names=["method", "term"])
 
-    def likelihood_table(self, *, notable: bool = False, standardised: bool = False) -> pd.DataFrame:
+    def likelihood_table(
+        self, per: Per = "unit", *, notable: bool = False, standardised: bool = False
+    ) -> pd.DataFrame:
         """The paper's Table 1: each estimate with its confidence interval.
 
         Args:
+            per: The increment that effects are given for, as in `Fit.summary`.
             notable: Keep only the exposures for which some method's interval excludes zero.
             standardised: Give effects for one working unit of each column.
 
         Returns:
             Text, with a row for each term, by theme, and a column for each method that is not Bayesian.
         """
-        return self._table(False, notable, standardised)
+        return self._table(False, per, notable, standardised)
 
-    def bayesian_table(self, *, notable: bool = False, standardised: bool = False) -> pd.DataFrame:
+    def bayesian_table(
+        self, per: Per = "unit", *, notable: bool = False, standardised: bool = False
+    ) -> pd.DataFrame:
         """The paper's Table 2: each posterior mean, median and credible interval.
 
         Args:
+            per: The increment that effects are given for, as in `Fit.summary`.
             notable: Keep only the exposures with an association summary above 0.80 under some method.
             standardised: Give effects for one working unit of each column.
 
         Returns:
-            Text, with a row for each term, by theme, and a column for each Bayesian method.
+            Text, with a row for each term, by theme, and a column for each Bayesian method. As in the paper,
+                one star marks an association summary above 0.80, and two mark one above 0.95.
         """
-        return self._table(True, notable, standardised)
+        return self._table(True, per, notable, standardised)
 
-    def _of_kind(self, bayesian: bool) -> dict[str, Fit]:
-        return {label: fit for label, fit in self.items() if fit.is_bayesian == bayesian}
-
-    def _table(self, bayesian: bool, notable: bool, standardised: bool) -> pd.DataFrame:
-        data, fits = self.data, self._of_kind(bayesian)
-        summaries = {label: fit.summary(standardised=standardised) for label, fit in fits.items()}
+    def _table(self, bayesian: bool, per: Per, notable: bool, standardised: bool) -> pd.DataFrame:
+        data, fits = self.data, {label: fit for label, fit in self.items() if fit.is_bayesian == bayesian}
+        summaries = {label: fit.summary(per, standardised=standardised) for label, fit in fits.items()}
         spread = pd.DataFrame({label: s["se"].fillna(s["estimate"].abs()) for label, s in summaries.items()})
         decimals = [decimals_for(size) for size in spread.max(axis=1)]
-        table, marked = pd.DataFrame(index=list(data.terms)), np.zeros(len(data.terms), bool)
+        _, words = increments(next(iter(self.values())).codebook, per)
+        names = [f"{term}, {size}" if size else term for term, size in zip(data.terms, words, strict=True)]
+        table, marked = pd.DataFrame(index=names), np.zeros(len(names), bool)
         for label, summary in summaries.items():
             rows = zip(summary.to_dict("records"), decimals, strict=True)
             table[label] = [_cell(row, digits, bayesian) for row, digits in rows]
@@ -97,26 +104,22 @@ class Comparison(Printable, Mapping[str, Fit]):
         table = by_theme(table, data.theme_of, len(data.exposures))
         if not notable:
             return table
-        kept = [exposure for exposure, mark in zip(data.exposures, marked, strict=False) if mark]
+        kept = [
+            exposure for exposure, mark in zip(names[: len(data.exposures)], marked, strict=False) if mark
+        ]
         return table[table.index.get_level_values(-1).isin(kept)]
 
-    def _intervals(self, bayesian: bool) -> str:
-        """Which methods have which kind of interval, or an empty string if there are none of this kind."""
-        kinds = defaultdict(list)
-        for label, fit in self._of_kind(bayesian).items():
-            kinds[reports.intervals(self.data, fit.method)].append(label)
-        return "; ".join(f"{kind} for {', '.join(labels)}" for kind, labels in kinds.items())
+    def report(self, per: Per = "unit") -> Report:
+        """What printing the comparison shows: its `journal_table`, and why any method has no estimate.
 
-    def report(self) -> Report:
-        tables = []
-        if kinds := self._intervals(bayesian=False):
-            tables.append((f"Estimate and interval ({kinds}).", self.likelihood_table()))
-        if kinds := self._intervals(bayesian=True):
-            stars = f"Association summary: * above {MODERATE_ASSOCIATION}, ** above {STRONG_ASSOCIATION}."
-            tables.append((f"Posterior mean, median and interval ({kinds}). {stars}", self.bayesian_table()))
-        notes = [note for fit in self.values() for note in fit.notes]
-        heading = [f"Log odds ratios {reports.unit_text(self.data)}", str(self.usage)]
-        return Report(heading, tables, [*self.data.notes, *notes, *map(str, self.failures.values())])
+        Args:
+            per: The increment that effects are given for, as in `Fit.summary`.
+
+        Returns:
+            The table and its notes, to print or to show in a notebook.
+        """
+        table = journal_table(self, per, confounders=True)
+        return Report([], [(table.caption, table.frame)], [*table.notes, *map(str, self.failures.values())])
 
 
 def _cell(row: Mapping[str, float], decimals: int, bayesian: bool) -> str:

@@ -17,17 +17,19 @@ LARGEST_LOG = 700  # its exponential is still a finite float64
 
 
 class Report(NamedTuple):
+    """A heading, tables and notes, which show as text in a terminal and as HTML in a notebook."""
+
     heading: Sequence[str]
     tables: Sequence[tuple[str, pd.DataFrame]]  # each with its caption; every cell is text
     notes: Sequence[str]
 
-    def text(self) -> str:
+    def __repr__(self) -> str:
         blocks = [_wrapped(self.heading)]
         for caption, table in self.tables:
             blocks.append("\n".join(filter(None, [_wrapped([caption]), _aligned(table)])))
         return "\n\n".join(filter(None, [*blocks, _wrapped(self.notes)]))
 
-    def html(self) -> str:
+    def _repr_html_(self) -> str:
         parts = [_paragraphs(self.heading)]
         with pd.option_context("display.max_colwidth", None):
             parts += [_paragraphs([caption]) + table.to_html(border=0) for caption, table in self.tables]
@@ -43,10 +45,10 @@ class Printable(ABC):
         """What is printed: a heading, tables of text with their captions, and notes."""
 
     def __repr__(self) -> str:
-        return self.report().text()
+        return repr(self.report())
 
     def _repr_html_(self) -> str:
-        return self.report().html()
+        return self.report()._repr_html_()
 
 
 def _wrapped(lines: Sequence[str]) -> str:
@@ -111,9 +113,14 @@ def number(value: float, decimals: int = 3) -> str:
 def odds_ratio(log_odds: float, decimals: int = 3) -> str:
     if abs(log_odds) > LARGEST_LOG:
         return f"exp({log_odds:.3g})"
-    return (
-        f"{np.exp(log_odds):.2g}" if log_odds < np.log(0.01) else number(np.exp(log_odds), min(decimals, 6))
-    )
+    ratio = np.exp(log_odds)
+    if ratio < max(0.01, 0.1**decimals):
+        return f"{ratio:.2g}"
+    return f"{ratio:.{min(decimals, 12)}f}" if ratio < 1e5 else number(ratio)
+
+
+def p_value(p: float) -> str:
+    return "<0.001" if p < 0.001 else number(p)
 
 
 def interval(lower: str, upper: str) -> str:

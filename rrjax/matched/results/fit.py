@@ -3,124 +3,96 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from rrjax.batching import Batch
-from rrjax.core.status import Status
-from rrjax.core.text import listed
-from rrjax.errors import EstimationError, SettingsError
+from rrjax.errors import SettingsError
 from rrjax.matched.data.columns import Names, Table
-from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.methods.base import MatchedMethod
-from rrjax.matched.results import export, prediction, reports, tables
+from rrjax.matched.results import export, mixture, prediction, reports, tables
 from rrjax.matched.results.display import Printable, Report
-from rrjax.matched.results.failures import explain
+from rrjax.matched.results.increments import Per, increments, is_per_unit
+from rrjax.matched.results.outputs import WITHOUT_ROWS, FitOutputs
 from rrjax.matched.results.rotation import leading, varimax
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
 
-class Fit(Printable):
+class Fit(FitOutputs, Printable):
     """The result of one method on one data set. Effects are log odds ratios for one unit of a column.
 
     Whatever gives estimates raises the fit's `error` if it has one, and a `SettingsError` if the method does
     not give what was asked for.
 
     Attributes:
-        data: The data that were fitted.
         method: The method's settings.
         status: How the fit ended.
         usage: The rows and sets that were used and left out.
     """
 
-    def __init__(self, data: MatchedData, method: MatchedMethod, batch: Batch, row: int) -> None:
-        self.data, self.method, self.usage = data, method, data.usage
-        self.status = Status(batch.status[row])
-        self._values, self._row, self._kept = batch.values, row, batch.draws[row]
-
-    @property
-    def error(self) -> EstimationError | None:
-        """Why there is no estimate, or None if there is one."""
-        if self.status == Status.OK:
-            return None
-        return explain(self.data, self.method, self.status, self._kept.get("direction"))
-
-    def raise_for_status(self) -> None:
-        """Raise the fit's `error`, if it has one."""
-        if error := self.error:
-            raise error
-
-    @property
-    def is_bayesian(self) -> bool:
-        """Whether the fit has posterior draws."""
-        return "coefficients" in self._kept
-
-    @cached_property
-    def values(self) -> dict[str, np.ndarray]:
-        """The method's own summaries, on the working scale."""
-        self.raise_for_status()
-        values = {name: value[self._row] for name, value in self._values.items()}
-        if self.is_bayesian:
-            values |= tables.summarise_draws(self.working("coefficients"), self.method.level)
-        return values
-
-    @property
-    def sampler(self) -> str:
-        """The sampler that finished a Bayesian fit, such as "split HMC (native loop)" or "NUTS"."""
-        from rrjax.matched.methods.posterior import SAMPLERS
-
-        return SAMPLERS[self._need("sampler", "sampler")]
-
-    def working(self, name: str) -> np.ndarray:
-        """One of the method's larger outputs, on the working scale.
-
-        Args:
-            name: Such as "coefficients" for a Bayesian fit's draws, or "resampled" for a bootstrap's.
-
-        Returns:
-            A copy, in double precision.
-        """
-        return self._need(name, name).astype(float)
-
-    def _need(self, name: str, what: str) -> np.ndarray:
-        self.raise_for_status()
-        if name not in self._kept:
-            raise SettingsError(f"This fit of {self.method.name!r} has no {what}.")
-        return self._kept[name]
-
-    @property
-    def withheld(self) -> str:
-        """Why the intervals are withheld, or an empty string."""
-        return self.method.withheld(self.values) if self.status == Status.OK else ""
-
-    @property
-    def notes(self) -> list[str]:
-        """What a reader should know about how the method fared, as it is printed under the estimates."""
-        return self.method.notes({**self._kept, **self.values})
-
-    def summary(self, *, standardised: bool = False) -> pd.DataFrame:
+    def summary(self, per: Per = "unit", *, standardised: bool = False) -> pd.DataFrame:
         """The estimates, with a row for each term.
 
         Args:
-            standardised: Give effects for one working unit of each column, which is added as `per`.
+            per: The increment that effects are given for: "unit", or each column's "sd" or "iqr" among the
+                analysed people, or a dict such as `{"age": 10, "lead": "iqr"}` that leaves the rest per unit.
+                Binary and categorical terms stay per level.
+            standardised: Give effects for one working unit of each column, the scale on which priors act.
 
         Returns:
             `estimate`, `se`, `lower`, `upper`, the same as odds ratios, and `theme`. Likelihood fits add
                 `p_value`. Bayesian fits, whose estimate is the posterior mean, add `median`, `p_positive`,
-                `association` (the larger of P(effect > 0) and P(effect < 0)), `ess` and `rhat`.
+                `association` (the larger of P(effect > 0) and P(effect < 0)), `ess` and `rhat`. Unless they
+                are per unit, the increments are added as `per`.
+
+        Raises:
+            SettingsError: If `per` is unknown, or names something that is not a numeric column of the model.
         """
-        unit = 1.0 if standardised else self.data.scale
-        table = tables.effect_table(self.values, unit, pd.Index(self.data.terms, name="term"))
-        if standardised:
-            table["per"] = self.data.scale
-        table["theme"] = self.data.theme_of
+        book = self.codebook
+        amounts, _ = increments(book, per, standardised)
+        table = tables.effect_table(self.values, book.scale / amounts, pd.Index(book.terms, name="term"))
+        if standardised or not is_per_unit(per):
+            table["per"] = amounts
+        table["theme"] = book.theme_of
         return table
+
+    def mixture_effect(self, per: Per = "iqr", *, exposures: Names = None) -> pd.DataFrame:
+        """The effect of raising all the exposures at once, and of raising all the members of each theme.
+
+        Args:
+            per: How far each is raised, as in `summary`.
+            exposures: The ones to raise, if not all. The others are held fixed.
+
+        Returns:
+            The row "all" and a row for each theme, with columns like those of `summary`.
+
+        Raises:
+            SettingsError: If the fit is not Bayesian and has no Wald intervals; or `exposures` is not given,
+                and some are levels of a category, splines or interactions.
+        """
+        rises = mixture.rises(self.codebook, per, exposures)
+        values = self._combine(rises.to_numpy() / self.codebook.scale)
+        return tables.effect_table(values, 1.0, rises.index)
+
+    def mixture_shares(self, per: Per = "iqr", *, exposures: Names = None) -> pd.DataFrame:
+        """Each exposure's share of the mixture's effect: the weights of quantile g-computation.
+
+        Args:
+            per: As for `mixture_effect`.
+            exposures: As for `mixture_effect`. Name a theme's members for the shares within it.
+
+        Returns:
+            A row for each exposure: its increment `per`; its `estimate`, which sum to the mixture's; its
+                `direction`, "positive" or "negative"; its `share` of that direction's total; and `theme`.
+
+        Raises:
+            SettingsError: If `exposures` is not given, and some are levels, splines or interactions.
+        """
+        rise = mixture.rises(self.codebook, per, exposures).loc[mixture.ALL]
+        return mixture.shares(self.summary(), rise)
 
     def theme_effects(self) -> pd.DataFrame:
         """Each theme's effect: the mean effect of its members, which `reduced` holds equal.
@@ -135,11 +107,13 @@ class Fit(Printable):
             SettingsError: If there are no themes, or the fit is neither `reduced` nor one that has contrasts.
         """
         self.raise_for_status()
-        themes = self.data.themes
+        themes = self.codebook.themes
         if not themes.names:
             raise SettingsError("These data have no themes. Give some with data.with_themes, and fit again.")
         own = {name: value for name, value in self._kept.items() if name.startswith("theme_")}
-        contrasts = np.pad(tables.theme_contrasts(themes.matrix), [(0, 0), (0, len(self.data.confounders))])
+        contrasts = np.pad(
+            tables.theme_contrasts(themes.matrix), [(0, 0), (0, len(self.codebook.confounders))]
+        )
         values = {name.removeprefix("theme_"): own[name] for name in own} or self._combine(contrasts)
         return tables.effect_table(values, themes.scale, pd.Index(themes.names, name="theme"))
 
@@ -156,63 +130,19 @@ class Fit(Printable):
             DataError: If a term is unknown or a weight is no number.
             SettingsError: If the fit is not Bayesian and has no Wald intervals.
         """
-        vector = tables.contrast_vector(weights, self.data.terms) / self.data.scale
+        vector = tables.contrast_vector(weights, self.codebook.terms) / self.codebook.scale
         return tables.effect_table(self._combine(vector[None]), 1.0, pd.Index(["contrast"])).iloc[0]
 
     def _combine(self, contrasts: np.ndarray) -> dict[str, np.ndarray]:
         if self.is_bayesian:
             return tables.summarise_draws(self.working("coefficients") @ contrasts.T, self.method.level)
-        if self.method.gives_wald_intervals:
-            return tables.wald_contrasts(contrasts, self.values, self.working("covariance"))
-        raise SettingsError("Contrasts and theme effects need a Bayesian fit, or a fit with Wald intervals.")
-
-    def draws(self, name: str = "beta") -> np.ndarray:
-        """Posterior draws.
-
-        Args:
-            name: "beta" (the exposures), "confounders", "coefficients" (both) or "gamma" (the centre of each
-                theme's prior), which are in the user's units; or one of the prior's scales, such as "sigma".
-
-        Returns:
-            An array with the axes (chain, draw, ...).
-        """
-        coefficients, count = self._need("coefficients", "posterior draws"), len(self.data.exposures)
-        parts = {"beta": slice(count), "confounders": slice(count, None), "coefficients": slice(None)}
-        if name not in self.draw_names and name != "coefficients":
-            raise SettingsError(f"This fit has no draws of {name!r}. It has {listed(self.draw_names)}.")
-        if name in parts:
-            return coefficients[..., parts[name]] / self.data.scale[parts[name]]
-        return self.working(name) / (self.data.themes.scale if name == "gamma" else 1)
-
-    @property
-    def draw_names(self) -> list[str]:
-        """What `draws` can return, besides "coefficients"."""
-        if not self.is_bayesian:
-            return []
-        names = ["beta", "confounders"] if self.data.confounders else ["beta"]
-        chains_and_draws = self._kept["coefficients"].shape[:2]
-        drawn = [
-            name for name, kept in self._kept.items() if kept.size and kept.shape[:2] == chains_and_draws
-        ]
-        return names + [name for name in drawn if name != "coefficients"]
-
-    def covariance(self) -> pd.DataFrame:
-        """The covariance of a likelihood fit's estimates, or of the posterior.
-
-        Returns:
-            A row and a column for each term.
-        """
-        if self.is_bayesian:
-            matrix = np.cov(self.working("coefficients").reshape(-1, len(self.data.terms)), rowvar=False)
-        else:
-            matrix = self._need("covariance", "covariance matrix")
-        terms = pd.Index(self.data.terms, name="term")
-        return pd.DataFrame(matrix / np.outer(self.data.scale, self.data.scale), terms, terms)
-
-    @property
-    def log_likelihood(self) -> float:
-        """The conditional log likelihood at the estimate of a likelihood fit, without Firth's penalty."""
-        return float(self._need("log_likelihood", "maximised likelihood"))
+        if self.has_contrasts:
+            return tables.wald_contrasts(
+                contrasts, self.values, self.working("covariance"), self.method.level
+            )
+        raise SettingsError(
+            "Contrasts, themes and mixtures need a Bayesian fit, or a fit with Wald intervals."
+        )
 
     def loadings(self) -> pd.DataFrame:
         """The factors that `partial_factor` found, after a varimax rotation.
@@ -223,7 +153,7 @@ class Fit(Printable):
         matrix = self._need("loadings", "factor loadings; 'partial_factor' finds them").astype(float)
         matrix = varimax(matrix[:, matrix.any(axis=0)])
         factors = [f"factor{index}" for index in range(1, matrix.shape[1] + 1)]
-        return pd.DataFrame(matrix, pd.Index(self.data.exposures, name="exposure"), factors)
+        return pd.DataFrame(matrix, pd.Index(self.codebook.exposures, name="exposure"), factors)
 
     def suggested_themes(self) -> pd.DataFrame:
         """A theme for each factor, whose members have at least half the factor's largest loading.
@@ -232,7 +162,7 @@ class Fit(Printable):
             Their loadings as weights, in the units of the user's columns, ready to pass as `themes=`.
         """
         loadings = self.loadings()
-        return loadings.where(leading(loadings), 0.0).div(self.data.scale[: len(loadings)], axis=0)
+        return loadings.where(leading(loadings), 0.0).div(self.codebook.scale[: len(loadings)], axis=0)
 
     def predict(self, frame: Table | np.ndarray, *, strata: Names | ArrayLike = None) -> pd.Series:
         """Each row's probability of being the case, given that its set has one case.
@@ -247,10 +177,16 @@ class Fit(Printable):
 
         Raises:
             DataError: If a column is missing, or holds what the fitted one did not.
+            SettingsError: If the fit was saved without its rows, and its formula learned from them.
         """
+        if self._recipe is None:
+            raise SettingsError(
+                "This fit's formula takes something from the rows, such as knots, a median or a factor's "
+                f"coding, and it was saved without them. {WITHOUT_ROWS}"
+            )
         draws = self.working("coefficients") if self.is_bayesian else self.values["estimate"]
-        draws = draws.reshape(-1, len(self.data.terms))
-        return prediction.within_set_probabilities(self.data, draws, frame, strata)
+        draws = draws.reshape(-1, len(self.codebook.terms))
+        return prediction.within_set_probabilities(self._recipe, self.codebook.scale, draws, frame, strata)
 
     def to_datatree(self) -> DataTree:
         """The posterior in the layout that ArviZ reads.
@@ -259,17 +195,30 @@ class Fit(Printable):
             A tree with the groups `posterior` and `log_likelihood`, which has a value for each set.
         """
         draws = {name: self.draws(name) for name in self.draw_names}
-        return export.to_datatree(self.data, self.method, self.draws("coefficients") * self.data.scale, draws)
+        return export.to_datatree(
+            self.data, self.method, self.draws("coefficients") * self.codebook.scale, draws
+        )
 
-    def report(self) -> Report:
+    def report(self, per: Per = "unit") -> Report:
+        """What printing the fit shows.
+
+        Args:
+            per: As for `summary`.
+
+        Returns:
+            The heading, table and notes, to print or to show in a notebook.
+        """
         heading = [reports.title(self.method), str(self.usage)]
         if error := self.error:
             return Report(heading, [], [str(error)])
-        intervals = reports.intervals(self.data, self.method)
-        caption = f"Effects {reports.unit_text(self.data)}, with {intervals} intervals:"
-        notes = [*self.data.notes, *self.notes]
+        book = self.codebook
+        amounts, labels = increments(book, per)
+        summary = tables.effect_table(self.values, book.scale / amounts, pd.Index(book.terms))
+        units, intervals = reports.unit_text(book, labels), reports.intervals(book, self.method)
+        caption = f"Effects {units}, with {intervals} intervals:"
+        notes = [*book.notes, *self.notes]
         if "loadings" in self._kept:
             notes += reports.factor_notes(self.loadings())
         return Report(
-            heading, [(caption, reports.effects_as_text(self.data, self.method, self.summary()))], notes
+            heading, [(caption, reports.effects_as_text(book, self.method, summary, labels))], notes
         )

@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from rrjax.matched.data.assembly import Recipe
 from rrjax.matched.data.columns import Names, Table
-from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.data.new_rows import read_new_rows
 
 CELLS_AT_ONCE = 2**22
 
 
 def within_set_probabilities(
-    data: MatchedData, draws: np.ndarray, frame: Table | np.ndarray, strata: Names | ArrayLike
+    recipe: Recipe, scale: np.ndarray, draws: np.ndarray, frame: Table | np.ndarray, strata: Names | ArrayLike
 ) -> pd.Series:
     """Each row's chance of being its set's one case, averaged over `draws` of the working coefficients."""
-    x, offset, layout, usable, labels = read_new_rows(data, frame, strata)
+    x, offset, layout, usable, labels = read_new_rows(recipe, scale, frame, strata)
     probability = np.full(len(labels), np.nan)
     if usable.any():
         total, step = np.zeros(len(x)), max(CELLS_AT_ONCE // len(x), 1)

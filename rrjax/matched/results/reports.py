@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.methods.base import MatchedMethod
-from rrjax.matched.results.display import by_theme, decimals_for, interval, number, odds_ratio
+from rrjax.matched.results.codebook import Codebook
+from rrjax.matched.results.display import by_theme, decimals_for, interval, number, odds_ratio, p_value
 from rrjax.matched.results.rotation import leading
 
 
@@ -19,17 +21,24 @@ def level_text(method: MatchedMethod) -> str:
     return f"{100 * method.level:g}%"
 
 
-def intervals(data: MatchedData, method: MatchedMethod) -> str:
+def intervals(codebook: Codebook, method: MatchedMethod) -> str:
     """The words that describe a method's intervals, such as "95% robust Wald"."""
-    robust = "" if data.arrays.cluster is None else "robust "
+    robust = "robust " if codebook.robust else ""
     return f"{level_text(method)} {robust}{method.interval_kind}"
 
 
-def unit_text(data: MatchedData) -> str:
-    return "per unit of each column" if data.cutoffs is None else "for exposures above the controls' median"
+def unit_text(codebook: Codebook, labels: Sequence[str] = ()) -> str:
+    """What the effects are for, given the words for each term's increment."""
+    if codebook.dichotomised:
+        return "for exposures above the controls' median"
+    if labels and all(labels):
+        return "per the increment shown"
+    return "per the increment shown, or else per unit or level" if any(labels) else "per unit of each column"
 
 
-def effects_as_text(data: MatchedData, method: MatchedMethod, summary: pd.DataFrame) -> pd.DataFrame:
+def effects_as_text(
+    codebook: Codebook, method: MatchedMethod, summary: pd.DataFrame, labels: Sequence[str]
+) -> pd.DataFrame:
     """A fit's summary by theme, with as many decimals as each row's uncertainty calls for."""
     rows = []
     for estimate, se, lower, upper in summary[["estimate", "se", "lower", "upper"]].to_numpy():
@@ -39,14 +48,15 @@ def effects_as_text(data: MatchedData, method: MatchedMethod, summary: pd.DataFr
             [number(estimate, decimals), number(se, decimals), odds_ratio(estimate, decimals), limits]
         )
     spread = "sd" if "association" in summary else "se"
-    table = pd.DataFrame(
-        rows, list(data.terms), ["log odds", spread, "odds ratio", f"{level_text(method)} interval"]
-    )
+    names = [
+        f"{term}, {label}" if label else term for term, label in zip(codebook.terms, labels, strict=True)
+    ]
+    table = pd.DataFrame(rows, names, ["log odds", spread, "odds ratio", f"{level_text(method)} interval"])
     if "p_value" in summary:
-        table["p"] = ["<0.001" if p < 0.001 else number(p) for p in summary["p_value"]]
+        table["p"] = list(map(p_value, summary["p_value"]))
     if "association" in summary:
         table["association"] = [">0.999" if p > 0.999 else number(p) for p in summary["association"]]
-    return by_theme(table, data.theme_of, len(data.exposures))
+    return by_theme(table, codebook.theme_of, len(codebook.exposures))
 
 
 def factor_notes(loadings: pd.DataFrame) -> list[str]:

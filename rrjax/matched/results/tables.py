@@ -18,14 +18,21 @@ UNIT_FREE = ("p_value", "p_positive", "association", "ess", "rhat")
 
 
 def effect_table(values: Outputs, unit: np.ndarray | float, index: pd.Index) -> pd.DataFrame:
-    """The columns that `Fit.summary` describes. A limit or an error that the method lacks is NaN."""
+    """The columns that `Fit.summary` describes. A limit or an error that the method lacks is NaN.
+
+    `unit` divides each effect. It is negative for the effect of a fall.
+    """
     table = {name: np.asarray(values.get(name, np.nan), float) / unit for name in IN_UNITS}
+    falls, limits = np.asarray(unit) < 0, (table["lower"], table["upper"])
+    table["lower"], table["upper"] = np.where(falls, *limits[::-1]), np.where(falls, *limits)
+    table["se"] = np.abs(table["se"])
     with np.errstate(over="ignore"):
         table |= {name: np.exp(table[source]) for name, source in ODDS_RATIOS.items()}
     if "median" in values:
         table["median"] = values["median"] / unit
     if "p_positive" in values:
-        values = {**values, "association": np.maximum(values["p_positive"], 1 - values["p_positive"])}
+        positive = np.where(falls, 1 - values["p_positive"], values["p_positive"])
+        values = {**values, "p_positive": positive, "association": np.maximum(positive, 1 - positive)}
     table |= {name: values[name].astype(float) for name in UNIT_FREE if name in values}
     return pd.DataFrame(table, index)
 
@@ -44,8 +51,12 @@ def summarise_draws(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:
     }
 
 
-def wald_contrasts(contrasts: np.ndarray, values: Outputs, covariance: np.ndarray) -> dict[str, np.ndarray]:
-    """Wald intervals for the rows of `contrasts`, from the terms' own."""
+def wald_contrasts(
+    contrasts: np.ndarray, values: Outputs, covariance: np.ndarray, level: float = 0.95
+) -> dict[str, np.ndarray]:
+    """Wald intervals and p-values for the rows of `contrasts`, from the terms' own intervals at `level`."""
+    from scipy.special import ndtr, ndtri, stdtr, stdtridf
+
     estimate, variance = contrasts @ values["estimate"], np.sum(contrasts @ covariance * contrasts, axis=1)
     # `reduced` fixes some contrasts, such as the difference of two members of a theme.
     fixed = variance <= 1e-12 * (np.abs(contrasts) @ np.nan_to_num(values["se"])) ** 2
@@ -53,8 +64,13 @@ def wald_contrasts(contrasts: np.ndarray, values: Outputs, covariance: np.ndarra
     # With clusters each term has a multiplier of its own. A contrast takes the largest among its terms'.
     multipliers = (values["upper"] - values["estimate"]) / np.where(values["se"] > 0, values["se"], np.nan)
     involved = (contrasts != 0) & ~np.isnan(values["se"])
-    margin = se * np.where(involved, multipliers, 0).max(axis=1)
-    return {"estimate": estimate, "se": se, "lower": estimate - margin, "upper": estimate + margin}
+    multiplier = np.where(involved, multipliers, 0).max(axis=1)
+    # The p-value agrees with the interval: it is from the t distribution that has that multiplier.
+    upper_tail, statistic = (1 + level) / 2, -np.abs(estimate) / se
+    is_normal = multiplier <= ndtri(upper_tail) * (1 + 1e-6)
+    tail = np.where(is_normal, ndtr(statistic), stdtr(stdtridf(upper_tail, multiplier), statistic))
+    limits = {"lower": estimate - multiplier * se, "upper": estimate + multiplier * se}
+    return {"estimate": estimate, "se": se, **limits, "p_value": 2 * tail}
 
 
 def contrast_vector(weights: Mapping[str, float], terms: Sequence[str]) -> np.ndarray:

@@ -41,7 +41,7 @@ def test_printing_fits_the_terminal_and_counts_rows_and_sets(comparison, columns
     for result in (comparison, comparison["ridge"], comparison["eb2"]):
         assert "250 rows in 57 sets" in repr(result) and "250 rows in 57 sets" in result._repr_html_()
         assert max(map(len, repr(result).splitlines())) <= columns
-    assert all(cell.strip() in repr(comparison) for cell in comparison.bayesian_table().to_numpy().ravel())
+    assert "3.69 (1.54, 8.85)" in repr(comparison) and "*" not in repr(comparison)
 
 
 def test_a_method_without_an_estimate_is_reported_and_the_rest_stand():

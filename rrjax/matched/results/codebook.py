@@ -1,0 +1,111 @@
+"""All that tables and figures need to know of a study. It holds no person's values."""
+
+from __future__ import annotations
+
+from collections import UserDict, defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.selection import Usage
+from rrjax.matched.data.terms import Term, Terms
+from rrjax.matched.data.themes import Themes
+from rrjax.matched.results.increments import Spread
+
+
+class Codebook(NamedTuple):
+    """The names and units of a fit's terms. The first six members are those of `MatchedData`.
+
+    Attributes:
+        variables: For each term, the variables that are multiplied to make it. An exposure that is split at
+            the controls' median has none.
+        spreads: Of each variable that is one column of numbers.
+        entangled: The exposures that cannot rise on their own: levels, splines, powers and interactions.
+        dichotomised: Whether exposures are split at the controls' median.
+        robust: Whether there are clusters or sampling weights.
+    """
+
+    exposures: tuple[str, ...]
+    confounders: tuple[str, ...]
+    scale: np.ndarray
+    themes: Themes
+    usage: Usage
+    notes: Sequence[str]
+    variables: Sequence[Sequence[str]]
+    spreads: Mapping[str, Spread]
+    entangled: Sequence[str]
+    dichotomised: bool
+    robust: bool
+
+    @classmethod
+    def of(cls, data: MatchedData) -> Codebook:
+        terms, kept, dichotomised = data.recipe.terms, data.recipe.aliased.kept, data.cutoffs is not None
+        made_of = [term for term, span in terms.spans.items() for column in span if kept[column]]
+        variables = [tuple(map(str, term)) for term in made_of]
+        if dichotomised:
+            variables[: len(data.exposures)] = [()] * len(data.exposures)
+        entangled = _entangled(terms)
+        return cls(
+            data.exposures,
+            data.confounders,
+            data.scale,
+            data.themes,
+            data.usage,
+            data.notes,
+            variables,
+            _Spreads(data, {name for names in variables for name in names}),
+            [name for name, term in zip(data.exposures, made_of, strict=False) if term in entangled],
+            dichotomised,
+            data.has_clusters or data.has_sampling_weights,
+        )
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The exposures, then the confounders."""
+        return self.exposures + self.confounders
+
+    @property
+    def theme_of(self) -> list[str]:
+        """Each term's themes, as in `MatchedData`."""
+        return self.themes.of_each() + ["confounder"] * len(self.confounders)
+
+
+class _Spreads(UserDict[str, Spread]):
+    """Worked out when first asked for, since most summaries are per unit."""
+
+    def __init__(self, study: MatchedData, names: set[str]) -> None:
+        self._study, self._names = study, names
+
+    @cached_property
+    def data(self) -> dict[str, Spread]:  # type: ignore[override]
+        study, copies = self._study, people_per_row(self._study)
+        values, _ = study.recipe.terms.model.compute(study.rows.columns, len(copies))
+        return {
+            str(name): Spread.of(column, copies)
+            for name, column in values.items()
+            if str(name) in self._names and isinstance(column, np.ndarray) and column.ndim == 1
+        }
+
+
+def people_per_row(data: MatchedData) -> np.ndarray:
+    """How many people each analysed row stands for. Sampling weights are not counts."""
+    if data.sets.weight is None or not data.has_counts:
+        return np.ones(len(data.rows.case))
+    return data.sets.weight[data.rows.set_index]
+
+
+def _entangled(terms: Terms) -> set[Term]:
+    """The terms that have several columns, or whose source columns all enter another term as well."""
+    model, found = terms.model, {term for term, span in terms.spans.items() if len(span) > 1}
+    sources = {term: model.sources(term) for term in model.exposures}
+    users = defaultdict(set)
+    for term, names in sources.items():
+        for name in names:
+            users[name].add(term)
+    for names in sources.values():
+        if names and len(sharing := set.intersection(*(users[name] for name in names))) > 1:
+            found |= sharing
+    return found

@@ -1,0 +1,1 @@
+"""The tables of a paper, and the files that journals take."""

@@ -1,0 +1,164 @@
+"""What a method returned for one data set: its status, summaries, draws and covariance."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from rrjax.core.status import Status
+from rrjax.core.text import listed
+from rrjax.errors import EstimationError, SettingsError
+from rrjax.matched.data.assembly import Recipe
+from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.methods.base import MatchedMethod, Outputs
+from rrjax.matched.results import tables
+from rrjax.matched.results.codebook import Codebook
+from rrjax.matched.results.failures import explain
+
+WITHOUT_ROWS = "Give the data when you load it, as in load_fit(path, data=data)."
+
+
+class FitOutputs:
+    """The part of a `Fit` that is saved. A loaded one has a codebook, and perhaps a recipe or the data."""
+
+    def __init__(
+        self,
+        data: MatchedData | None,
+        method: MatchedMethod,
+        status: int,
+        values: Outputs,
+        kept: Outputs,
+        codebook: Codebook | None = None,
+        recipe: Recipe | None = None,
+    ) -> None:
+        self._data, self._codebook, self._recipe = data, codebook, recipe if data is None else data.recipe
+        self.method, self.status, self._values, self._kept = method, Status(status), values, kept
+        self.usage = (codebook or self.data).usage
+
+    @property
+    def data(self) -> MatchedData:
+        """The data that were fitted. A fit that was saved without them raises a `SettingsError`."""
+        if self._data is None:
+            raise SettingsError(f"This needs the rows, and the fit was saved without them. {WITHOUT_ROWS}")
+        return self._data
+
+    @cached_property
+    def codebook(self) -> Codebook:
+        """The names and units of the terms, which a saved fit keeps."""
+        return self._codebook or Codebook.of(self.data)
+
+    @property
+    def error(self) -> EstimationError | None:
+        """Why there is no estimate, or None if there is one."""
+        if self.status == Status.OK:
+            return None
+        return explain(self.data, self.method, self.status, self._kept.get("direction"))
+
+    def raise_for_status(self) -> None:
+        """Raise the fit's `error`, if it has one."""
+        if error := self.error:
+            raise error
+
+    @property
+    def is_bayesian(self) -> bool:
+        """Whether the fit has posterior draws."""
+        return "coefficients" in self._kept
+
+    @property
+    def has_contrasts(self) -> bool:
+        """Whether sums of effects have intervals, as in Bayesian fits and those with Wald intervals."""
+        return self.is_bayesian or self.method.gives_wald_intervals
+
+    @cached_property
+    def values(self) -> dict[str, np.ndarray]:
+        """The method's own summaries, on the working scale."""
+        self.raise_for_status()
+        values = dict(self._values)
+        if self.is_bayesian:
+            values |= tables.summarise_draws(self.working("coefficients"), self.method.level)
+        return values
+
+    @property
+    def sampler(self) -> str:
+        """The sampler that finished a Bayesian fit, such as "split HMC (native loop)" or "NUTS"."""
+        from rrjax.matched.methods.posterior import SAMPLERS
+
+        sampler = self._need("sampler", "sampler")
+        return str(sampler) if sampler.dtype.kind == "U" else SAMPLERS[sampler]  # a saved fit has its name
+
+    def working(self, name: str) -> np.ndarray:
+        """One of the method's larger outputs, on the working scale.
+
+        Args:
+            name: Such as "coefficients" for a Bayesian fit's draws, or "resampled" for a bootstrap's.
+
+        Returns:
+            A copy, in double precision.
+        """
+        return self._need(name, name).astype(float)
+
+    def _need(self, name: str, what: str) -> np.ndarray:
+        self.raise_for_status()
+        if name not in self._kept:
+            raise SettingsError(f"This fit of {self.method.name!r} has no {what}.")
+        return self._kept[name]
+
+    @property
+    def withheld(self) -> str:
+        """Why the intervals are withheld, or an empty string."""
+        return self.method.withheld(self.values) if self.status == Status.OK else ""
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know about how the method fared, as it is printed under the estimates."""
+        return self.method.notes({**self._kept, **self.values})
+
+    def draws(self, name: str = "beta") -> np.ndarray:
+        """Posterior draws.
+
+        Args:
+            name: "beta" (the exposures), "confounders", "coefficients" (both) or "gamma" (the centre of each
+                theme's prior), which are in the user's units; or one of the prior's scales, such as "sigma".
+
+        Returns:
+            An array with the axes (chain, draw, ...).
+        """
+        coefficients, count = self._need("coefficients", "posterior draws"), len(self.codebook.exposures)
+        parts = {"beta": slice(count), "confounders": slice(count, None), "coefficients": slice(None)}
+        if name not in self.draw_names and name != "coefficients":
+            raise SettingsError(f"This fit has no draws of {name!r}. It has {listed(self.draw_names)}.")
+        if name in parts:
+            return coefficients[..., parts[name]] / self.codebook.scale[parts[name]]
+        return self.working(name) / (self.codebook.themes.scale if name == "gamma" else 1)
+
+    @property
+    def draw_names(self) -> list[str]:
+        """What `draws` can return, besides "coefficients"."""
+        if not self.is_bayesian:
+            return []
+        names = ["beta", "confounders"] if self.codebook.confounders else ["beta"]
+        chains_and_draws = self._kept["coefficients"].shape[:2]
+        drawn = [
+            name for name, kept in self._kept.items() if kept.size and kept.shape[:2] == chains_and_draws
+        ]
+        return names + [name for name in drawn if name != "coefficients"]
+
+    def covariance(self) -> pd.DataFrame:
+        """The covariance of a likelihood fit's estimates, or of the posterior.
+
+        Returns:
+            A row and a column for each term.
+        """
+        if self.is_bayesian:
+            matrix = np.cov(self.working("coefficients").reshape(-1, len(self.codebook.terms)), rowvar=False)
+        else:
+            matrix = self._need("covariance", "covariance matrix")
+        terms = pd.Index(self.codebook.terms, name="term")
+        return pd.DataFrame(matrix / np.outer(self.codebook.scale, self.codebook.scale), terms, terms)
+
+    @property
+    def log_likelihood(self) -> float:
+        """The conditional log likelihood at the estimate of a likelihood fit, without Firth's penalty."""
+        return float(self._need("log_likelihood", "maximised likelihood"))
