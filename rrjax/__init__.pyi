@@ -22,7 +22,7 @@ from .matched.analyses.cross_validation import leave_one_set_out as leave_one_se
 from .matched.analyses.fitting import fit as fit
 from .matched.analyses.fitting import fit_many as fit_many
 from .matched.analyses.sensitivity import prior_sensitivity as prior_sensitivity
-from .matched.analyses.theme_test import likelihood_ratio_test as likelihood_ratio_test
+from .matched.analyses.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
 from .matched.data.matched_data import MatchedData as MatchedData
 from .matched.distribution import ConditionalLogistic as ConditionalLogistic
 from .matched.methods.bayes import Bayes as Bayes

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import chi2
 
 from rrjax.errors import SettingsError
-from rrjax.matched.analyses.theme_test import likelihood_ratio_test
+from rrjax.matched.analyses.likelihood_ratio import likelihood_ratio_test
 from tests.matched.support import answers, pairs, study
 
 
