@@ -76,7 +76,7 @@ def require_columns(frame: pd.DataFrame, names: Sequence[Hashable]) -> None:
         raise DataError("Give columns by name, not by their values. For arrays, use MatchedData.from_arrays.")
     if unknown := [name for name in names if name not in frame.columns]:
         raise DataError(f"There is no column {listed(unknown)}. {suggestion(unknown[0], frame.columns)}")
-    if twice := [name for name in repeated(frame.columns.to_list()) if name in names]:
+    if not frame.columns.is_unique and (twice := [name for name in repeated(frame.columns) if name in names]):
         raise DataError(f"More than one column is named {listed(twice)}. Rename or remove the extra ones.")
 
 
