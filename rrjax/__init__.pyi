@@ -19,10 +19,14 @@ from .factor.ridge.regressor import PartialFactorRegressor as PartialFactorRegre
 from .matched.analyses.comparison import compare as compare
 from .matched.analyses.cross_validation import cross_validate as cross_validate
 from .matched.analyses.cross_validation import leave_one_set_out as leave_one_set_out
+from .matched.analyses.dose_response import dose_response as dose_response
 from .matched.analyses.fitting import fit as fit
 from .matched.analyses.fitting import fit_many as fit_many
-from .matched.analyses.sensitivity import prior_sensitivity as prior_sensitivity
+from .matched.analyses.influence import influence as influence
+from .matched.analyses.joint import joint_test as joint_test
 from .matched.analyses.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
+from .matched.analyses.scanning.scan import scan as scan
+from .matched.analyses.sensitivity import prior_sensitivity as prior_sensitivity
 from .matched.data.matched_data import MatchedData as MatchedData
 from .matched.distribution import ConditionalLogistic as ConditionalLogistic
 from .matched.methods.bayes import Bayes as Bayes

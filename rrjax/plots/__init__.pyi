@@ -1,4 +1,5 @@
 from .calibration import plot_calibration as plot_calibration
+from .dose_response import plot_dose_response as plot_dose_response
 from .factor import plot_coefficients as plot_coefficients
 from .factor import plot_cv_surface as plot_cv_surface
 from .factor import plot_factor_loadings as plot_factor_loadings
@@ -9,6 +10,8 @@ from .joint_factor import plot_inclusion as plot_inclusion
 from .joint_factor import plot_slab_sensitivity as plot_slab_sensitivity
 from .loadings import plot_loadings as plot_loadings
 from .power import plot_power as plot_power
+from .scan import plot_scan as plot_scan
+from .scan import plot_volcano as plot_volcano
 from .study import plot_measure as plot_measure
 from .study import plot_posterior_summaries as plot_posterior_summaries
 from .study import plot_selection as plot_selection

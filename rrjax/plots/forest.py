@@ -93,14 +93,14 @@ def plot_forest(
     if per is None:
         per = "sd" if standardised is None else "unit"
     fits, terms, summaries, units = side_by_side(result, per, labels, confounders, bool(standardised))
-    rows, reach = term_rows(terms), _reach(list(summaries.values()))
+    rows, reach = term_rows(terms), reach_of(list(summaries.values()))
     with_figures = len(fits) <= MOST_WITH_FIGURES
     inches = max((3.0 if with_figures else 1.35) * len(fits), 5.0)
     size = (LETTER_INCHES * max(map(len, rows.labels)) + 0.3 + inches, 1.35 + ROW_INCHES * len(rows.labels))
     with panels(1, len(fits), size, ax, sharey=True) as (figure, grid):
         label_rows(list(grid[0]), rows)
         for axes, (label, fit) in zip(grid[0], fits.items(), strict=True):
-            _draw(axes, summaries[label], rows.places, reach, ticks=2 if len(fits) == 1 else 1)
+            draw_intervals(axes, summaries[label], rows.places, reach, ticks=2 if len(fits) == 1 else 1)
             axes.set_title(f"{label}\n(intervals withheld)" if fit.withheld else label, fontsize=9)
             if with_figures:
                 _write_figures(axes, summaries[label], rows.places)
@@ -113,7 +113,7 @@ def plot_forest(
     return figure
 
 
-def _reach(tables: list[pd.DataFrame]) -> float:
+def reach_of(tables: list[pd.DataFrame]) -> float:
     """Half the axis's span in log odds: enough for every estimate, but not for a few very wide intervals."""
     together = pd.concat(tables).dropna(subset="estimate")
     limits = together[["lower", "upper"]].abs().max(axis=1).fillna(0)
@@ -121,7 +121,7 @@ def _reach(tables: list[pd.DataFrame]) -> float:
     return 1.1 * needed if needed > 0 else 1.0
 
 
-def _draw(axes: Axes, table: pd.DataFrame, places: np.ndarray, reach: float, ticks: int) -> None:
+def draw_intervals(axes: Axes, table: pd.DataFrame, places: np.ndarray, reach: float, ticks: int) -> None:
     estimate, lower, upper = table[["estimate", "lower", "upper"]].to_numpy().T
     clear = (lower > 0) | (upper < 0)
     colours = np.where(clear, STRONG, FAINT)
@@ -165,7 +165,10 @@ def _round_log_odds(most: float) -> float:
 
 
 def _write_figures(axes: Axes, table: pd.DataFrame, places: np.ndarray) -> None:
-    texts = [ratio_text(*row) for row in table[["estimate", "lower", "upper"]].to_numpy()]
+    write_beside(axes, [ratio_text(*row) for row in table[["estimate", "lower", "upper"]].to_numpy()], places)
+
+
+def write_beside(axes: Axes, texts: list[str], places: np.ndarray) -> None:
     side = axes.secondary_yaxis("right")
     side.set_ticks(places, texts, fontsize=8)
     side.tick_params(length=0)

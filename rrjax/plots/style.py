@@ -11,7 +11,9 @@ from typing import Literal
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from rrjax.errors import SettingsError
 
@@ -82,6 +84,20 @@ def panels(
             yield figure, grid
         else:
             yield ax.figure.figure, np.array([[ax]])  # the whole figure, if ax is in a subfigure
+
+
+def odds_ratio_ticks(axis: Axis, low: float, high: float) -> None:
+    """Mark round odds ratios on an axis of log odds that runs from `low` to `high`."""
+    decades = np.clip(np.array([low, high]) / np.log(10), -300, 300)
+    if np.ptp(decades) < 0.6:
+        ratios = np.array(MaxNLocator(6).tick_values(*10**decades)).round(12)
+    elif np.ptp(decades) < 2.7:
+        steps = [1, 1.5, 2, 3, 5, 7] if np.ptp(decades) < 1 else [1, 2, 5]
+        ratios = np.outer(10.0 ** np.arange(-3, 4), steps).ravel()
+    else:
+        ratios = 10.0 ** np.clip(MaxNLocator(6, integer=True).tick_values(*decades), -300, 300)
+    ratios = ratios[(10 ** decades[0] <= ratios) & (ratios <= 10 ** decades[1])]
+    axis.set_ticks(np.log(ratios), [f"{ratio:.8g}" for ratio in ratios])
 
 
 def add_note(figure: Figure, text: str, ax: Axes | None = None) -> None:

@@ -127,6 +127,26 @@ def check_is_data(data: object) -> None:
         )
 
 
+def check_is_fit(result: object) -> None:
+    if not isinstance(result, Fit):
+        raise SettingsError(f"Expected the result of fit, not {type(result).__name__}.")
+    result.raise_for_status()
+
+
+def free_directions(result: Fit, purpose: str) -> np.ndarray:
+    """The map from a maximum likelihood fit's free coefficients to its terms'."""
+    check_is_fit(result)
+    if result.method.name not in ("full", "reduced"):
+        raise SettingsError(
+            f"{purpose} needs a fit by maximum likelihood, such as fit(data, 'full'), not {result.method.name!r}."
+        )
+    data = result.data
+    terms, count = np.eye(len(data.terms)), len(data.exposures)
+    if result.method.name == "full":
+        return terms
+    return np.column_stack([terms[:, :count] @ data.themes.matrix, terms[:, count:]])
+
+
 def by_name(items: Sequence[Item], methods: Sequence[MatchedMethod]) -> dict[str, Item]:
     """Each item under the name of its method."""
     names = [method.name for method in methods]

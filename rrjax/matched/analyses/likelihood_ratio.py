@@ -1,4 +1,4 @@
-"""Do the themes account for the exposures' effects? The reduced model against the full one."""
+"""Likelihood-ratio tests: of two nested fits, or of the themes against the full model."""
 
 from __future__ import annotations
 
@@ -10,24 +10,28 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
+from rrjax.core.checks import flag
 from rrjax.core.compiling import compiled
-from rrjax.core.text import counted
+from rrjax.core.text import counted, listed
 from rrjax.errors import SettingsError
-from rrjax.matched.analyses.fitting import check_is_data, fit
+from rrjax.matched.analyses.fitting import check_is_data, fit, free_directions
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.likelihood.conditional import Groups, MatchedArrays, information, reparametrise
+from rrjax.matched.likelihood.conditional import Groups, information, reparametrise
+from rrjax.matched.results.fit import Fit
 
 MAX_DIRECTIONS = 64  # with more terms, Bartlett's factor is averaged over this many fixed random directions
+NESTED = 1e-6  # the most of a smaller model's column, by length, that the larger model may leave unexplained
 
 
 class LikelihoodRatioTest(NamedTuple):
-    """The test of `reduced` against `full`.
+    """The test of a smaller model against a larger one.
 
     Attributes:
         statistic: Twice the gain in log likelihood.
-        df: The degrees of freedom: the exposures less the themes.
+        df: The degrees of freedom: how many more coefficients the larger model has.
         p_value: The chi-squared tail probability of `statistic / correction`.
-        correction: Bartlett's factor, by which the statistic runs high with few cases for each term.
+        correction: Bartlett's factor, by which the statistic runs high with few cases for each term. It is 1
+            if none is applied.
         uncorrected_p_value: The tail probability of `statistic` itself, which R's `anova` gives.
     """
 
@@ -38,50 +42,131 @@ class LikelihoodRatioTest(NamedTuple):
     uncorrected_p_value: float
 
     def __str__(self) -> str:
-        return (
-            f"Likelihood-ratio test of the themes against the full model: {self.statistic:.2f} on "
-            f"{counted(self.df, 'degree')} of freedom, p = {self.p_value:.2g} after Bartlett's correction "
-            f"by {self.correction:.2f} ({self.uncorrected_p_value:.2g} without it)."
-        )
+        return f"Likelihood-ratio test: {self._figures()}."
+
+    def _figures(self) -> str:
+        text = f"{self.statistic:.2f} on {counted(self.df, 'degree')} of freedom, p = {self.p_value:.2g}"
+        if self.correction == 1:
+            return text
+        without = f"{self.uncorrected_p_value:.2g} without it"
+        return f"{text} after Bartlett's correction by {self.correction:.2f} ({without})"
 
 
-def likelihood_ratio_test(data: MatchedData) -> LikelihoodRatioTest:
-    """Test whether every exposure's effect is what its themes imply. A small p-value says it is not.
+class ThemeTest(LikelihoodRatioTest):
+    """The test of `reduced` against `full`."""
+
+    def __str__(self) -> str:
+        return f"Likelihood-ratio test of the themes against the full model: {self._figures()}."
+
+
+def likelihood_ratio_test(
+    smaller: Fit | MatchedData, larger: Fit | None = None, *, bartlett: bool | None = None
+) -> LikelihoodRatioTest:
+    """Test whether a larger model fits better than one that it contains. A small p-value says it does.
 
     Args:
-        data: A study with themes.
+        smaller: A fit of "full" or "reduced". Or, alone, a study with themes, to test whether every exposure's
+            effect is what its themes imply.
+        larger: Another such fit, of the same rows. The models are compared by what they can express, so a
+            straight line is nested in a spline.
+        bartlett: Whether to correct `p_value` for the size of the sample. By default the test of themes is
+            corrected, and that of two fits is R's `anova`.
 
     Returns:
-        The statistic and its p-value, corrected for the size of the sample.
+        The statistic and its p-value.
 
     Raises:
-        SettingsError: If there are no themes, as many as exposures, or clusters or sampling weights.
+        SettingsError: If the fits are not by maximum likelihood, not of the same rows, not nested or the same
+            model; if a study has no themes; or if there are clusters or sampling weights.
         EstimationError: If either model has no estimate.
     """
+    corrected = larger is None if bartlett is None else flag("bartlett", bartlett)
+    if larger is not None:
+        return _compare(smaller, larger, corrected)
+    if isinstance(smaller, Fit):
+        raise SettingsError(
+            "Give two fits, the smaller and the larger. To test terms of one, use joint_test."
+        )
+    check_is_data(smaller)
+    _refuse_clusters(smaller)
+    fits = fit(smaller, "reduced"), fit(smaller, "full")
+    if len(smaller.exposures) == len(smaller.themes.names):
+        raise SettingsError("There are as many themes as exposures, so the two models are the same.")
+    return ThemeTest(*_compare(*fits, corrected))
+
+
+def _refuse_clusters(data: MatchedData) -> None:
+    if data.sets.cluster is not None:
+        raise SettingsError(
+            "A likelihood-ratio test cannot honour clusters or sampling weights. Use joint_test, which is robust."
+        )
+
+
+def _compare(first: object, second: object, corrected: bool) -> LikelihoodRatioTest:
     from scipy.special import chdtrc
 
-    check_is_data(data)
-    if data.arrays.cluster is not None:
+    if not (isinstance(first, Fit) and isinstance(second, Fit)):
+        raise SettingsError("Give two results of fit, such as fit(data, 'full'), or one study with themes.")
+    models = [(each, free_directions(each, "A likelihood-ratio test")) for each in (first, second)]
+    (smaller, few), (larger, many) = sorted(models, key=lambda model: model[1].shape[1])
+    _refuse_clusters(smaller.data)
+    _refuse_clusters(larger.data)
+
+    # The smaller model's columns, and then its fitted predictor, as combinations of the larger one's columns.
+    order, rows = _same_rows(smaller.data, larger.data), larger.data.rows
+    x, offset = smaller.data.rows.x[order], smaller.data.rows.offset[order] - rows.offset
+    wanted, available = np.column_stack([x @ few, x @ smaller.values["estimate"] + offset]), rows.x @ many
+    lengths = np.linalg.norm(available, axis=0)
+    weights = np.linalg.lstsq(available / lengths, wanted)[0] / lengths[:, None]
+    lacking = np.linalg.norm(wanted - available @ weights, axis=0) > NESTED * np.linalg.norm(wanted, axis=0)
+    if lacking.any():
+        terms = np.array(smaller.data.terms, object)[few[:, lacking[:-1]].any(axis=1)]
         raise SettingsError(
-            "A likelihood-ratio test cannot honour clusters or sampling weights. Test single contrasts of a "
-            "'full' fit instead."
+            f"The models are not nested: the larger cannot express {listed(terms) or 'the other offset'}. "
+            "Add that to it, or compare the fits by their aic."
         )
-    reduced, full = fit(data, "reduced"), fit(data, "full")
-    df = len(data.exposures) - len(data.themes.names)
-    if df == 0:
-        raise SettingsError("There are as many themes as exposures, so the two models are the same.")
-    statistic = max(2 * (full.log_likelihood - reduced.log_likelihood), 0.0)
-    with jax.enable_x64(True):
-        excess = float(_excess_of_mean(data.arrays, reduced.values["estimate"]))
-    correction = 1 + max(excess, 0) / df
-    corrected, uncorrected = chdtrc(df, [statistic / correction, statistic]).tolist()
-    return LikelihoodRatioTest(statistic, df, corrected, correction, uncorrected)
+    if (df := many.shape[1] - few.shape[1]) == 0:
+        raise SettingsError("The two fits are of the same model, so there is nothing to test.")
+
+    statistic, correction = max(2 * (larger.log_likelihood - smaller.log_likelihood), 0.0), 1.0
+    if corrected:
+        inner, truth = many @ weights[:, :-1], many @ weights[:, -1]
+        with jax.enable_x64(True):
+            correction += max(float(_excess_of_mean(larger.data.arrays.groups, inner, many, truth)), 0) / df
+    p_value, uncorrected = chdtrc(df, [statistic / correction, statistic]).tolist()
+    return LikelihoodRatioTest(statistic, df, p_value, correction, uncorrected)
+
+
+def _same_rows(first: MatchedData, second: MatchedData) -> np.ndarray:
+    """The place in `first` of each row of `second`: by the rows' labels, or else by their order."""
+    ours, theirs = first.rows, second.rows
+
+    def agree(order: np.ndarray) -> bool:
+        pairings = len(np.unique(ours.set_index[order] * len(order) + theirs.set_index))
+        counts = [
+            np.ones(len(order)) if data.sets.weight is None else data.sets.weight[data.rows.set_index]
+            for data in (first, second)
+        ]
+        same_sets = pairings == len(first.set_labels) == len(second.set_labels)
+        return same_sets and (ours.case[order] == theirs.case).all() and (counts[0][order] == counts[1]).all()
+
+    if len(ours.labels) == len(theirs.labels):
+        orders = [np.arange(len(ours.labels))]
+        if ours.labels.is_unique and theirs.labels.is_unique:
+            orders.insert(0, ours.labels.get_indexer(theirs.labels))
+        for order in orders:
+            if (order >= 0).all() and agree(order):
+                return order
+    raise SettingsError(
+        f"The fits are not of the same rows, sets and outcomes: one has {first.usage.rows:,} rows and the other "
+        f"{second.usage.rows:,}. Fit both to one table, without the rows that lack a value in either model."
+    )
 
 
 @compiled()
-def _excess_of_mean(data: MatchedArrays, truth: Float[Array, " terms"]) -> Array:
-    """How far the statistic's mean exceeds its degrees of freedom, if the reduced model holds at `truth`."""
-    return _excess(data.groups, jnp.eye(data.n_terms), truth) - _excess(data.groups, data.reduction(), truth)
+def _excess_of_mean(groups: Groups, smaller: Array, larger: Array, truth: Float[Array, " terms"]) -> Array:
+    """How far the statistic's mean exceeds its degrees of freedom, if the smaller model holds at `truth`."""
+    return _excess(groups, larger, truth) - _excess(groups, smaller, truth)
 
 
 def _excess(groups: Groups, model: Float[Array, "terms free"], truth: Array) -> Array:

@@ -50,16 +50,15 @@ def build_themes(
     matrix, scale = np.zeros((len(exposures), len(names))), np.ones(len(names))
     rows = {name: [row] for row, name in enumerate(exposures)}
     rows |= {column: [rows[term][0] for term in terms] for column, terms in members.items()}
-    # A formula's terms may be written with any spacing and either kind of quotation mark.
-    rows = {_compact(name): found for name, found in rows.items()} | rows
+    rows = {compact(name): found for name, found in rows.items()} | rows
     for index, (name, definition) in enumerate(zip(names, definitions.values(), strict=True)):
         written = [columns.label(member) for member in columns.as_names(definition)]
-        if unknown := [member for member in written if member not in rows and _compact(member) not in rows]:
+        if unknown := [member for member in written if member not in rows and compact(member) not in rows]:
             raise DataError(
                 f"Theme {name!r} names {listed(unknown)}, which is not among the exposures. "
                 + suggestion(unknown[0], [*members, *exposures])
             )
-        given = [member if member in rows else _compact(member) for member in written]
+        given = [member if member in rows else compact(member) for member in written]
         if twice := repeated(exposures[row] for member in given for row in rows[member]):
             raise DataError(f"Theme {name!r} lists {listed(twice)} more than once.")
         weights = _weights(name, definition) if isinstance(definition, Mapping) else np.ones(len(given))
@@ -81,7 +80,8 @@ def named_exposures(themes: GivenThemes) -> list[Hashable]:
     return list(dict.fromkeys(member for each in definitions for member in columns.as_names(each)))
 
 
-def _compact(name: str) -> str:
+def compact(name: str) -> str:
+    """A term's name, whatever its spacing and its kind of quotation mark."""
     return columns.label(name).replace(" ", "").replace('"', "'")
 
 

@@ -15,7 +15,7 @@ from jax.scipy.special import betainc
 from jaxtyping import Array, Float, Int
 
 from rrjax.matched.likelihood.base import Likelihood
-from rrjax.matched.likelihood.conditional import Groups
+from rrjax.matched.likelihood.conditional import Groups, information
 from rrjax.matched.likelihood.newton import Maximum
 
 ONE_CLUSTER = 1e-6  # with less of the information than this outside one cluster, no variance can be estimated
@@ -65,11 +65,38 @@ def small_sample(
     def correction(contrast: Array) -> SmallSample:
         held = _by_cluster([unit_information(group, best.covariance @ contrast) for group in groups], cluster)
         squares, cubes = (jnp.sum((held / held.sum()) ** power) for power in (2, 3))
-        kept = jnp.where(1 - squares > ONE_CLUSTER, 1 - squares, jnp.nan)
-        degrees = kept**2 / (squares - 2 * cubes + squares**2)
-        return SmallSample(kept**-0.5, jnp.clip(degrees, 1, MAX_DEGREES))
+        return _from_shares(squares, cubes)
 
     return jax.lax.map(correction, contrasts)
+
+
+def joint_small_sample(
+    groups: Groups,
+    coefficients: Float[Array, " terms"],
+    cluster: Int[Array, " slots"],
+    contrasts: Float[Array, "contrasts terms"],
+) -> SmallSample:
+    """One correction for several contrasts together, whichever basis they are written in.
+
+    Each cluster's share is then a matrix, and the mean of its eigenvalues' powers stands for a power.
+    """
+    steps = jnp.linalg.solve(information(groups, coefficients), contrasts.T)
+    steps = jnp.linalg.solve(jnp.linalg.cholesky(contrasts @ steps), steps.T)
+
+    def shares_along(step: Array) -> Array:
+        def scores(at: Array) -> Array:
+            return _by_cluster([g.weighted(g.unit_scores(g.predictor(at)).T).T for g in groups], cluster)
+
+        return -jax.jvp(scores, (coefficients,), (step,))[1] @ steps.T
+
+    shares = jax.lax.map(shares_along, steps).swapaxes(0, 1)
+    return _from_shares(jnp.sum(shares**2) / len(steps), jnp.sum(shares @ shares * shares) / len(steps))
+
+
+def _from_shares(squares: Array, cubes: Array) -> SmallSample:
+    kept = jnp.where(1 - squares > ONE_CLUSTER, 1 - squares, jnp.nan)
+    degrees = kept**2 / (squares - 2 * cubes + squares**2)
+    return SmallSample(kept**-0.5, jnp.clip(degrees, 1, MAX_DEGREES))
 
 
 def _by_cluster(by_unit: list[Array], cluster: Array) -> Array:

@@ -74,7 +74,7 @@ class Fit(FitOutputs, Printable):
                 and some are levels of a category, splines or interactions.
         """
         rises = mixture.rises(self.codebook, per, exposures)
-        values = self._combine(rises.to_numpy() / self.codebook.scale)
+        values = self.working_contrasts(rises.to_numpy() / self.codebook.scale)
         return tables.effect_table(values, 1.0, rises.index)
 
     def mixture_shares(self, per: Per = "iqr", *, exposures: Names = None) -> pd.DataFrame:
@@ -114,7 +114,7 @@ class Fit(FitOutputs, Printable):
         contrasts = np.pad(
             tables.theme_contrasts(themes.matrix), [(0, 0), (0, len(self.codebook.confounders))]
         )
-        values = {name.removeprefix("theme_"): own[name] for name in own} or self._combine(contrasts)
+        values = {name.removeprefix("theme_"): own[name] for name in own} or self.working_contrasts(contrasts)
         return tables.effect_table(values, themes.scale, pd.Index(themes.names, name="theme"))
 
     def contrast(self, weights: Mapping[str, float]) -> pd.Series:
@@ -131,9 +131,17 @@ class Fit(FitOutputs, Printable):
             SettingsError: If the fit is not Bayesian and has no Wald intervals.
         """
         vector = tables.contrast_vector(weights, self.codebook.terms) / self.codebook.scale
-        return tables.effect_table(self._combine(vector[None]), 1.0, pd.Index(["contrast"])).iloc[0]
+        return tables.effect_table(self.working_contrasts(vector[None]), 1.0, pd.Index(["contrast"])).iloc[0]
 
-    def _combine(self, contrasts: np.ndarray) -> dict[str, np.ndarray]:
+    def working_contrasts(self, contrasts: np.ndarray) -> dict[str, np.ndarray]:
+        """Many contrasts at once, on the working scale.
+
+        Args:
+            contrasts: A row for each, and a column for each term.
+
+        Returns:
+            Arrays like those of `values`, with an entry for each contrast.
+        """
         if self.is_bayesian:
             return tables.summarise_draws(self.working("coefficients") @ contrasts.T, self.method.level)
         if self.has_contrasts:
@@ -143,6 +151,17 @@ class Fit(FitOutputs, Printable):
         raise SettingsError(
             "Contrasts, themes and mixtures need a Bayesian fit, or a fit with Wald intervals."
         )
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion for `full` or `reduced`, as R gives it. Of fits to the same rows, lower is better."""
+        book = self.codebook
+        if self.method.name not in ("full", "reduced") or book.robust:
+            raise SettingsError(
+                "AIC needs a fit of 'full' or 'reduced', with no clusters or sampling weights."
+            )
+        effects = book.exposures if self.method.name == "full" else book.themes.names
+        return 2 * (len(effects) + len(book.confounders) - self.log_likelihood)
 
     def loadings(self) -> pd.DataFrame:
         """The factors that `partial_factor` found, after a varimax rotation.

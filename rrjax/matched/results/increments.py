@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from itertools import chain
 from numbers import Real
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
@@ -86,7 +87,7 @@ def increments(codebook: Codebook, per: Per, standardised: bool = False) -> tupl
     if is_per_unit(per):
         return np.ones(len(codebook.terms)), [""] * len(codebook.terms)
 
-    choices = _choices(codebook, per)
+    choices = check_per(per, codebook.spreads, [*codebook.terms, *chain(*codebook.variables)])
     chosen = {name: codebook.spreads[name].increment(choice) for name, choice in choices.items()}
     if flat := [name for name, each in chosen.items() if choices[name] == "iqr" and "SD" in each.label]:
         warnings.warn(
@@ -101,24 +102,23 @@ def increments(codebook: Codebook, per: Per, standardised: bool = False) -> tupl
     return amounts, [size and f"per {size}" for size in sizes]
 
 
-def _choices(codebook: Codebook, per: Per) -> Mapping[str, Choice]:
+def check_per(per: Per, names: Collection[str], others: Collection[str] = ()) -> Mapping[str, Choice]:
+    """The choice for each of the `names` that has one. The `others` are in the model, but can have none."""
     if isinstance(per, str) and per in NAMED:
-        return dict.fromkeys(codebook.spreads, per)
+        return dict.fromkeys(names, per)
     if not isinstance(per, Mapping | pd.Series):
         raise SettingsError(
             f"per must be one of {listed(NAMED)}, or a dict such as {{'lead': 10}}, not {per!r}."
         )
     choices = {str(name): choice for name, choice in per.items()}
     for name, choice in choices.items():
-        if name not in codebook.spreads:
-            if name in codebook.terms or any(name in names for names in codebook.variables):
+        if name not in names:
+            if name in others:
                 raise SettingsError(
                     f"{name!r} has no increment of its own: it is a category, a spline or a product of "
                     "columns. Leave it out of per=, or use contrast."
                 )
-            raise SettingsError(
-                f"per= names {name!r}, which is not in the model. {suggestion(name, codebook.spreads)}"
-            )
+            raise SettingsError(f"per= names {name!r}, which is not in the model. {suggestion(name, names)}")
         is_number = isinstance(choice, Real) and not isinstance(choice, bool) and 0 < abs(choice) < math.inf
         if not is_number and not (isinstance(choice, str) and choice in NAMED):
             raise SettingsError(

@@ -1,0 +1,1 @@
+"""One adjusted model for each of many exposures."""

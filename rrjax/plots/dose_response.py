@@ -1,0 +1,80 @@
+"""A dose-response curve with its band, over the distribution of the column."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from rrjax.matched.analyses.dose_response import dose_response, observed_values
+from rrjax.matched.results import reports
+from rrjax.matched.results.fit import Fit
+from rrjax.plots.forest import STRONG
+from rrjax.plots.style import add_note, odds_ratio_ticks, panels
+
+FEWEST_FOR_A_LINE = 9  # fewer values are drawn as points with bars
+BINS, HISTOGRAM_SHARE = 40, 0.14
+
+
+def plot_dose_response(
+    fit: Fit,
+    column: Hashable,
+    *,
+    values: ArrayLike | None = None,
+    reference: float | None = None,
+    at: Mapping[str, object] | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw `dose_response`, whose arguments and errors these are.
+
+    Args:
+        label: The text under the axis, if not the column's name.
+        ax: Axes to draw on, in place of a new figure.
+
+    Returns:
+        The figure.
+    """
+    curve = dose_response(fit, column, values=values, reference=reference, at=at).dropna(subset="estimate")
+    curve = curve.sort_index()
+    x, (estimate, lower, upper) = curve.index.to_numpy(), curve[["estimate", "lower", "upper"]].to_numpy().T
+    with panels(1, 1, (5.4, 3.8), ax) as (figure, grid):
+        axes = grid[0, 0]
+        axes.axhline(0, color="#333333", linewidth=0.7)
+        if len(x) < FEWEST_FOR_A_LINE:
+            axes.vlines(x, lower, upper, STRONG, linewidth=1.2)
+            axes.plot(x, estimate, "o", color=STRONG, markersize=4)
+        else:
+            axes.fill_between(x, lower, upper, color=STRONG, alpha=0.18, linewidth=0)
+            axes.plot(x, estimate, color=STRONG, linewidth=1.6)
+        axes.plot(curve.attrs["reference"], 0, "o", color=STRONG, markerfacecolor="white", markersize=5)
+
+        low, high = np.nanmin([*lower, *estimate, 0]), np.nanmax([*upper, *estimate, 0])
+        span = high - low or 1.0
+        floor = low - (HISTOGRAM_SHARE + 0.04) * span
+        observed = observed_values(fit.data, column)
+        places, people = np.unique(observed[(x[0] <= observed) & (observed <= x[-1])], return_counts=True)
+        width = np.ptp(x) / BINS
+        if len(places) > 2 * BINS:
+            people, edges = np.histogram(observed, BINS, (x[0], x[-1]))
+            places = edges[:-1] + width / 2
+        elif len(places) > 1:
+            width = min(width, np.diff(places).min())
+        heights = HISTOGRAM_SHARE * span * people / people.max(initial=1)
+        axes.bar(places, heights, 0.9 * width, floor, color="#c8ccd1", linewidth=0)
+        axes.set(ylim=(floor, high + 0.04 * span), xlabel=label or str(column), ylabel="Odds ratio")
+        odds_ratio_ticks(axes.yaxis, low, high)
+
+        held = "".join(
+            f", {name} = {value:g}" if isinstance(value, float) else f", {name} = {value}"
+            for name, value in curve.attrs["at"].items()
+        )
+        note = (
+            f"Against {column} = {curve.attrs['reference']:.4g}{held.replace(',', ' at', 1)}, with pointwise "
+            f"{reports.level_text(fit.method)} {fit.method.interval_kind} intervals. Grey: the analysed values."
+        )
+        add_note(figure, note, ax)
+    return figure

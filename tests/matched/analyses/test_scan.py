@@ -1,0 +1,147 @@
+"""Scans, against R and against `fit` on each exposure alone."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import rrjax
+from rrjax import MatchedData, RrjaxWarning
+from rrjax.errors import DataError, SettingsError
+from rrjax.matched.analyses.scanning import scan as module
+from tests.matched.support import answers, quietly, read
+
+FRAME, R = read("scan"), answers("matched/scan/answers.json")
+EXPOSURES = ["x", "dose", "tied", "binary", "gappy", "no_now", "no_former"]
+MODEL = {"case": "case", "strata": "set", "confounders": ["bmi", "smoke"]}
+# Mixed sets take seconds to compile, so most tests use the sets of 1:3.
+SIMPLE = FRAME[FRAME["set"].between(41, 110)]
+
+
+def scan(frame, exposures, **options):
+    return rrjax.scan(frame, exposures=exposures, **MODEL | options)
+
+
+def alone(frame, name, method="full", **options):
+    data = quietly(MatchedData.from_frame, frame, exposures=[name], **MODEL | options)
+    return rrjax.fit(data, method)
+
+
+@pytest.mark.parametrize("per", ["unit", "sd", "iqr"])
+def test_mixed_sets_with_missing_values_match_r(per):
+    table, wanted = scan(FRAME, EXPOSURES, per=per), pd.DataFrame(R["scan"], EXPOSURES).assign(unit=1.0)
+    wanted.loc["binary", ["sd", "iqr"]] = 1
+    wanted[["estimate", "se"]] = wanted[["estimate", "se"]].mul(wanted[per], axis=0)
+    columns = ["estimate", "se", "p_value", "q_value", "cases"]
+    np.testing.assert_allclose(table[columns], wanted[columns], rtol=1e-7)
+    assert list(table.index) == EXPOSURES and (table["status"] == "ok").all()
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("trend", ["median", "rank"])
+def test_quartiles_match_r(trend):
+    table = scan(FRAME, [*R["quartiles"], "binary"], quantiles=4, trend=trend)
+    for name, wanted in R["quartiles"].items():
+        rows = table.loc[name]
+        np.testing.assert_allclose(rows["estimate"], [0, *wanted["estimate"]], rtol=1e-7)
+        np.testing.assert_allclose(rows["se"], [np.nan, *wanted["se"]], rtol=1e-7)
+        np.testing.assert_allclose(rows["p_trend"], wanted[trend][0], rtol=1e-6)
+        assert list(rows["cases"]) == wanted["cases"]
+    assert table.loc[("binary", 2), "estimate"] == pytest.approx(R["scan"]["estimate"][3])
+
+
+def test_a_failure_is_a_row_that_says_why():
+    spoiled = {
+        "constant": (3.0, "not_identified", "does not vary"),
+        "matched": (
+            (SIMPLE["set"] + SIMPLE["x"]) * 0.1 - SIMPLE["x"] * 0.1,
+            "not_identified",
+            "does not vary",
+        ),
+        "empty": (np.nan, "not_identified", "No set"),
+        "cases_only": (SIMPLE["x"].where(SIMPLE["case"] == 1), "not_identified", "No set"),
+        "collinear": (2 * SIMPLE["bmi"] + (SIMPLE["smoke"] == "now"), "not_identified", "dependent"),
+        "one_level": (
+            SIMPLE["x"].where(SIMPLE["smoke"] == "now"),
+            "not_identified",
+            "does not vary within sets, so",
+        ),
+        "outcome": (SIMPLE["case"] + SIMPLE["x"] / 100, "separated", "separates"),
+        "infinite": (SIMPLE["x"].where(SIMPLE["x"] < 2, np.inf), "unreadable", "infinite"),
+        "text": (SIMPLE["x"].astype(object).where(SIMPLE["x"] > 0, "<LOD"), "unreadable", "detection limit"),
+    }
+    frame = SIMPLE.assign(**{name: column for name, (column, *_) in spoiled.items()})
+    with pytest.warns(RrjaxWarning, match="No estimate for 9 exposures"):
+        table = scan(frame, [*spoiled, "x", "dose"])
+    for name, (_, status, reason) in spoiled.items():
+        row = table.loc[name]
+        assert row["status"] == status and reason in row["reason"], name
+        assert row[["estimate", "se", "p_value", "q_value"]].isna().all()
+    pd.testing.assert_frame_equal(table.loc[["x", "dose"]], scan(SIMPLE, ["x", "dose"]), check_dtype=False)
+
+
+def test_blocks_the_rows_order_and_units_change_nothing(monkeypatch):
+    names = ["x", "dose", "gappy"]
+    whole = scan(SIMPLE, names, per="sd")
+    monkeypatch.setattr(module, "CELLS_AT_ONCE", 2 * len(SIMPLE))
+    changed = SIMPLE.assign(x=SIMPLE["x"] * 1e200, dose=SIMPLE["dose"] + 1e6).sample(frac=1, random_state=0)
+    pd.testing.assert_frame_equal(
+        scan(changed, names, per="sd").drop(columns="per"), whole.drop(columns="per")
+    )
+
+
+def test_increments_themes_and_two_categories():
+    frame = SIMPLE.assign(kind=pd.Categorical(SIMPLE["binary"].map({0: "no", 1: "yes"})))
+    plain = scan(frame, ["x", "binary"])
+    table = scan(frame, None, themes={"a": ["x"], "b": ["kind"]}, per={"x": -2}, reference={"kind": "yes"})
+    assert table["theme"].to_dict() == {"x": "a", "kind[no]": "b"}
+    np.testing.assert_allclose(table["lower"], plain["upper"] * [-2, -1])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    "options",
+    [{"cluster": "clinic", "weights": "weight", "offset": "tied"}, {"counts": "count"}, {"method": "firth"}],
+    ids=["robust", "counts", "firth"],
+)
+def test_options_give_what_fit_gives(options):
+    frame = SIMPLE.assign(weight=0.5 + SIMPLE["set"] % 4, count=1 + SIMPLE["set"] % 3)
+    fit = alone(frame, "no_former", **options)
+    wanted, row = fit.summary("iqr").iloc[0], scan(frame, ["no_former"], per="iqr", **options).iloc[0]
+    pd.testing.assert_series_equal(row[wanted.index], wanted, rtol=1e-6)
+    assert row["cases"] == fit.usage.cases
+
+
+@pytest.mark.slow
+def test_sparse_exposures_end_as_fit_ends():
+    rng = np.random.default_rng(0)
+    values = np.where(
+        rng.random((len(FRAME), 30)) < np.linspace(0.7, 0.93, 30), np.nan, rng.normal(size=(len(FRAME), 30))
+    )
+    frame = FRAME.join(pd.DataFrame(values).add_prefix("e"))
+    table = quietly(scan, frame, [f"e{at}" for at in range(30)])
+    for name, row in table.iterrows():
+        try:
+            estimate, status = alone(frame, name).summary()["estimate"].iloc[0], "ok"
+        except rrjax.RrjaxError as error:
+            estimate, status = np.nan, "separated" if "separates" in str(error) else "not_identified"
+        assert (row["status"], row["estimate"]) == (status, pytest.approx(estimate, nan_ok=True))
+    assert table["status"].nunique() == 3
+
+
+@pytest.mark.parametrize(
+    ("exposures", "options", "error", "message"),
+    [
+        ([], {}, DataError, "Name the columns"),
+        (["dosee"], {}, DataError, "Did you mean 'dose'"),
+        (["x", "bmi"], {}, DataError, "more than once"),
+        (["x"], {"confounders": ["clinic"]}, DataError, "does not vary"),
+        (["x"], {"quantiles": 1}, SettingsError, "quantiles"),
+        (["x"], {"quantiles": 4, "per": "sd"}, SettingsError, "not both"),
+        (["x"], {"per": {"bmi": 5}}, SettingsError, "'bmi'"),
+        (["x"], {"method": "ridge"}, SettingsError, "'firth'"),
+        (["x"], {"method": "firth", "cluster": "clinic"}, SettingsError, "clusters"),
+    ],
+)
+def test_what_concerns_every_model_is_refused(exposures, options, error, message):
+    with pytest.raises(error, match=message):
+        scan(SIMPLE, exposures, **options)
