@@ -46,6 +46,7 @@ from .matched.results.journal.descriptive import describe as describe
 from .matched.results.journal.odds_ratios import journal_table as journal_table
 from .matched.results.journal.odds_ratios import mixture_table as mixture_table
 from .matched.results.journal.table import JournalTable as JournalTable
+from .matched.results.saving.loading import load_fit as load_fit
 from .sampling.kernels import Kernel as Kernel
 from .study.calibration import PriorDesign as PriorDesign
 from .study.calibration import calibrate as calibrate

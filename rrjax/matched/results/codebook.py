@@ -97,6 +97,13 @@ def people_per_row(data: MatchedData) -> np.ndarray:
     return data.sets.weight[data.rows.set_index]
 
 
+def case_totals(data: MatchedData) -> np.ndarray:
+    """The sum over the cases of each working term and of the offset, by which data are recognised."""
+    rows, weight = data.rows, data.sets.weight
+    cases = rows.case * (1.0 if weight is None else weight[rows.set_index])
+    return np.append(cases @ rows.x, cases @ rows.offset)
+
+
 def _entangled(terms: Terms) -> set[Term]:
     """The terms that have several columns, or whose source columns all enter another term as well."""
     model, found = terms.model, {term for term, span in terms.spans.items() if len(span) > 1}

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from os import PathLike
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from rrjax.core.checks import flag
 from rrjax.errors import SettingsError
 from rrjax.matched.data.columns import Names, Table
 from rrjax.matched.results import export, mixture, prediction, reports, tables
@@ -16,6 +18,7 @@ from rrjax.matched.results.display import Printable, Report
 from rrjax.matched.results.increments import Per, increments, is_per_unit
 from rrjax.matched.results.outputs import WITHOUT_ROWS, FitOutputs
 from rrjax.matched.results.rotation import leading, varimax
+from rrjax.matched.results.saving.writing import write_fit
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -200,8 +203,8 @@ class Fit(FitOutputs, Printable):
         """
         if self._recipe is None:
             raise SettingsError(
-                "This fit's formula takes something from the rows, such as knots, a median or a factor's "
-                f"coding, and it was saved without them. {WITHOUT_ROWS}"
+                "This fit reads new rows by something that it learned from the old ones, such as knots, a "
+                f"median or a factor's levels, and it was saved without them. {WITHOUT_ROWS}"
             )
         draws = self.working("coefficients") if self.is_bayesian else self.values["estimate"]
         draws = draws.reshape(-1, len(self.codebook.terms))
@@ -217,6 +220,19 @@ class Fit(FitOutputs, Printable):
         return export.to_datatree(
             self.data, self.method, self.draws("coefficients") * self.codebook.scale, draws
         )
+
+    def save(self, path: str | PathLike[str], *, with_data: bool = False) -> None:
+        """Write the fit for `load_fit`, replacing any file of that name in one step.
+
+        Args:
+            path: The file, which is a NumPy archive whatever its ending.
+            with_data: Save the analysed rows and their ids too. Otherwise the file has no person's values.
+
+        Raises:
+            SettingsError: If `with_data` is set, and the formula has splines, summaries or recoded factors.
+            StoreError: If the file cannot be written.
+        """
+        write_fit(self, path, flag("with_data", with_data))
 
     def report(self, per: Per = "unit") -> Report:
         """What printing the fit shows.

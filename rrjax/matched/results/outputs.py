@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,8 +21,16 @@ from rrjax.matched.results.failures import explain
 WITHOUT_ROWS = "Give the data when you load it, as in load_fit(path, data=data)."
 
 
+class Saved(NamedTuple):
+    """What a loaded fit has in place of the data."""
+
+    codebook: Codebook
+    recipe: Recipe | None  # None if new rows cannot be read without the old ones
+    case_totals: np.ndarray
+
+
 class FitOutputs:
-    """The part of a `Fit` that is saved. A loaded one has a codebook, and perhaps a recipe or the data."""
+    """The part of a `Fit` that is saved."""
 
     def __init__(
         self,
@@ -30,12 +39,11 @@ class FitOutputs:
         status: int,
         values: Outputs,
         kept: Outputs,
-        codebook: Codebook | None = None,
-        recipe: Recipe | None = None,
+        saved: Saved | None = None,
     ) -> None:
-        self._data, self._codebook, self._recipe = data, codebook, recipe if data is None else data.recipe
+        self._data, self._saved = data, saved
         self.method, self.status, self._values, self._kept = method, Status(status), values, kept
-        self.usage = (codebook or self.data).usage
+        self.usage = (saved.codebook if saved else self.data).usage
 
     @property
     def data(self) -> MatchedData:
@@ -47,7 +55,11 @@ class FitOutputs:
     @cached_property
     def codebook(self) -> Codebook:
         """The names and units of the terms, which a saved fit keeps."""
-        return self._codebook or Codebook.of(self.data)
+        return self._saved.codebook if self._saved else Codebook.of(self.data)
+
+    @property
+    def _recipe(self) -> Recipe | None:
+        return self._saved.recipe if self._saved and self._data is None else self.data.recipe
 
     @property
     def error(self) -> EstimationError | None:

@@ -70,7 +70,8 @@ def describe(
 
 def _headings(data: MatchedData) -> dict[Hashable, str]:
     """Each column of the model, under the theme of the first term that it enters."""
-    terms, theme_of, headings = data.recipe.terms, dict(zip(data.terms, data.theme_of, strict=True)), {}
+    terms, theme_of = data.recipe.terms, dict(zip(data.terms, data.theme_of, strict=True))
+    headings: dict[Hashable, str] = {}
     for term, span in terms.spans.items():
         fitted = [theme_of[terms.names[at]] for at in span if terms.names[at] in theme_of]
         heading = fitted[0] if fitted else "other"

@@ -75,8 +75,8 @@ def as_excel(sheets: Sequence[Sheet]) -> bytes:
                 cell.font = Font(bold=row <= 1 or (row <= len(body) and len(texts) == 1))
                 if row in (1, len(body)):
                     cell.border = Border(top=rule if row == 1 else None, bottom=rule)
-        for column, texts in enumerate(zip(*(row for row in body if len(row) > 1), strict=True), 1):
-            page.column_dimensions[get_column_letter(column)].width = max(map(len, texts)) + 3
+        for column, down in enumerate(zip(*(row for row in body if len(row) > 1), strict=True), 1):
+            page.column_dimensions[get_column_letter(column)].width = max(map(len, down)) + 3
     content = io.BytesIO()
     book.save(content)
     return content.getvalue()

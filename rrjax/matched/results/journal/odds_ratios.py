@@ -95,12 +95,32 @@ def mixture_table(
     if not isinstance(per, str):
         sizes = ", ".join(f"{labels.get(name, name)} {size}" for name, size in per.items())
         notes.insert(0, f"Increments: {sizes}; otherwise one unit.")
+    elif per == "iqr" and (flat := _without_iqr(named)):
+        notes.insert(
+            0, f"Raised by the SD, as the IQR is zero: {', '.join(labels.get(name, name) for name in flat)}."
+        )
     if exposures is not None:
         raised = next(iter(named.values())).mixture_shares(per, exposures=exposures).index
         notes.insert(0, f"The exposures raised are {', '.join(labels.get(name, name) for name in raised)}.")
     if lacking := [label for label in given if label not in named]:
         notes.append(f"No mixture effect for {', '.join(lacking)}: it needs a posterior or Wald intervals.")
     return JournalTable("Mixtures", caption, frame, notes)
+
+
+def _without_iqr(fits: Mapping[str, Fit]) -> list[str]:
+    books = [fit.codebook for fit in fits.values()]
+    pairs = [pair for book in books for pair in book.spreads.items() if pair[0] in book.exposures]
+    return list(dict.fromkeys(name for name, spread in pairs if not spread.iqr and not spread.step))
+
+
+def shares_table(shares: Mapping[str, pd.DataFrame], labels: Mapping[str, str]) -> JournalTable:
+    """`Fit.mixture_shares` for each of some fits, as signed percentages."""
+    signed = pd.DataFrame(
+        {label: each["share"] * np.sign(each["estimate"]) for label, each in shares.items()}
+    )
+    frame = signed.map(lambda share: f"{share:+.1%}").rename(index=lambda name: labels.get(name, name))
+    caption = "Each exposure's share of the mixture's positive effects (+), or of its negative ones (-)."
+    return JournalTable("Shares", caption, frame, [])
 
 
 def ratio_text(estimate: float, lower: float, upper: float, decimals: int | None = None) -> str:
@@ -124,7 +144,8 @@ def _cells(
         kind = "CrI" if fits[label].is_bayesian else "CI"
         head = f"OR ({reports.level_text(fits[label].method)} {kind})" if len(fits) == 1 else label
         columns[head] = [
-            ratio_text(*row, decimals) for row in summary[["estimate", "lower", "upper"]].to_numpy()
+            ratio_text(row[0], row[1], row[2], decimals)
+            for row in summary[["estimate", "lower", "upper"]].to_numpy()
         ]
         if p_values and "p_value" in summary:
             columns["p" if len(fits) == 1 else f"p, {label}"] = list(map(p_value, summary["p_value"]))
