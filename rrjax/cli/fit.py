@@ -1,5 +1,6 @@
 """`rrjax fit`: from a file of matched data to tables and a forest plot."""
 
+import re
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
@@ -7,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, cast
 import typer
 
 from rrjax.errors import RrjaxWarning, SettingsError
-from rrjax.matched.methods.registry import NAMES
+from rrjax.matched.methods.registry import DEFAULT, NAMES
 
 if TYPE_CHECKING:
     from rrjax.matched.data.assembly import Scale
+    from rrjax.matched.results.increments import Per
 
 Names = list[str] | None
 
@@ -47,9 +49,12 @@ def fit(
         Names,
         _option(
             "Fitting",
-            f"Any of {', '.join(NAMES)}, with commas between.",
-            show_default="the paper's",
+            f"Any of {', '.join(NAMES)}, with commas between; or paper, for the paper's seven.",
+            show_default=f"{DEFAULT},full",
         ),
+    ] = None,
+    prior_odds_ratio: Annotated[
+        float | None, _option("Fitting", f"The upper end of the 95% range of {DEFAULT}'s prior.")
     ] = None,
     level: Annotated[float, _option("Fitting", "The coverage of the intervals.")] = 0.95,
     interval: Annotated[
@@ -58,12 +63,26 @@ def fit(
     ess: Annotated[int | None, _option("Fitting", "The effective sample size of Bayesian fits.")] = None,
     resamples: Annotated[int | None, _option("Fitting", "For --interval bca.")] = None,
     seed: Annotated[int, _option("Fitting", "Fixes the draws and the resamples.")] = 0,
+    per: Annotated[
+        Names, _option("Tables", "unit, sd, iqr, or COLUMN=INCREMENT; repeat that for each column.")
+    ] = None,
+    labels: Annotated[Path | None, _option("Tables", "A table with the columns name and label.")] = None,
+    p_values: Annotated[bool, _option("Tables", "Add p-values to journal tables.", "--p-values")] = False,
+    describe: Annotated[bool, _option("Tables", "Describe the cases and controls.", "--describe")] = False,
+    describe_also: Annotated[Names, _option("Tables", "The same, with columns outside the model.")] = None,
+    mixture: Annotated[bool, _option("Tables", "Raise all the exposures together.", "--mixture")] = False,
+    mixture_of: Annotated[Names, _option("Tables", "The same, for only these exposures.")] = None,
+    sensitivity: Annotated[
+        bool, _option("Tables", f"Fit {DEFAULT} under narrow and wide priors.", "--sensitivity")
+    ] = False,
     output: Annotated[
-        list[Path] | None, _option("Files", "Write the table as .csv or .json.", "--output", "-o")
+        list[Path] | None,
+        _option("Files", "Figures as .csv or .json, or tables as .xlsx, .html or .tex.", "--output", "-o"),
     ] = None,
     plot: Annotated[
         list[Path] | None, _option("Files", "Write the forest plot as .png, .pdf or .svg.")
     ] = None,
+    save: Annotated[Path | None, _option("Files", "Save each fit, without its rows, as .npz.")] = None,
     sheet: Annotated[str | None, _option("Files", "The Excel sheet to read.")] = None,
     encoding: Annotated[
         str | None, _option("Files", "Of the file's text.", show_default="its own, or UTF-8")
@@ -73,16 +92,22 @@ def fit(
     ] = None,
 ) -> None:
     """Analyse a matched case-control study."""
-    from rrjax.cli import writing
+    from rrjax.cli import fit_report, writing
     from rrjax.cli.reading import Options, Reading, read_by_formula, read_matched
-    from rrjax.matched.analyses.comparison import compare
+    from rrjax.matched.analyses.comparison import compare, fit_each
 
-    for paths, suffixes in [(output, writing.TABLE_SUFFIXES), (plot, writing.FIGURE_SUFFIXES)]:
+    inputs = [path for path in (file, themes, labels) if path]
+    destinations = [
+        (output, writing.TABLE_SUFFIXES),
+        (plot, writing.FIGURE_SUFFIXES),
+        (save and [save], [".npz"]),
+    ]
+    for paths, suffixes in destinations:
         for path in paths or []:
-            writing.check_destination(path, suffixes, [file] if themes is None else [file, themes])
+            writing.check_destination(path, suffixes, inputs)
     if formula and (case or exposures or confounders or offset):
         raise SettingsError("--formula takes the place of --case, --exposures, --confounders and --offset.")
-    if not (formula or exposures or themes):
+    if not (formula or exposures or themes or confounders):
         raise SettingsError("Name the exposures with --exposures, --themes or --formula.")
 
     reading = Reading(encoding, decimal, sheet)
@@ -110,15 +135,43 @@ def fit(
                 themes=themes,
                 **shared,
             )
+    warnings.filterwarnings("ignore", "The IQR of", RrjaxWarning)  # each table says what took its place
+    report = fit_report.FitReport(data, _increments(per), fit_report.read_labels(labels, reading), p_values)
+    if describe or describe_also:
+        report.describe(file, reading, _split(describe_also))
+
     given = {"level": level, "interval": interval, "ess": ess, "resamples": resamples}
-    options = {name: value for name, value in given.items() if value is not None}
-    comparison = compare(data, _split(method) or None, seed=seed, **options)
-    alone = len(comparison) == 1 and not comparison.failures
-    typer.echo(repr(next(iter(comparison.values())) if alone else comparison))
-    for path in output or []:
-        writing.write_table(comparison, path)
-    for path in plot or []:
-        writing.write_forest(comparison, path)
+    options = {
+        name: value for name, value in (given | {"odds_ratio": prior_odds_ratio}).items() if value is not None
+    }
+    if names := _split(method):
+        comparison = compare(data, names, seed=seed, **options)
+    else:
+        comparison = fit_each(
+            data, [DEFAULT, "full"] if data.exposures else ["full"], seed, options, all_needed=False
+        )
+    report.estimates(comparison)
+    if mixture or mixture_of:
+        report.mixture(comparison, _split(mixture_of) or None)
+    if sensitivity:
+        report.sensitivity(options, seed)
+    report.write(comparison, output or [], plot or [], save)
+
+
+def _increments(values: Names) -> "Per | None":
+    if not values or (len(values) == 1 and "=" not in values[0]):
+        return cast("Per", values[0].strip().lower()) if values else None
+    increments: dict[str, object] = {}
+    # A comma ends a pair only after its increment, since a term such as pmin(x, 5) has commas of its own.
+    for pair in (pair for value in values for pair in re.findall(r".+?=[^=,()]+(?:,|$)|.+", value)):
+        name, _, size = pair.removesuffix(",").rpartition("=")
+        if not name:
+            raise SettingsError(f"Write --per as unit, sd or iqr, or as COLUMN=INCREMENT, not {pair!r}.")
+        try:
+            increments[name.strip()] = float(size)
+        except ValueError:
+            increments[name.strip()] = size.strip().lower()
+    return cast("Per", increments)
 
 
 def _split(values: Names) -> list[str]:

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rrjax.cli.study_folder import write_results
-from rrjax.cli.writing import as_csv
+from rrjax.matched.results.journal.formats import as_csv
 from rrjax.plots.power import plot_power
 from rrjax.plots.study import plot_measure, plot_posterior_summaries, plot_selection
 from rrjax.study.engine.design import Plan

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,11 +14,15 @@ import pandas as pd
 from rrjax import __version__
 from rrjax.core.files import write_atomically
 from rrjax.errors import SettingsError
+from rrjax.matched.results.increments import Per
+from rrjax.matched.results.journal.formats import WRITERS, as_csv
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from rrjax.matched.results.comparison import Comparison
 
-TABLE_SUFFIXES = (".csv", ".json")
+TABLE_SUFFIXES = (".csv", ".json", *WRITERS)
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 
 
@@ -34,26 +38,15 @@ def check_destination(path: Path, suffixes: Sequence[str], inputs: Sequence[Path
         raise SettingsError(f"Cannot write {str(path)!r}: it is a folder, or its folder does not exist.")
 
 
-def as_csv(table: pd.DataFrame) -> bytes:
-    """A table without its index. Text that a spreadsheet would run as a formula gets an apostrophe."""
-
-    def as_text(cell: object) -> object:
-        return (
-            f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-        )
-
-    safe = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(as_text))
-    return safe.rename(columns=as_text).to_csv(index=False).encode()
+def write_csv(comparison: Comparison, per: Per, path: Path) -> None:
+    table = comparison.summary(per).reset_index()
+    table["rows"], table["sets"] = comparison.usage.rows, comparison.usage.sets
+    write_atomically(path, as_csv(table))
 
 
-def write_table(comparison: Comparison, path: Path) -> None:
-    table = comparison.summary().reset_index()
-    if path.suffix.lower() == ".csv":
-        table["rows"], table["sets"] = comparison.usage.rows, comparison.usage.sets
-        write_atomically(path, as_csv(table))
-        return
+def write_json(comparison: Comparison, per: Per, more: Mapping[str, pd.DataFrame], path: Path) -> None:
+    """`more` holds other frames of figures, by the name that they get."""
     usage = comparison.usage
-    finite = table.replace([np.inf, -np.inf], np.nan)
     document = {
         "rrjax": __version__,
         "usage": usage._asdict()
@@ -61,16 +54,16 @@ def write_table(comparison: Comparison, path: Path) -> None:
         "methods": {label: repr(fit.method) for label, fit in comparison.items()},
         "failures": {label: str(error) for label, error in comparison.failures.items()},
         "notes": list(comparison.report().notes),
-        "estimates": finite.astype(object).where(pd.notna(finite), None).to_dict("records"),
     }
+    for name, table in {"estimates": comparison.summary(per), **more}.items():
+        finite = table.reset_index().replace([np.inf, -np.inf], np.nan)
+        document[name] = finite.astype(object).where(pd.notna(finite), None).to_dict("records")
     write_atomically(
         path, f"{json.dumps(document, indent=1, ensure_ascii=False, allow_nan=False)}\n".encode()
     )
 
 
-def write_forest(comparison: Comparison, path: Path) -> None:
-    from rrjax.plots.forest import plot_forest
-
+def write_figure(figure: Figure, path: Path) -> None:
     image = io.BytesIO()
-    plot_forest(comparison).savefig(image, format=path.suffix[1:].lower(), dpi=300)
+    figure.savefig(image, format=path.suffix[1:].lower(), dpi=300)
     write_atomically(path, image.getvalue())

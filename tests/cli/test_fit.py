@@ -6,12 +6,13 @@ import shlex
 import sys
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyreadstat
 import pytest
 
-from rrjax import cli
-from tests.matched.support import DATA, answers, read
+from rrjax import cli, load_fit
+from tests.matched.support import DATA, answers, measured, read
 
 MODEL = "--exposures gall,hyp,ob,est,non --confounders age --method full"
 R = answers("matched/bdendo/clogit.json")["models"]
@@ -64,7 +65,13 @@ def test_counts_and_wild_values_are_reported(run, tmp_path):
         (MODEL + " --themes absent.csv", "Cannot read 'absent.csv'"),
         (MODEL + " --decimal x", "--decimal must be one of"),
         (MODEL + " --ess 2000", "has the option 'ess'"),
-        (MODEL + " -o out.txt", "must end in .csv or .json"),
+        (MODEL + " --per decade", "must be one of 'unit'"),
+        (MODEL + " --per age=1,5", "COLUMN=INCREMENT, not '5'"),
+        (MODEL + " --per aeg=10", "per= names 'aeg'"),
+        (MODEL + " --prior-odds-ratio 3", "has the option 'odds_ratio'"),
+        (MODEL + " --labels data.csv", "'name'"),
+        (MODEL + " --save fit.csv", "must end in .npz"),
+        (MODEL + " -o out.txt", "must end in .csv or .json or .xlsx"),
         (MODEL + " --plot nowhere/forest.png", "folder does not exist"),
     ],
     ids=lambda value: value[-25:],
@@ -83,7 +90,10 @@ def test_the_manuals_commands_run(run, tmp_path, command):
     pyreadstat.write_dta(
         frame.assign(status=frame["case"] + 1, centre=frame["set"] // 50, pair=frame["set"] % 50), "study.dta"
     )
-    (tmp_path / "themes.csv").write_text(re.search(r"```text\n(.*?)```", PAGE, re.DOTALL)[1])
+    for name, text in zip(
+        ["themes.csv", "labels.csv"], re.findall(r"```text\n(.*?)```", PAGE, re.DOTALL), strict=True
+    ):
+        (tmp_path / name).write_text(text)
     code, output = run(command)
     assert code == 0 and "500 rows in 250 sets used" in output, output
     assert all((tmp_path / name).stat().st_size for name in re.findall(r"(?:-o|--plot) (\S+)", command))
@@ -101,12 +111,14 @@ def test_inputs_are_never_overwritten(run, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_default_is_every_method_with_json_and_a_plot(run, tmp_path):
+def test_the_papers_methods_with_json_and_a_plot(run, tmp_path):
     (tmp_path / "data.csv").write_text(CSV)
     (tmp_path / "themes.csv").write_text(
         "Themes\n" + THEMES.read_text().replace(",", ";").replace("theme", "Theme")
     )
-    code, output = run("data.csv --themes themes.csv --confounders age -o out.json --plot forest.svg")
+    code, output = run(
+        "data.csv --themes themes.csv --confounders age --method paper -o out.json --plot forest.svg"
+    )
     assert code == 0 and "two_stage" in output
     document = json.loads((tmp_path / "out.json").read_text())
     assert (
@@ -127,3 +139,56 @@ def test_formula_categories_and_text_that_looks_like_a_spreadsheet_formula(run, 
     assert list(table["term"]) == ["'=1+1", "HYP", "ob", "age", "dose[T.None]", "dose[T.high]"]
     wanted = np.array(answers("matched/bdendo/options.json")["categories"]["coef"])[[0, 1, 2, 3, 5, 4]]
     np.testing.assert_allclose(table["estimate"], wanted * [1, 1, 1, 4, 1, 1], rtol=1e-7)
+
+
+def test_a_papers_tables_from_one_command(run, tmp_path):
+    measured().to_csv("data.csv", index=False)
+    (tmp_path / "labels.csv").write_text("Name;Label\nlead;=Blood lead\nzinc;\n")
+    model = "--exposures gall,lead,zinc,est,non --confounders age --method full --labels labels.csv"
+    files = "-o out.xlsx -o out.json -o out.csv --save fit.npz"
+    code, output = run(
+        f"data.csv {model} --per lead=iqr,zinc=IQR --per age=9 --mixture --describe-also dose {files}"
+    )
+    assert code == 0 and "All exposures" in output and "dose: high" in output, output
+    wanted, document = (
+        answers("matched/bdendo/mixture.json")["iqr"],
+        json.loads((tmp_path / "out.json").read_text()),
+    )
+    for table in (pd.read_csv("out.csv"), load_fit("fit.npz").summary("iqr")):
+        np.testing.assert_allclose(table["odds_ratio"], wanted["odds_ratio"], rtol=1e-7)
+    assert document["mixture"][0]["estimate"] == pytest.approx(wanted["estimate"][0])
+    np.testing.assert_allclose(
+        [row["share"] for row in document["mixture_shares"]], wanted["share"], rtol=1e-6
+    )
+    book = openpyxl.load_workbook("out.xlsx")
+    assert book.sheetnames == ["People", "Odds ratios", "Mixtures", "Shares"]
+    assert [cell.value for cell in book["Odds ratios"][5]] == [
+        "=Blood lead, per IQR (1.58)",
+        "2.41 (1.46, 3.98)",
+    ]
+
+
+def test_where_the_default_cannot_honour_the_data_full_stands(run, tmp_path):
+    FRAME.assign(n=2).to_csv("data.csv")
+    code, output = run("data.csv --exposures gall,hyp,ob,est,non --confounders age --counts n")
+    assert code == 0 and "Full MLE" in output and "'partial_factor' cannot honour counts" in output
+
+
+@pytest.mark.thorough
+def test_the_default_leads_beside_full_and_its_prior_can_be_set(run, tmp_path):
+    (tmp_path / "data.csv").write_text(CSV)
+    options = "--prior-odds-ratio 30 --sensitivity -o out.json --save fit.npz"
+    code, output = run(f"data.csv --exposures gall,hyp,ob,est,non --confounders age {options}")
+    document = json.loads((tmp_path / "out.json").read_text())
+    assert code == 0 and list(document["methods"]) == ["partial_factor", "full"], output
+    table = pd.DataFrame(document["sensitivity"]).pivot(index="term", columns="method", values="estimate")
+    saved = load_fit("fit-partial_factor.npz").summary()["estimate"]
+    np.testing.assert_allclose(table["prior OR 30"], saved[table.index])
+    assert table.loc["est", "prior OR 2"] < table.loc["est", "prior OR 30"]
+
+
+@pytest.mark.thorough
+def test_confounders_alone(run, tmp_path):
+    (tmp_path / "data.csv").write_text(CSV)
+    code, output = run("data.csv --confounders age,gall -o out.tex --plot forest.png --describe")
+    assert code == 0 and "gall" in (tmp_path / "out.tex").read_text(), output

@@ -11,7 +11,7 @@ from rrjax.errors import RrjaxError, SettingsError
 from rrjax.matched.analyses.fitting import by_name, check_is_data, fit_many
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.methods.base import MatchedMethod
-from rrjax.matched.methods.registry import compared_by_default, resolve
+from rrjax.matched.methods.registry import PAPER_METHODS, compared_by_default, resolve
 from rrjax.matched.results.comparison import Comparison
 
 Methods = Sequence[str | MethodLike] | Mapping[str, str | MethodLike]
@@ -27,8 +27,8 @@ def compare(
 
     Args:
         data: The study.
-        methods: Names or settings objects, or a dict of them by label. By default the paper's seven, or
-            without themes `full`, `lasso`, `ridge` and `partial_factor`.
+        methods: Names or settings objects, or a dict of them by label. "paper" stands for the paper's
+            seven. By default `partial_factor` and those of the seven that the themes, if any, allow.
         seed: Each fit is the one that `fit` gives with this seed.
         **options: Such as `level=0.9`, `ess=4000` or `interval="bca"`. Each goes to every method that has it.
 
@@ -40,13 +40,26 @@ def compare(
         EstimationError: If no method has an estimate.
     """
     check_is_data(data)
-    chosen = _labelled(compared_by_default(bool(data.themes.names)) if methods is None else methods, options)
+    if methods is None:
+        return fit_each(data, compared_by_default(bool(data.themes.names)), seed, options, all_needed=False)
+    if isinstance(methods, Mapping):
+        return fit_each(data, methods, seed, options, all_needed=True)
+    given = [methods] if isinstance(methods, str) else list(methods)
+    named = [each for method in given for each in (PAPER_METHODS if method == "paper" else [method])]
+    return fit_each(data, named, seed, options, all_needed=named == given)
+
+
+def fit_each(
+    data: MatchedData, methods: Methods, seed: int, options: Mapping[str, object], all_needed: bool
+) -> Comparison:
+    """A method that cannot honour the data is an error if `all_needed`, and is otherwise listed as failed."""
+    chosen = _labelled(methods, options)
     failures: dict[str, RrjaxError] = {}
     for label, method in chosen.items():
         try:
             method.check(data.arrays)
         except SettingsError as error:
-            if methods is not None:
+            if all_needed:
                 raise
             failures[label] = error
 
@@ -69,7 +82,7 @@ def _labelled(methods: Methods, options: Mapping[str, object]) -> dict[str, Matc
     if isinstance(methods, Mapping):
         chosen = {str(label): resolve(method) for label, method in methods.items()}
     else:
-        settings = [resolve(method) for method in ([methods] if isinstance(methods, str) else methods)]
+        settings = [resolve(method) for method in methods]
         chosen = by_name(settings, settings)
     if not chosen:
         raise SettingsError("Name at least one method.")

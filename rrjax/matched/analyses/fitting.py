@@ -20,7 +20,7 @@ from rrjax.errors import DataError, RrjaxWarning, SettingsError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.methods.base import MatchedMethod
-from rrjax.matched.methods.registry import resolve
+from rrjax.matched.methods.registry import DEFAULT, resolve
 from rrjax.matched.results.fit import Fit
 from rrjax.sampling import native
 
@@ -28,13 +28,13 @@ Item = TypeVar("Item")
 QUICK_FIT_CELLS = 50_000
 
 
-def fit(data: MatchedData, method: str | MethodLike, *, seed: int = 0, **options: object) -> Fit:
+def fit(data: MatchedData, method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object) -> Fit:
     """Fit one data set.
 
     Args:
         data: The study.
-        method: A method's name, such as "full", "firth" or "ridge"; a settings object, such as
-            `BayesRidge(ess=4000)`; or a method of your own.
+        method: A method's name, such as "partial_factor" (the default), "full" or "ridge"; a settings
+            object, such as `BayesRidge(ess=4000)`; or a method of your own.
         seed: Fixes the draws of the Bayesian methods and the resamples of the bootstrap.
         **options: Fields of the method's settings object, such as `level=0.9` or `interval="profile"`.
 
@@ -54,7 +54,7 @@ def fit(data: MatchedData, method: str | MethodLike, *, seed: int = 0, **options
 
 
 def fit_many(
-    datasets: Iterable[MatchedData], method: str | MethodLike, *, seed: int = 0, **options: object
+    datasets: Iterable[MatchedData], method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object
 ) -> list[Fit]:
     """Fit many data sets, in one batched run for each shape.
 

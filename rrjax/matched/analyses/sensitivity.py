@@ -10,9 +10,11 @@ from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.methods.registry import resolve
 from rrjax.matched.results.comparison import Comparison
 
+ODDS_RATIOS = (2, 6, 30)
+
 
 def prior_sensitivity(
-    data: MatchedData, odds_ratios: Iterable[float] = (2, 6, 30), *, seed: int = 0, **options: object
+    data: MatchedData, odds_ratios: Iterable[float] = ODDS_RATIOS, *, seed: int = 0, **options: object
 ) -> Comparison:
     """Fit `partial_factor` under priors of several widths, side by side.
 

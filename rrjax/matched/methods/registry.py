@@ -24,6 +24,7 @@ _HOMES = {
 }
 NAMES = tuple(_HOMES)
 PAPER_METHODS = NAMES[:7]
+DEFAULT = "partial_factor"
 
 
 def resolve(method: str | MethodLike, **options: object) -> MatchedMethod:
@@ -52,8 +53,6 @@ def resolve(method: str | MethodLike, **options: object) -> MatchedMethod:
 
 
 def compared_by_default(has_themes: bool) -> list[MatchedMethod]:
-    """The paper's methods. Without themes, those of them that need none, and the one that learns its own."""
-    methods = [resolve(name) for name in PAPER_METHODS]
-    if has_themes:
-        return methods
-    return [*(method for method in methods if not method.needs_themes), resolve("partial_factor")]
+    """The default, then the paper's methods; without themes, those of them that need none."""
+    methods = [resolve(name) for name in (DEFAULT, *PAPER_METHODS)]
+    return [method for method in methods if has_themes or not method.needs_themes]

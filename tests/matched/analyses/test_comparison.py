@@ -16,9 +16,13 @@ def comparison():
 
 
 @pytest.mark.thorough
-def test_the_seven_fits_are_those_of_fit():
+def test_the_default_and_the_seven_are_those_of_fit():
     comparison = rrjax.compare(study(), seed=3)
-    assert tuple(comparison) == PAPER_METHODS and not comparison.failures
+    assert tuple(comparison) == ("partial_factor", *PAPER_METHODS) and not comparison.failures
+    assert tuple(rrjax.compare(study(), "paper")) == PAPER_METHODS
+    pd.testing.assert_frame_equal(
+        rrjax.fit(study(), seed=3).summary(), comparison["partial_factor"].summary()
+    )
     for method in PAPER_METHODS:
         alone = rrjax.fit(study(), method, seed=3).summary()
         pd.testing.assert_frame_equal(comparison.summary().loc[method, alone.columns], alone)
@@ -75,7 +79,7 @@ def test_an_interval_goes_to_the_methods_that_have_it():
 @pytest.mark.slow
 def test_a_single_exposure_with_no_themes():
     comparison = rrjax.compare(study(exposures="est", confounders=(), themes=None))
-    assert list(comparison) == ["full", "lasso", "ridge", "partial_factor"]
+    assert list(comparison) == ["partial_factor", "full", "lasso", "ridge"]
     table = comparison.summary().xs("est", level="term")
     assert (table["lower"] > 0).all() and (table["estimate"] <= table.loc["full", "estimate"] + 0.05).all()
     assert "no common factor" in repr(comparison["partial_factor"]) and "est" in repr(comparison)
