@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from typing import NamedTuple
 
 import numpy as np
@@ -101,14 +102,15 @@ def plot_forest(
         label_rows(list(grid[0]), rows)
         for axes, (label, fit) in zip(grid[0], fits.items(), strict=True):
             draw_intervals(axes, summaries[label], rows.places, reach, ticks=2 if len(fits) == 1 else 1)
-            axes.set_title(f"{label}\n(intervals withheld)" if fit.withheld else label, fontsize=9)
+            title = textwrap.fill(label, 60 if len(fits) == 1 else 28 if with_figures else 20)
+            axes.set_title(f"{title}\n(intervals withheld)" if fit.withheld else title, fontsize=9)
             if with_figures:
                 _write_figures(axes, summaries[label], rows.places)
         levels = " or ".join(dict.fromkeys(reports.level_text(fit.method) for fit in fits.values()))
         sizes = dict.fromkeys(
             f"{fit.usage.rows:,} people in {fit.usage.sets:,} sets" for fit in fits.values()
         )
-        note = f"Odds ratios {units}, from {' or '.join(sizes)}. Filled: the {levels} interval excludes 1."
+        note = f"Odds ratios {units}, from {' or '.join(sizes)}.\nFilled: the {levels} interval excludes 1."
         add_note(figure, note, ax)
     return figure
 

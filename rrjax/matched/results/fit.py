@@ -157,7 +157,7 @@ class Fit(FitOutputs, Printable):
 
     @property
     def aic(self) -> float:
-        """Akaike's criterion for `full` or `reduced`, as R gives it. Of fits to the same rows, lower is better."""
+        """Akaike's criterion for `full` or `reduced`, as R gives it. On the same rows, lower is better."""
         book = self.codebook
         if self.method.name not in ("full", "reduced") or book.robust:
             raise SettingsError(

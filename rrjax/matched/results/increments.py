@@ -119,7 +119,9 @@ def check_per(per: Per, names: Collection[str], others: Collection[str] = ()) ->
                     "columns. Leave it out of per=, or use contrast."
                 )
             raise SettingsError(f"per= names {name!r}, which is not in the model. {suggestion(name, names)}")
-        is_number = isinstance(choice, Real) and not isinstance(choice, bool) and 0 < abs(float(choice)) < math.inf
+        is_number = (
+            isinstance(choice, Real) and not isinstance(choice, bool) and 0 < abs(float(choice)) < math.inf
+        )
         if not is_number and not (isinstance(choice, str) and choice in NAMED):
             raise SettingsError(
                 f"The increment of {name!r} must be a finite number other than zero, or one of "

@@ -19,8 +19,8 @@ def rises(codebook: Codebook, per: Per, exposures: Names) -> pd.DataFrame:
     if exposures is None and codebook.entangled:
         raise SettingsError(
             f"{listed(codebook.entangled, 4)} cannot all be raised together: they are levels of one "
-            "category, or parts of a spline or an interaction. Name the terms to raise with exposures=, or "
-            "use contrast."
+            "category, or parts of a spline or an interaction. Name the terms to raise with exposures= "
+            "(--mixture-of on the command line), or use contrast."
         )
     raised = codebook.exposures if exposures is None else [str(name) for name in as_names(exposures)]
     if not raised:

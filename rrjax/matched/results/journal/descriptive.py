@@ -54,7 +54,7 @@ def describe(
         f"{name} (n = {copies[who].sum():,.0f})": who for name, who in [("Cases", case), ("Controls", ~case)]
     }
     headings = _headings(data)
-    headings = {name: "other" for name in values if name not in data.rows.columns} | headings
+    headings = {name: "not in the model" for name in values if name not in data.rows.columns} | headings
 
     names, themes, cells = [], [], []
     for name, heading in headings.items():
@@ -74,7 +74,7 @@ def _headings(data: MatchedData) -> dict[Hashable, str]:
     headings: dict[Hashable, str] = {}
     for term, span in terms.spans.items():
         fitted = [theme_of[terms.names[at]] for at in span if terms.names[at] in theme_of]
-        heading = fitted[0] if fitted else "other"
+        heading = fitted[0] if fitted else "no estimate"
         for name in sorted(terms.model.sources(term), key=str):
             headings.setdefault(name, heading)
     return headings
@@ -118,8 +118,9 @@ def _rows(
         yield from ((f": {value:g}", counts(column == value, known)) for value in distinct)
     else:
         lower, upper = quantiles(column[known], copies[known], [0.25, 0.75])
-        size = upper - lower or np.ptp(distinct) or 1
-        decimals = max(0 if average == "median" else 1, 1 - int(np.floor(np.log10(size))), int(size < 100))
+        # Three digits of the quartiles, and two of the gap between them.
+        sizes = np.array([max(abs(lower), abs(upper)) / 100, (upper - lower) / 10])
+        decimals = max(0, -int(np.floor(np.log10(sizes[sizes > 0].min(initial=np.ptp(distinct) / 100 or 1)))))
         yield "", [_average(column[who & known], copies[who & known], average, decimals) for who in groups]
     if not known.all():
         yield ": missing", counts(~known, np.ones_like(known))
