@@ -5,8 +5,8 @@
 
 class Random {
  public:
-  explicit Random(const uint32_t* key) {
-    uint64_t counter = uint64_t{key[0]} << 32 | key[1];
+  Random(const uint32_t* key, uint64_t round) {
+    uint64_t counter = (uint64_t{key[0]} << 32 | key[1]) + round;
     uint32_t words[4][kLanes];
     for (int lane = 0; lane < kLanes; ++lane) {
       for (auto& word : words) word[lane] = uint32_t(split_mix(counter += 0x9e3779b97f4a7c15));

@@ -13,14 +13,14 @@ inline std::atomic<int64_t> transitions[2];
 // The arguments of rrjax.sampling.rounds.run_natively that come before the target's, in order.
 struct Settings {
   explicit Settings(Arrays& in)
-      : key(in.take<uint32_t>(2)), warmup(in.count()), draws(in.count()), thinning(in.count()), steps(in.count()),
+      : key(in.take<uint32_t>(2)), round(in.count()), warmup(in.count()), draws(in.count()), thinning(in.count()), steps(in.count()),
         adapts(in.count()), angle(in.number()), jitter(in.number()), jump_scale(in.number()),
         short_share(in.number()), shortening(in.number()), farthest(in.number()),
         dimension(in.length(0)), position(in.take(dimension * kLanes)), log_density(in.take(kLanes)),
         shift(in.take(dimension)), scale(in.take(dimension)) {}
 
   const uint32_t* key;
-  size_t warmup, draws, thinning, steps;
+  size_t round, warmup, draws, thinning, steps;
   bool adapts;
   float angle, jitter, jump_scale, short_share, shortening, farthest;
   size_t dimension;
@@ -32,7 +32,7 @@ class Chains {
  public:
   Chains(Target& target, const Settings& settings)
       : position(settings.dimension), log_density(load(settings.log_density)), target_(target),
-        settings_(settings), random_(settings.key), proposal_(position), momentum_(position),
+        settings_(settings), random_(settings.key, settings.round), proposal_(position), momentum_(position),
         force_(position), rescaled_(position) {
     for (size_t i = 0; i < position.size(); ++i) position[i] = load(settings.position + i * kLanes);
   }

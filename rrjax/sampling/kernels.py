@@ -60,6 +60,7 @@ def run_split_hmc(
 
     # Philox is quicker than JAX's default generator, to compile and to run.
     key = jax.random.wrap_key_data(jax.random.key_data(key)[:2], impl="philox4x32")
+    key = jax.random.fold_in(key, start.number)
     state = split_hmc.SplitHMCState(start.position, start.log_density)
     return _run_chains(key, step, state, target, thinning, schedule)
 
@@ -104,7 +105,7 @@ def run_kernel(
     def step(key: PRNGKeyArray, states: PyTree) -> tuple[PyTree, Array, Array]:
         return jax.vmap(step_one, out_axes=(0, 1, 0))(jax.random.split(key, schedule.chains), states)
 
-    start_key, init_key, key = jax.random.split(key, 3)
+    start_key, init_key, key = jax.random.split(jax.random.fold_in(key, start.number), 3)
     scattered = START_SD * jax.random.normal(start_key, start.position.shape)
     positions = jnp.where(jnp.isfinite(start.log_density), start.position, scattered)
     states = jax.vmap(algorithm.init, (1, 0))(positions, jax.random.split(init_key, schedule.chains))

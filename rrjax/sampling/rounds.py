@@ -63,6 +63,7 @@ class Chains(NamedTuple):
     shift: Float[Array, "dimension 1"]
     scale: Float[Array, "dimension 1"]
     steps: int | Array
+    number: int | Array = 0  # of the round, which picks its random numbers
 
 
 class Round(NamedTuple):
@@ -85,14 +86,8 @@ def run_natively(
     form: NativeForm, key: PRNGKeyArray, target: Target, start: Chains, thinning: Array, schedule: Schedule
 ) -> Round:
     """One round of split HMC in the native loop. `kernels.run_split_hmc` is its definition."""
-    effort, has_run = schedule.effort, jnp.isfinite(start.log_density).any()
-    counts = (
-        WARMUP,
-        schedule.draws,
-        thinning,
-        start.steps,
-        has_run if effort.starts_plain else effort.adapts,
-    )
+    adapts = start.number > 0 if schedule.effort.starts_plain else schedule.effort.adapts
+    counts = (start.number, WARMUP, schedule.draws, thinning, start.steps, adapts)
     numbers = map(float, (schedule.angle, JITTER, JUMP_SCALE, SHORT_SHARE, SHORTENING, FARTHEST))
     by_chain, by_coordinate = start.log_density.shape, start.shift.shape
     draws = (target.quantities, schedule.draws, schedule.chains)
@@ -120,8 +115,8 @@ def sample(
         state: tuple[Chains, Sample], number: Array, thinning: Array
     ) -> Outcome[tuple[Chains, Sample]]:
         # Under `vmap` a fit that is done stays in the loop, and must not set the others' trip counts.
-        start = state[0]._replace(steps=jnp.where(thinning > 0, state[0].steps, 0))
-        done = runner(jax.random.fold_in(key, number), target, start, thinning, schedule)
+        start = state[0]._replace(steps=jnp.where(thinning > 0, state[0].steps, 0), number=number)
+        done = runner(key, target, start, thinning, schedule)
         found = diagnose_rows(done.draws)
         shortfall = precision.shortfall(found)
         following = start._replace(
@@ -136,15 +131,15 @@ def sample(
         return Outcome(state, shortfall, following.steps / steps, retuned)
 
     blank = Sample.blank(target.quantities, schedule.draws, schedule.chains, target.dtype)
-    state = (first._replace(steps=jnp.int32(steps)), blank)
+    state = (first._replace(steps=jnp.int32(steps), number=jnp.int32(0)), blank)
     return run_until_precise(run_round, state, thinning, effort.budget * thinning).state[1]
 
 
 def _retuned(steps: int | Array, acceptance: ByChain) -> Array:
     """Rejections grow as the square of the step. The worst chain found the stiffest place, so it counts."""
     rejection = 1 - (acceptance.mean() + acceptance.min()) / 2
-    finer = jnp.clip(jnp.sqrt(rejection / (1 - ACCEPTANCE)), 0.7, 3)  # one round is not trusted further
-    return jnp.clip(jnp.round(steps * finer), 2, MAX_STEPS).astype("int32")
+    finer = jnp.clip(jnp.sqrt(rejection / (1 - ACCEPTANCE)), 1, 3)  # one round is not trusted further
+    return jnp.minimum(jnp.round(steps * finer), MAX_STEPS).astype("int32")
 
 
 def _restandardised(chains: Chains, mean: Array, sd: Array) -> Chains:

@@ -77,4 +77,4 @@ class PartialFactorPrior(BayesianMethod):
         return BentPosterior(problem.model, cast(PartialFactor, problem.prior))
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
-        return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=5, growth=0.25), 1, 1.7, effort)
+        return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=5, growth=0.17), 1, 1.7, effort)

@@ -38,15 +38,19 @@ def prior_draws(method, data, count, rng):
     if isinstance(method, PartialFactorPrior):
         with jax.enable_x64(True):
             directions = np.asarray(jax.jit(find_factors, static_argnums=1)(data.arrays, 1).directions)
-        core, tau, omega = (np.array([0.1, 0, 0]) + [0.03, 0.2, 0.1] * rng.lognormal(size=(count, 3))).T[
-            ..., None
-        ]
-        kappa = 0.01 + method.max_kappa * expit(rng.normal(1, 1, (count, 1)))
-        johnson = core * np.sinh(kappa * rng.normal(size=(count, 3))) / kappa
-        sigma = core * np.sinh(2 * kappa) / (2 * kappa)
+        core, tau, omega = (
+            np.array([0.075, 0, 0]) + [0.01, 0.06, 0.06] * rng.lognormal(0, [1, 0.7, 0.9], (count, 3))
+        ).T[..., None]
+        kappa = 0.01 + method.max_kappa * expit(rng.normal(2.2, 1, (count, 1)))
+        departures, twice_sigma = (
+            0.4 * np.arcsinh(core * np.sinh(kappa * normal) / (0.4 * kappa))
+            for normal in (rng.normal(size=(count, 3)), 2)
+        )
+        size = np.log(method.odds_ratio) / np.quantile(np.abs(departures), 0.95)
+        sigma, tau, omega = size * twice_sigma / 2, size * tau, size * omega
         gamma = omega * rng.normal(size=(count, 1))
         centre = gamma @ THEMES.T + tau * rng.normal(size=(count, 2)) @ directions.T
-        beta = centre + 2.5 * np.arcsinh(johnson / 2.5)
+        beta = centre + size * departures
     else:
         sigma, tau = rng.gamma(method.c1, 1 / method.c2, (count, 1)) ** -0.5, 1
         if method.name != "ridge":
