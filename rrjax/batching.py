@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import NamedTuple
 
 import jax
@@ -45,6 +46,7 @@ class Job(NamedTuple):
 
     method: Method
     keep_draws: bool = False
+    brief: bool = False
 
 
 def run_batch(
@@ -53,6 +55,7 @@ def run_batch(
     data: PyTree,
     *,
     keep_draws: bool = False,
+    brief: bool = False,
     threads: int | None = None,
     on_block: Progress = lambda fits: None,
 ) -> Batch:
@@ -64,6 +67,7 @@ def run_batch(
         data: The data sets, stacked along the first axis of every array. Rows beyond the last key are not
             fitted. Arrays on devices are fitted there, and NumPy arrays are shared among the local devices.
         keep_draws: Whether to return the draws, in place of the values that the method leaves to them.
+        brief: Whether a CPU should compile the first attempt quickly, at some cost in its speed.
         threads: How many fits a CPU runs at once. By default, one for each core.
         on_block: Called, perhaps from another thread, with how many more fits have had their first attempt.
 
@@ -82,7 +86,9 @@ def run_batch(
         data = jax.tree.map(np.asarray, data)  # a view, and much quicker to slice
 
     pending, attempt = np.arange(len(key_data)), 0
-    batch = _run_pass(Job(method, keep_draws), attempt, (key_data, data), pending, devices, threads, on_block)
+    batch = _run_pass(
+        Job(method, keep_draws, brief), attempt, (key_data, data), pending, devices, threads, on_block
+    )
     while (pending := pending[batch.status[pending] == Status.NOT_CONVERGED]).size:
         with jax.default_device(devices[0]):
             stronger = method.retry()
@@ -121,6 +127,9 @@ def fit_block(job: Job, attempt: Array, rows: tuple[Array, PyTree], devices: Dev
     return over_rows(fit_one, rows, devices)
 
 
+_fit_block_briefly = compiled("job", "devices", quickly=True)(inspect.unwrap(fit_block))
+
+
 def cpu_width(method: Method, data: PyTree) -> int:
     """How many data sets one call fits on a CPU. `data` has the shapes of one."""
     if method.sequential:
@@ -148,12 +157,13 @@ def _fit_on_cpu(
         width = SHARED_CALL
     width *= len(devices)
     sharded_over = devices if len(devices) > 1 else ()
+    program = _fit_block_briefly if job.brief else fit_block
 
     def fit_rows(at: np.ndarray) -> Estimates:
         padded = at if len(at) == width else np.resize(at, width)
         block = data if attempt == 0 and width == stacked else jax.tree.map(lambda leaf: leaf[padded], data)
         with jax.default_device(devices[0]):
-            fitted = fit_block(job, np.uint32(attempt), (key_data[padded], block), sharded_over)
+            fitted = program(job, np.uint32(attempt), (key_data[padded], block), sharded_over)
         # A copy lets XLA use its buffers again, where fresh ones would have to be faulted in.
         fitted = jax.tree.map(lambda leaf: np.asarray(leaf)[: len(at)].copy(), fitted)
         on_block(len(at))

@@ -10,7 +10,7 @@ import inspect
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import wraps
+from functools import cache, wraps
 from typing import TypeVar
 
 import jax
@@ -19,6 +19,13 @@ import numpy as np
 Result = TypeVar("Result")
 
 MAX_PROGRAMS = 40  # the largest, a partial factor ridge, maps about 950
+QUICK_OPTIONS: dict[str, int | str] = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_parallel_codegen_split_count": 2,
+}
 
 
 class _Programs:
@@ -45,8 +52,11 @@ def reserve_programs(count: int) -> None:
     _PROGRAMS.reserved = count
 
 
-def compiled(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """Like `jax.jit(static_argnames=static)`, but the programs that were used longest ago are let go."""
+def compiled(*static: str, quickly: bool = False) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Like `jax.jit(static_argnames=static)`, but the programs that were used longest ago are let go.
+
+    With `quickly`, a CPU's compiler does little to make them fast.
+    """
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         signature = inspect.signature(function)
@@ -56,17 +66,34 @@ def compiled(*static: str) -> Callable[[Callable[..., Result]], Callable[..., Re
             given = signature.bind(*args, **kwargs).arguments
             constants = tuple((name, given.pop(name)) for name in static if name in given)
             leaves, structure = jax.tree.flatten(given)
-            key = (function, constants, structure, *map(np.shape, leaves))
-            return _PROGRAMS.get(key, lambda: _program(function, dict(constants)))(given)
+            key = (function, quickly, constants, structure, *map(np.shape, leaves))
+            return _PROGRAMS.get(key, lambda: _program(function, dict(constants), quickly))(given)
 
         return call
 
     return decorate
 
 
-def _program(function: Callable[..., Result], constants: dict[str, Hashable]) -> Callable[..., Result]:
+def _program(
+    function: Callable[..., Result], constants: dict[str, Hashable], quickly: bool
+) -> Callable[..., Result]:
     def program(given: dict[str, object]) -> Result:
         return function(**given, **constants)
 
     program.__name__ = function.__name__
-    return jax.jit(program)
+    return jax.jit(program, compiler_options=_quick_options() if quickly else None)
+
+
+@cache
+def _quick_options() -> dict[str, int | str]:
+    """Those of QUICK_OPTIONS that this version of XLA has. It names any that it does not."""
+    options, trivial = dict(QUICK_OPTIONS), jax.jit(lambda: ()).lower()
+    while True:
+        try:
+            trivial.compile(options)
+        except jax.errors.JaxRuntimeError as error:
+            if not (unknown := [name for name in options if name in str(error)]):
+                return {}
+            del options[unknown[0]]
+        else:
+            return options

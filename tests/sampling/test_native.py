@@ -70,7 +70,7 @@ def test_both_loops_make_the_same_chains_from_the_same_random_numbers(
     if weighted:
         present = occupied(data.groups)
         data = data._replace(groups=with_weights(data.groups, present * (1.0 + np.arange(len(present)) % 3)))
-    schedule = rounds.Schedule(CHAINS, DRAWS, 4, 1, 1.2, effort)
+    schedule = rounds.Schedule(CHAINS, DRAWS, 2, 1, 1.5, effort)
     # The JAX loop's keys become the numbers of its transitions, and look up the native loop's numbers.
     monkeypatch.setattr(jax.random, "fold_in", lambda key, index: index)
     monkeypatch.setattr(jax.random, "split", lambda index: (index, index))
@@ -82,7 +82,7 @@ def test_both_loops_make_the_same_chains_from_the_same_random_numbers(
         monkeypatch.setattr(split_hmc, "open_uniform", lambda index, count, like: noise[count][index])
         shift = jnp.full((target.dimension, 1), 0.1 * effort.adapts, "float32")
         start = rounds.Chains(
-            jnp.tile(shift, CHAINS), jnp.full(CHAINS, -jnp.inf, "float32"), shift, 1 - shift, 4
+            jnp.tile(shift, CHAINS), jnp.full(CHAINS, -jnp.inf, "float32"), shift, 1 - shift, 2
         )
         arguments = (key, target, start, jnp.int32(1), schedule)
         return rounds.run_natively(target.native(), *arguments), kernels.run_split_hmc(*arguments)

@@ -19,7 +19,8 @@ from rrjax.core.seeds import numbered_keys
 from rrjax.core.status import Status
 from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
-from rrjax.matched.analyses.fitting import by_name, stack
+from rrjax.matched.analyses.fitting import by_name
+from rrjax.matched.analyses.stacking import stack
 from rrjax.matched.likelihood.conditional import MatchedArrays, by_group
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.results.comparison import Comparison

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
-import jax
 import numpy as np
 
 from rrjax.batching import run_batch
@@ -17,8 +15,8 @@ from rrjax.core.progress import progress_bar
 from rrjax.core.seeds import numbered_keys
 from rrjax.core.text import listed, repeated
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
+from rrjax.matched.analyses.stacking import stacks
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.methods.registry import DEFAULT, resolve
 from rrjax.matched.results.fit import Fit
@@ -26,6 +24,7 @@ from rrjax.sampling import native
 
 Item = TypeVar("Item")
 QUICK_FIT_CELLS = 50_000
+FEW_FITS = 8
 
 
 def fit(data: MatchedData, method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object) -> Fit:
@@ -56,7 +55,7 @@ def fit(data: MatchedData, method: str | MethodLike = DEFAULT, *, seed: int = 0,
 def fit_many(
     datasets: Iterable[MatchedData], method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object
 ) -> list[Fit]:
-    """Fit many data sets, in one batched run for each shape.
+    """Fit many data sets, in a few batched runs. Those of like size are padded to one shape.
 
     Args:
         datasets: The studies.
@@ -76,19 +75,19 @@ def fit_many(
     if isinstance(datasets, MatchedData):
         raise DataError("fit_many takes a list of data sets. For one, use fit.")
     datasets = list(datasets)
-    alike = defaultdict(list)
-    for index, data in enumerate(datasets):
+    for data in datasets:
         check_is_data(data)
         settings.check(data.arrays)
-        alike[data.shape_key].append(index)
 
     keys = numbered_keys(seed, len(datasets))
     fits = {}
     blocks: list[int] = []
     with _progress(settings, datasets, blocks):
-        for indices in alike.values():
-            arrays = stack([datasets[index].arrays for index in indices])
-            batch = run_batch(settings, keys[indices], arrays, keep_draws=True, on_block=blocks.append)
+        for indices, arrays in stacks(datasets):
+            brief = len(indices) <= FEW_FITS and settings.runs_briefly(datasets[indices[0]].arrays)
+            batch = run_batch(
+                settings, keys[indices], arrays, keep_draws=True, brief=brief, on_block=blocks.append
+            )
             for row, index in enumerate(indices):
                 values = {name: value[row] for name, value in batch.values.items()}
                 fits[index] = Fit(datasets[index], settings, batch.status[row], values, batch.draws[row])
@@ -111,13 +110,6 @@ def _progress(
         return task, done - before, planned - before
 
     return progress_bar("transitions", poll=poll)
-
-
-def stack(arrays: Sequence[MatchedArrays]) -> MatchedArrays:
-    """Data sets of one shape, along a new first axis. A single one is not copied."""
-    if len(arrays) == 1:
-        return jax.tree.map(lambda leaf: leaf[None], arrays[0])
-    return jax.tree.map(lambda *leaves: np.array(leaves), *arrays)
 
 
 def check_is_data(data: object) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 ByRow = Float[Array, "*rows"]
@@ -112,6 +113,15 @@ class Likelihood(ABC):
     def without_offset(self) -> Self:
         """The same data, with a predictor of zero in every real row when the coefficients are zero."""
         return self.replace(offset=jnp.zeros_like(self.offset))
+
+    def padded(self, shape: tuple[int, ...]) -> Self:
+        """In NumPy, the same data with an `x` of this larger shape. By default, padding is all zeros."""
+
+        def grown(values: Array, shape: tuple[int, ...]) -> np.ndarray:
+            return np.pad(values, [(0, new - old) for old, new in zip(values.shape, shape, strict=False)])
+
+        wider = self.replace(**{name: grown(each, shape) for name, each in vars(self).items() if name != "weight"})
+        return wider if self.weight is None else wider.replace(weight=grown(self.weight, (wider.n_units,)))
 
     def keeping(self, kept: Bool[ArrayLike, " units"]) -> Self:
         """The same shapes, where the units that are not kept say nothing about the coefficients."""

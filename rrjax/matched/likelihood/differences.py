@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from rrjax.matched.likelihood.base import ByRow, ByUnit, Likelihood, Scatter
@@ -33,3 +34,7 @@ class Differences(Likelihood):
 
     def without_offset(self) -> Self:
         return self.replace(offset=jnp.where(self._is_real(), 0, self.offset))
+
+    def padded(self, shape: tuple[int, ...]) -> Self:
+        added = [(0, new - old) for old, new in zip(self.offset.shape, shape, strict=False)]
+        return super().padded(shape).replace(offset=np.pad(self.offset, added, constant_values=ABSENT))

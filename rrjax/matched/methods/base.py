@@ -102,6 +102,10 @@ class MatchedMethod(Method):
         """Whether it honours clusters and sampling weights, with robust standard errors."""
         return False
 
+    def runs_briefly(self, data: MatchedArrays) -> bool:
+        """Whether a few fits take far longer to compile than XLA's code takes to run, even unoptimised."""
+        return False
+
     def least_sets(self, data: MatchedArrays) -> int:
         """The fewest sets that the method can fit.
 

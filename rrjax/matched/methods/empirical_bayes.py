@@ -27,6 +27,7 @@ from rrjax.matched.methods.bootstrap import Replicates, bca_limits, replicate
 
 MOST_LEFT_OUT = 0.1  # if more of the refits have no estimate, the rest are not a fair sample
 LEAST_SETS = 10  # fewer say too little about a variance
+BRIEF_CELLS = 20_000
 
 
 class _Compromise(NamedTuple):
@@ -53,6 +54,9 @@ class EmpiricalBayes(MatchedMethod):
         number_between("level", self.level, 0, 1)
         whole_number("resamples", self.resamples, 100, 100_000)
         choice("interval", self.interval, self.intervals)
+
+    def runs_briefly(self, data: MatchedArrays) -> bool:
+        return self.interval != "bca" and sum(group.x.size for group in data.groups) < BRIEF_CELLS
 
     def least_sets(self, data: MatchedArrays) -> int:
         # The sets' scores add up to zero, so S is singular unless there are more sets than exposures.

@@ -19,9 +19,11 @@ from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
+from rrjax.matched.likelihood.many_points import sampling_dtype
 from rrjax.matched.methods.base import MatchedMethod, Outputs
 from rrjax.matched.priors.base import Model, Prior
 from rrjax.matched.priors.description import describe
+from rrjax.matched.priors.native import HANDLERS, has_likelihood
 from rrjax.matched.priors.non_centred import NonCentredPosterior
 from rrjax.matched.priors.standard import StandardPosterior
 from rrjax.sampling import native, rounds
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
 
 CHAINS = 16
 MAX_KEPT_VALUES = 50_000_000  # draws of all quantities in one fit, which then needs about 2 GB
+BRIEF_TERMS = 100
 SAMPLERS = ("split HMC (native loop)", "split HMC (JAX)", "NUTS", "the given kernel")
 
 
@@ -116,6 +119,13 @@ class BayesianMethod(MatchedMethod):
         """
         first = (rounds.CONTINUED,) if on_cpu() else (rounds.ONCE, rounds.DOUBLED)
         return (*first, rounds.THOROUGH)
+
+    def runs_briefly(self, data: MatchedArrays) -> bool:
+        """With the native loop, XLA is left only the set-up."""
+        natively = (
+            self.sampler == "auto" and type(self.make_prior()) in HANDLERS and has_likelihood(data.groups)
+        )
+        return natively and native.serves(sampling_dtype(data.groups)) and data.n_terms < BRIEF_TERMS
 
     def estimate(self, key: PRNGKeyArray, data: MatchedArrays) -> Estimates:
         return self.attempt(key, data, self._attempts()[0])

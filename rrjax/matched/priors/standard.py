@@ -19,13 +19,8 @@ from rrjax.matched.likelihood import many_points
 from rrjax.matched.likelihood.conditional import reparametrise
 from rrjax.matched.priors.base import Hyper, Model, Prior, Rows, named, reported_scales
 from rrjax.matched.priors.gaussian import approximate
-from rrjax.matched.priors.lasso import Lasso
-from rrjax.matched.priors.native import native_form
-from rrjax.matched.priors.ridge import Ridge
+from rrjax.matched.priors.native import HANDLERS, native_form
 from rrjax.sampling.target import ByChain, Force, NativeForm, Position, Target
-
-# A subclass may compute something else, so only these very classes count.
-NATIVE_PRIORS: dict[type[Prior], str] = {Ridge: "ridge", Lasso: "lasso"}
 
 
 class _Point(NamedTuple):
@@ -93,13 +88,13 @@ class StandardPosterior(Target):
         return moved.at[self.hypers :].add((y - new.y) / new.sd), log_jacobian
 
     def native(self) -> NativeForm | None:
-        if (handler := NATIVE_PRIORS.get(type(self.prior))) is None:
+        if type(self.prior) not in HANDLERS:
             return None
         fit, counts = self.fit, [*self.model.sizes, len(self.observed_basis)]
         numbers = map(float, (*vars(self.prior).values(), self.model.confounder_sd))
         approximation = [fit.pivot, fit.hyper_mean, fit.hyper_root, fit.mean, fit.share]
         latent = [self.mode, 1 / self.blur, fit.basis, self.observed_at_mode, self.observed_basis]
-        return native_form(handler, [*counts, *numbers, *approximation, *latent], self.groups)
+        return native_form(self.prior, [*counts, *numbers, *approximation, *latent], self.groups)
 
     def _locate(self, position: Position) -> _Point:
         fit, standard = self.fit, position[self.hypers :]

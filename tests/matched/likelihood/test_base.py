@@ -13,7 +13,7 @@ import rrjax
 from rrjax import Status
 from rrjax.batching import run_batch
 from rrjax.core.seeds import numbered_keys
-from rrjax.matched.analyses.fitting import stack
+from rrjax.matched.analyses.stacking import stack
 from rrjax.matched.data.packing import pack_sets
 from rrjax.matched.likelihood import conditional as likelihood
 from rrjax.matched.likelihood.base import Likelihood

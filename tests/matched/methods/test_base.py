@@ -14,7 +14,7 @@ from rrjax import Status
 from rrjax.batching import run_batch
 from rrjax.core.seeds import numbered_keys
 from rrjax.errors import SettingsError
-from rrjax.matched.analyses.fitting import stack
+from rrjax.matched.analyses.stacking import stack
 from rrjax.matched.likelihood import conditional as likelihood
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.methods.registry import NAMES, resolve
