@@ -24,6 +24,7 @@ MODULES = [
     "matched_bootstrap",
     "matched_firth",
     "matched_scale",
+    "scan",
     "study",
     "study_memory",
     "factor",
