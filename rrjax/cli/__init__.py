@@ -1,10 +1,10 @@
-"""The `rrjax` command: a thin layer over `fit` and `simulate`."""
+"""The `rrjax` command: a thin layer over the library."""
 
 import sys
 
 import typer
 
-from rrjax.cli import fit, study
+from rrjax.cli import examine, fit, scan, study
 from rrjax.core.cache import use_default_cache
 from rrjax.errors import RrjaxError
 
@@ -15,6 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(fit.fit)
+app.command()(scan.scan)
+app.command()(examine.examine)
 app.command()(study.study)
 
 

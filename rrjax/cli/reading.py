@@ -59,7 +59,7 @@ def read_matched(
     **options: Unpack[Options],
 ) -> MatchedData:
     """`MatchedData.from_frame` on a file. `themes` may be a file too."""
-    themes = _themes(themes, reading)
+    themes = read_themes(themes, reading)
     exposures = as_names(exposures) or [label(name) for name in named_exposures(themes)]
     names = [case, *exposures, *as_names(confounders), *as_names(offset)]
     return MatchedData.from_frame(
@@ -75,19 +75,33 @@ def read_matched(
 
 
 def read_by_formula(
-    path: Path, reading: Reading, formula: str, strata: Names, themes: Path | None, **options: Unpack[Options]
+    path: Path,
+    reading: Reading,
+    formula: str,
+    strata: Names,
+    themes: Path | None,
+    rows_of: MatchedData | None = None,
+    **options: Unpack[Options],
 ) -> MatchedData:
-    """`MatchedData.from_formula` on a file. If nothing names the sets' column, it is `set`."""
+    """`MatchedData.from_formula` on a file. If nothing names the sets' column, it is `set`.
+
+    With `rows_of`, only the rows that those data analyse are used.
+    """
     parsed = parse(formula)
     inside = parsed.role("strata", [])
     sets = as_names(strata) or ([] if inside else ["set"])
     names = [node.value for node in parsed.walk() if node.kind == "name" and node.value not in CONSTANTS]
     wanted = _wanted([parsed.case, *names], [*sets, *inside, *parsed.role("cluster", [])], options)
     frame = read_table(path, wanted._replace(others_too="." in names), reading)
-    return MatchedData.from_formula(formula, frame, strata=sets, themes=_themes(themes, reading), **options)
+    if rows_of is not None and parsed.case in frame:
+        # The other rows lose their outcome and stay, so that a spline gets the same knots as it has there.
+        frame[parsed.case] = frame[parsed.case].where(frame.index.isin(rows_of.rows.labels))
+    return MatchedData.from_formula(
+        formula, frame, strata=sets, themes=read_themes(themes, reading), **options
+    )
 
 
-def _themes(themes: Path | GivenThemes, reading: Reading) -> GivenThemes:
+def read_themes(themes: Path | GivenThemes, reading: Reading) -> GivenThemes:
     return read_table(themes, THEMES, reading._replace(sheet=None)) if isinstance(themes, Path) else themes
 
 
@@ -110,7 +124,9 @@ def read_table(path: Path, wanted: Wanted, reading: Reading) -> pd.DataFrame:
             )
     # A name that is there twice is refused later, if it is used.
     single = frame.columns[~frame.columns.duplicated(keep=False)]
-    used = [name for name in single if name not in wanted.ids and (wanted.others_too or name in wanted.names)]
+    used = (single if wanted.others_too else single.intersection(wanted.names)).difference(
+        wanted.ids, sort=False
+    )
     texts = {name: number_marks.text_cells(frame[name]) for name in used}
     if reading.decimal == "," or any(map(number_marks.has_marks, texts.values())):
         if path.suffix.lower() in TEXT:  # 1.250 has been read as a fraction, and may be none
@@ -162,5 +178,6 @@ def _read(path: Path, wanted: Wanted, reading: Reading, as_text: bool = False) -
 def _spelled(header: Iterable[object], names: Sequence[str]) -> list[str]:
     """The header, with a name that differs from a wanted one only in letter case spelled as it is wanted."""
     cells = [label(cell) for cell in header]
-    absent = {key(name): name for name in names if name not in cells}
-    return [cell if cell in names else absent.get(key(cell), cell) for cell in cells]
+    present, wanted = set(cells), set(names)
+    absent = {key(name): name for name in names if name not in present}
+    return [cell if cell in wanted else absent.get(key(cell), cell) for cell in cells]

@@ -38,6 +38,11 @@ def check_destination(path: Path, suffixes: Sequence[str], inputs: Sequence[Path
         raise SettingsError(f"Cannot write {str(path)!r}: it is a folder, or its folder does not exist.")
 
 
+def write_frame(table: pd.DataFrame, path: Path) -> None:
+    """A frame of figures and its index, as CSV."""
+    write_atomically(path, as_csv(table.reset_index(allow_duplicates=True)))
+
+
 def write_csv(comparison: Comparison, per: Per, path: Path) -> None:
     table = comparison.summary(per).reset_index()
     table["rows"], table["sets"] = comparison.usage.rows, comparison.usage.sets

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from rrjax.matched.analyses.dose_response import dose_response, observed_values
+from rrjax.matched.analyses.dose_response import against_text, dose_response, observed_values
 from rrjax.matched.results import reports
 from rrjax.matched.results.fit import Fit
 from rrjax.plots.forest import STRONG
@@ -68,13 +68,6 @@ def plot_dose_response(
         axes.set(ylim=(floor, high + 0.04 * span), xlabel=label or str(column), ylabel="Odds ratio")
         odds_ratio_ticks(axes.yaxis, low, high)
 
-        held = "".join(
-            f", {name} = {value:g}" if isinstance(value, float) else f", {name} = {value}"
-            for name, value in curve.attrs["at"].items()
-        )
-        note = (
-            f"Against {column} = {curve.attrs['reference']:.4g}{held.replace(',', ' at', 1)}, with pointwise "
-            f"{reports.level_text(fit.method)} {fit.method.interval_kind} intervals. Grey: the analysed values."
-        )
-        add_note(figure, note, ax)
+        band = f"pointwise {reports.intervals(fit.codebook, fit.method)} intervals"
+        add_note(figure, f"Odds ratios {against_text(curve)}, with {band}. Grey: the analysed values.", ax)
     return figure

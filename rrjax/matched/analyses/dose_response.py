@@ -36,9 +36,9 @@ def dose_response(
 
     Args:
         fit: A Bayesian fit, or one with Wald intervals.
-        column: A column of numbers, which may enter through a spline, powers, categories or any other terms.
-        values: Where to evaluate the curve, in the column's own units. By default, the column's distinct values
-            if there are at most 101, and otherwise 101 from its 1st to its 99th percentile; and the reference.
+        column: A column of numbers, which may enter through a spline, powers or any other terms.
+        values: Where to evaluate the curve, in the column's own units. By default, its distinct values if
+            there are at most 101, or else 101 from its 1st to its 99th percentile; and the reference.
         reference: Where the odds ratio is 1. By default, the column's median in the analysed rows.
         at: The values of the columns that it interacts with. By default, their medians or commonest levels.
 
@@ -46,7 +46,7 @@ def dose_response(
         A row for each value, with columns like those of `Fit.summary`. Its `attrs` hold `reference` and `at`.
 
     Raises:
-        SettingsError: If the model has no such column of numbers, or the fit cannot give the curve or its band.
+        SettingsError: If the model has no such column of numbers, or the fit gives no curve or band.
         DataError: If a term is undefined at one of the values.
     """
     check_is_fit(fit)
@@ -73,6 +73,15 @@ def dose_response(
     table = effect_table(found, 1.0, pd.Index(grid, name=column))
     table.attrs = {"reference": reference, "at": held}
     return table
+
+
+def against_text(curve: pd.DataFrame) -> str:
+    """What a curve is relative to, such as "against lead = 1.2 at sex = f"."""
+    held = [
+        f"{name} = {at if isinstance(at, str) else format(at, 'g')}" for name, at in curve.attrs["at"].items()
+    ]
+    against = f"against {curve.index.name} = {curve.attrs['reference']:g}"
+    return f"{against} at {', '.join(held)}" if held else against
 
 
 def observed_values(data: MatchedData, column: Hashable) -> np.ndarray:
@@ -115,8 +124,8 @@ def curve_contrasts(
     change[np.abs(change) <= 1e-13 * np.abs(x).max(axis=0)] = 0  # equal rows can round differently
     if (unknown := (aliased.matched_on | aliased.constant) & change.any(axis=0)).any():
         raise SettingsError(
-            f"The curve of {column!r} needs the effect of {listed(np.array(terms.names, object)[unknown])}, which "
-            "never differs within a set and has no estimate."
+            f"The curve of {column!r} needs the effect of {listed(np.array(terms.names, object)[unknown])}, "
+            "which never differs within a set and has no estimate."
         )
     return change[:, aliased.kept] / data.scale
 

@@ -130,7 +130,7 @@ def free_directions(result: Fit, purpose: str) -> np.ndarray:
     check_is_fit(result)
     if result.method.name not in ("full", "reduced"):
         raise SettingsError(
-            f"{purpose} needs a fit by maximum likelihood, such as fit(data, 'full'), not {result.method.name!r}."
+            f"{purpose} needs a fit by maximum likelihood, such as 'full', not {result.method.name!r}."
         )
     data = result.data
     terms, count = np.eye(len(data.terms)), len(data.exposures)

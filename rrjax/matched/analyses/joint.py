@@ -33,8 +33,8 @@ class JointTest(NamedTuple):
         hypothesis: What is tested, in words.
         statistic: Wald's, from the robust covariance if there are clusters or sampling weights.
         df: Its degrees of freedom.
-        p_value: Its chi-squared tail probability. With clusters it is from an F distribution, which allows for
-            their number as the p-values of `Fit.summary` do.
+        p_value: Its chi-squared tail probability. With clusters it is from an F distribution, which allows
+            for their number as the p-values of `Fit.summary` do.
         uncorrected_p_value: The chi-squared tail probability, with or without clusters.
     """
 
@@ -125,8 +125,8 @@ def _bends(data: MatchedData, column: Hashable) -> np.ndarray:
     grid = np.unique(observed_values(data, column))
     if others := partners(data, column):
         raise SettingsError(
-            f"{column!r} interacts with {listed(others)}, so it has many curves. Name the terms that bend them, "
-            "or use likelihood_ratio_test."
+            f"{column!r} interacts with {listed(others)}, so it has many curves. Name the terms that bend "
+            "them, or use likelihood_ratio_test."
         )
     grid = grid[np.linspace(0, len(grid) - 1, min(len(grid), CURVE_POINTS)).astype(int)]
     curves, line = curve_contrasts(data, column, grid, grid[0], {}), grid - grid[0]
@@ -136,7 +136,7 @@ def _bends(data: MatchedData, column: Hashable) -> np.ndarray:
     bends = directions[sizes > NEGLIGIBLE] * lengths
     if not 0 < len(bends) < np.count_nonzero(lengths):
         raise SettingsError(
-            f"A test of non-linearity needs terms that allow a straight line in {column!r} and something more, "
-            f"such as ns({column}, df=3)."
+            f"A test of non-linearity needs terms that allow a straight line in {column!r} and something "
+            f"more, such as ns({column}, df=3)."
         )
     return bends

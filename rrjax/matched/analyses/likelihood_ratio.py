@@ -65,8 +65,8 @@ def likelihood_ratio_test(
     """Test whether a larger model fits better than one that it contains. A small p-value says it does.
 
     Args:
-        smaller: A fit of "full" or "reduced". Or, alone, a study with themes, to test whether every exposure's
-            effect is what its themes imply.
+        smaller: A fit of "full" or "reduced". Or, alone, a study with themes, to test whether every
+            exposure's effect is what its themes imply.
         larger: Another such fit, of the same rows. The models are compared by what they can express, so a
             straight line is nested in a spline.
         bartlett: Whether to correct `p_value` for the size of the sample. By default the test of themes is
@@ -98,7 +98,7 @@ def likelihood_ratio_test(
 def _refuse_clusters(data: MatchedData) -> None:
     if data.sets.cluster is not None:
         raise SettingsError(
-            "A likelihood-ratio test cannot honour clusters or sampling weights. Use joint_test, which is robust."
+            "A likelihood-ratio test cannot honour clusters or sampling weights. Use joint_test, which can."
         )
 
 
@@ -158,8 +158,8 @@ def _same_rows(first: MatchedData, second: MatchedData) -> np.ndarray:
             if (order >= 0).all() and agree(order):
                 return order
     raise SettingsError(
-        f"The fits are not of the same rows, sets and outcomes: one has {first.usage.rows:,} rows and the other "
-        f"{second.usage.rows:,}. Fit both to one table, without the rows that lack a value in either model."
+        f"The fits are not of the same rows, sets and outcomes: one has {first.usage.rows:,} rows and the "
+        f"other {second.usage.rows:,}. Fit both to one table, without the rows that either model lacks."
     )
 
 

@@ -8,6 +8,7 @@ import rrjax
 from rrjax import MatchedData, RrjaxWarning
 from rrjax.errors import DataError, SettingsError
 from rrjax.matched.analyses.scanning import scan as module
+from rrjax.matched.analyses.scanning.exposures import quantiles
 from tests.matched.support import answers, quietly, read
 
 FRAME, R = read("scan"), answers("matched/scan/answers.json")
@@ -26,6 +27,7 @@ def alone(frame, name, method="full", **options):
     return rrjax.fit(data, method)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("per", ["unit", "sd", "iqr"])
 def test_mixed_sets_with_missing_values_match_r(per):
     table, wanted = scan(FRAME, EXPOSURES, per=per), pd.DataFrame(R["scan"], EXPOSURES).assign(unit=1.0)
@@ -47,6 +49,22 @@ def test_quartiles_match_r(trend):
         np.testing.assert_allclose(rows["p_trend"], wanted[trend][0], rtol=1e-6)
         assert list(rows["cases"]) == wanted["cases"]
     assert table.loc[("binary", 2), "estimate"] == pytest.approx(R["scan"]["estimate"][3])
+
+
+def test_a_model_is_that_of_fit_on_the_exposures_own_rows():
+    wanted = alone(SIMPLE, "gappy").summary("sd").iloc[0]
+    pd.testing.assert_series_equal(scan(SIMPLE, ["gappy"], per="sd").iloc[0][wanted.index], wanted)
+
+
+def test_quantiles_are_numpys_of_the_repeated_values():
+    rng = np.random.default_rng(0)
+    values, copies = rng.normal(size=(30, 5)).round(1), rng.integers(1, 4, 30)
+    values[rng.random(values.shape) < [0, 0.2, 0.5, 0.8, 1]] = np.nan
+    found = quantiles(values, copies, [0.1, 0.5, 0.75])
+    np.testing.assert_allclose(
+        found[:, :4], np.nanquantile(values[:, :4].repeat(copies, 0), [0.1, 0.5, 0.75], 0)
+    )
+    assert np.isnan(found[:, 4]).all()
 
 
 def test_a_failure_is_a_row_that_says_why():
@@ -100,7 +118,11 @@ def test_increments_themes_and_two_categories():
 @pytest.mark.thorough
 @pytest.mark.parametrize(
     "options",
-    [{"cluster": "clinic", "weights": "weight", "offset": "tied"}, {"counts": "count"}, {"method": "firth"}],
+    [
+        {"cluster": "clinic", "weights": "weight", "offset": "tied"},
+        {"counts": "count"},
+        pytest.param({"method": "firth"}, marks=pytest.mark.slow),
+    ],
     ids=["robust", "counts", "firth"],
 )
 def test_options_give_what_fit_gives(options):

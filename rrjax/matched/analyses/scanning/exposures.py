@@ -67,8 +67,8 @@ def _indicator(column: pd.Series, reference: object) -> tuple[np.ndarray, str]:
     levels = list(found.categories)
     if len(levels) > 2:
         raise DataError(
-            f"Column {column.name!r} has the categories {listed(levels)}, and a scan gives one effect for each "
-            "exposure. Make a column for each comparison, or use fit and joint_test."
+            f"Column {column.name!r} has the categories {listed(levels)}, and a scan gives one effect for "
+            "each exposure. Make a column for each comparison, or use fit and joint_test."
         )
     if len(levels) < 2:
         return np.where(found.isna(), np.nan, 0), str(column.name)
@@ -101,7 +101,7 @@ def quantiles(values: np.ndarray, copies: np.ndarray, shares: Sequence[float]) -
     def at(share: float) -> np.ndarray:
         rank = share * last[:, -1:]
         below, above = (
-            np.take_along_axis(ranked, (last < whole).sum(axis=1, keepdims=True), axis=1)
+            np.take_along_axis(ranked, (last >= whole).argmax(axis=1, keepdims=True), axis=1)
             for whole in (np.floor(rank), np.ceil(rank))
         )
         return (below + rank % 1 * (above - below))[:, 0]

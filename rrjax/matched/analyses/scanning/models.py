@@ -27,7 +27,7 @@ from rrjax.matched.methods.base import MatchedMethod
 REASONS = {
     Status.OK: "",
     Status.SEPARATED: "The exposure or a confounder separates cases from controls. Try method='firth'.",
-    Status.NOT_IDENTIFIED: "In its rows, the exposure and the confounders are linearly dependent within sets.",
+    Status.NOT_IDENTIFIED: "In its rows, it and the confounders are linearly dependent within sets.",
     Status.NOT_CONVERGED: "The fit did not converge. Look for extreme values.",
     Status.NUMERICAL_FAILURE: "The fit gave a value that is not finite. Look for extreme values.",
 }

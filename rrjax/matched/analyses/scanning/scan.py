@@ -70,8 +70,8 @@ def scan(
 
     Returns:
         A row for each exposure, with the columns of `Fit.summary`; `q_value`, by Benjamini and Hochberg's
-            method over the exposures that have a p-value; the `cases` and `controls` used; and `status`, which
-            is "ok" unless there is no estimate, when `reason` says why and a warning counts such rows. With
+            method over the exposures that have a p-value; the `cases` and `controls` used; and `status`,
+            which is "ok" unless there is no estimate, when `reason` says why and a warning is given. With
             `quantiles` there is a row for each exposure and group, compared with the lowest group. Its values
             run `from` one number `to` another, and `q_value` is that of the exposure's `p_trend`.
 
