@@ -82,15 +82,10 @@ def mixture_table(
         named, {label: table.reindex(themes) for label, table in effects.items()}, p_values, decimals
     )
     frame.index = [labels.get(theme, theme) for theme in themes]
-    rise = (
-        {"unit": "one unit", "sd": "its SD", "iqr": "its IQR"}[per]
-        if isinstance(per, str)
-        else "its increment"
-    )
-    caption = (
-        f"Odds ratios for raising several exposures at once, each by {rise} or, if it is binary, from one "
-        f"level to the other, with {_intervals(named)}."
-    )
+    rise = "the increments below"
+    if isinstance(per, str):
+        rise = "one unit each" if per == "unit" else f"one {per.upper()} each, or one level if binary"
+    caption = f"Odds ratios for raising exposures together by {rise}, with {_intervals(named)}."
     notes = _footnotes(named, labels)
     if not isinstance(per, str):
         sizes = ", ".join(f"{labels.get(name, name)} {size}" for name, size in per.items())
