@@ -15,6 +15,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from rrjax.core.devices import on_cpu
 from rrjax.sampling import native
 
 BINS, FEW = 1024, 32
@@ -23,6 +24,7 @@ TAIL = 0.05  # the tail effective sample size is the worse of those for this qua
 MARGIN = 1.04  # how far past its target a figure must be, so that exact ranks would meet the target too
 VALUES_AT_ONCE = 2**21
 ROUNDING = 1e-9  # a smaller variance of scores or indicators is that of a constant
+STUCK = 1e-4  # chains with a smaller share of the variance within them are worth one draw each
 
 Draws = Float[Array, "quantity draw chain"]
 Halves = Float[Array, "quantity 2 draw chain"]  # each chain, split in two
@@ -88,9 +90,10 @@ def _diagnose_halves(halves: Halves) -> Diagnostics:
     tails = [draws <= _quantile(draws, bulk, chance) for chance in (TAIL, 1 - TAIL)]
 
     # A series that never moves, such as the tail of an event, gives NaN and is passed over.
-    ess = _effective_size(jnp.concatenate([bulk.scores, *tails]).reshape(-1, *halves.shape[1:]))
-    rhats = [_split_rhat(each.scores.reshape(halves.shape)) for each in (bulk, folded)]
-    figures = jnp.nanmin(ess.reshape(3, -1), axis=0), jnp.fmax(*rhats)
+    series = [each.reshape(halves.shape) for each in (bulk.scores, *tails)]
+    spreads = [_spread(each) for each in series]
+    rhats = [each.rhat for each in (spreads[0], _spread(folded.scores.reshape(halves.shape)))]
+    figures = jnp.nanmin(_effective_sizes(series, spreads), axis=0), jnp.fmax(*rhats)
     usable = jnp.isfinite(draws).all(axis=1) & (jnp.ptp(draws, axis=1) > 0)
     return Diagnostics(*(jnp.where(usable, figure, jnp.nan).astype(draws.dtype) for figure in figures))
 
@@ -109,32 +112,36 @@ def _normal_scores(draws: Float[Array, "quantity draw"]) -> _Ranked:
     low, centre, high = (few[:, FEW * eighths // 8, None] for eighths in (3, 4, 5))
     deviations, spread = draws - centre, high - low
     spread = jnp.where(spread > 0, spread, jnp.abs(deviations).mean(axis=1, keepdims=True))
-    # The bins widen in proportion to the distance from the centre, so that any tails fit. The bits of a
-    # float are nearly its logarithm.
-    distance = (1 + jnp.abs(deviations / spread)).astype("float32").view("int32") - np.float32(1).view(
-        "int32"
-    )
-    place = jnp.where(deviations < 0, -distance, distance).astype("float32")
-    place -= place.min(axis=1, keepdims=True)
-    bins = (place * ((BINS - 1) / place.max(axis=1, keepdims=True))).astype("int32").clip(0, BINS - 1)
-    counts = _histogram(bins)
+    # The bins widen in proportion to the distance from the centre, so that any tails fit.
+    ends = (end(axis=1, keepdims=True) for end in (deviations.min, deviations.max))
+    first, last = (_signed_log(end / spread) for end in ends)
+    place = (_signed_log(deviations / spread) - first) * ((BINS - 1) / (last - first))
+    bins = place.astype("int32").clip(0, BINS - 1).astype("int16")
+    counts = histogram(bins)
 
     # Draws that pile up far from the centre, yet differ, must be sorted after all.
     least, greatest = _ends_of_bin(draws, bins, counts.argmax(axis=1, keepdims=True))
     crowded = (counts.max(axis=1, keepdims=True) > CROWDED * total) & (greatest > least)
 
-    def by_sorting() -> tuple[Array, Array]:
+    def by_sorting(_: object) -> tuple[Array, Array, Array]:
         ranks = jax.vmap(jnp.searchsorted)(jnp.sort(draws), draws)
-        even = (ranks * (BINS / total)).astype("int32").clip(0, BINS - 1)
-        return even, _histogram(even)
+        even = (ranks * (BINS / total)).astype("int16").clip(0, BINS - 1)
+        return jnp.array(False), even, histogram(even)
 
-    bins, counts = jax.lax.cond(crowded.any(), by_sorting, lambda: (bins, counts))
+    # A loop of one turn or none. Under `vmap`, `cond` would sort every time.
+    _, bins, counts = jax.lax.while_loop(lambda state: state[0], by_sorting, (crowded.any(), bins, counts))
     counted = jnp.cumsum(counts, axis=1, dtype="int32")
     scores = math.sqrt(2) * jax.lax.erf_inv(
         (2 * counted - counts - total).astype("float32") / (total + 1 / 4)
     )
     scores = jnp.take_along_axis(jax.lax.optimization_barrier(scores), bins, 1, mode="promise_in_bounds")
     return _Ranked(scores, bins, counted)
+
+
+def _signed_log(values: Array) -> Array:
+    """Rises about as sign(x) log(1 + |x|) does, since the bits of a float are nearly its logarithm."""
+    distance = (1 + jnp.abs(values)).astype("float32").view("int32") - np.float32(1).view("int32")
+    return jnp.where(values < 0, -distance, distance).astype("float32")
 
 
 def _ends_of_bin(draws: Array, bins: Array, chosen: Int[Array, "quantity 1"]) -> tuple[Array, Array]:
@@ -153,36 +160,50 @@ def _quantile(draws: Array, ranked: _Ranked, chance: float) -> Float[Array, "qua
     return least + share * (greatest - least)
 
 
-def _histogram(bins: Int[Array, "quantity draw"]) -> Int[Array, "quantity bin"]:
+def histogram(bins: Int[Array, "quantity draw"]) -> Int[Array, "quantity bin"]:
+    """In integers, whose sums do not depend on the order in which a GPU's threads add them."""
     cells = bins + BINS * np.arange(len(bins), dtype="int32")[:, None]
     counts = jnp.zeros(len(bins) * BINS, "int32").at[cells.ravel()].add(1, mode="promise_in_bounds")
     return counts.reshape(-1, BINS)
 
 
-def _variances(series: Halves) -> tuple[Halves, Array, Array]:
-    """The series less each half chain's mean; the variance within half chains; and the pooled variance."""
-    means, length = series.mean(axis=2, keepdims=True), series.shape[2]
-    centred = series - means
-    variance = jnp.mean(centred.reshape(len(series), -1) ** 2, axis=1)
-    pooled = variance + means.reshape(len(series), -1).var(axis=1, ddof=1)
-    return centred, variance * length / (length - 1), jnp.where(pooled > ROUNDING, pooled, jnp.nan)
+class _Spread(NamedTuple):
+    means: Float[Array, "quantity 2 1 chain"]  # of each half chain
+    within: Float[Array, " quantity"]  # the variance within half chains
+    pooled: Float[Array, " quantity"]
+
+    @property
+    def rhat(self) -> Float[Array, " quantity"]:
+        return jnp.sqrt(self.pooled / self.within)
 
 
-def _split_rhat(series: Halves) -> Float[Array, " quantity"]:
-    _, within, pooled = _variances(series)
-    return jnp.sqrt(pooled / within)
+def _spread(series: Halves) -> _Spread:
+    """In one pass, which loses little since scores and indicators are near zero."""
+    series, length = series.astype("float32"), series.shape[2]
+    means, squares = (each.mean(axis=2, keepdims=True) for each in (series, series**2))
+    variance = jnp.maximum(squares - means**2, 0).mean(axis=(1, 2, 3))
+    pooled = variance + means.var(axis=(1, 2, 3), ddof=1)
+    return _Spread(means, variance * length / (length - 1), jnp.where(pooled > ROUNDING, pooled, jnp.nan))
 
 
-def _effective_size(series: Halves) -> Float[Array, " quantity"]:
+def _effective_sizes(series: list[Halves], spreads: list[_Spread]) -> Float[Array, "series quantity"]:
     """Geyer's estimate: pairs of autocorrelations are added for as long as they are positive and fall."""
-    centred, within, pooled = _variances(series)
-    count, _, length, chains = series.shape
-    centred, total = centred.reshape(count, 2, -1), 2 * length * chains
-    padded = jnp.pad(centred, [(0, 0), (0, 0), (0, length * chains)])
+    count, _, length, chains = series[0].shape
+    _, within, pooled = map(jnp.stack, zip(*spreads, strict=True))
+    # Every lag reads all of this. Half precision moves a correlation by less than a thousandth of itself.
+    stored = "float32" if on_cpu() else "float16"
+    centred = jnp.stack(
+        [(each - spread.means).astype(stored) for each, spread in zip(series, spreads, strict=True)]
+    )
+    centred, total = centred.reshape(len(series), count, 2, -1), 2 * length * chains
+    padded = jax.lax.optimization_barrier(jnp.pad(centred, [(0, 0), (0, 0), (0, 0), (0, length * chains)]))
+
+    def from_draw(lag: Array | int) -> Array:
+        return jax.lax.dynamic_slice_in_dim(padded, lag * chains, length * chains, axis=3).astype("float32")
 
     def correlation(lag: Array) -> Array:
-        later = jax.lax.dynamic_slice_in_dim(padded, lag * chains, length * chains, axis=2)
-        return jnp.where(lag == 0, 1, 1 - (within - jnp.sum(centred * later, axis=(1, 2)) / total) / pooled)
+        products = jnp.sum(from_draw(0) * from_draw(lag), axis=(2, 3))
+        return jnp.where(lag == 0, 1, 1 - (within - products / total) / pooled)
 
     def add_pair(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         lag, last_pair, time = state
@@ -191,6 +212,11 @@ def _effective_size(series: Halves) -> Float[Array, " quantity"]:
         # The first pair that is not positive still gives its even lag.
         return lag + 2, pair, time + jnp.where(pair > 0, 2 * pair, (last_pair > 0) * jnp.maximum(even, 0))
 
-    start = (jnp.int32(0), jnp.full_like(pooled, jnp.inf), jnp.full_like(pooled, -1))
+    # Chains that stand still, as a finished fit's do under `vmap`, would keep the loop going to the last lag.
+    stuck = within < STUCK * pooled
+    first_pair, first_time = (
+        jnp.where(stuck, *each).astype("float32") for each in [(0, jnp.inf), (2 * length, -1)]
+    )
+    start = (jnp.int32(0), first_pair, first_time)
     time = jax.lax.while_loop(lambda state: jnp.any(state[1] > 0), add_pair, start)[2]
     return jnp.where(pooled > 0, total / jnp.maximum(time, 1 / math.log10(total)), jnp.nan)

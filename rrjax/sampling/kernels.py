@@ -123,18 +123,20 @@ def _run_chains(
     """`step` gives the new state, the chains' positions, and each one's acceptance."""
     length = WARMUP + schedule.draws
 
-    def advance(index: Array, carry: tuple[PyTree, Array, Array]) -> tuple[PyTree, Array, Array]:
-        state, kept, accepted = carry
-        state, position, acceptance = step(jax.random.fold_in(key, index), state)
-        # Thinning is by overwriting: a slot ends up with the last of its transitions.
-        kept = jax.lax.dynamic_update_index_in_dim(
-            kept, position, jax.lax.div(index, jnp.uint32(thinning)), 1
-        )
-        return state, kept, accepted + acceptance
+    def keep_draw(slot: Array, carry: tuple[PyTree, Array, Array]) -> tuple[PyTree, Array, Array]:
+        def advance(index: Array, carry: tuple[PyTree, Array, Array]) -> tuple[PyTree, Array, Array]:
+            state, position, acceptance = step(jax.random.fold_in(key, slot * thinning + index), carry[0])
+            return state, position, carry[2] + acceptance
 
+        # Under `vmap` a loop whose length varies copies all that it carries at each turn, so not `kept`.
+        state, kept, accepted = carry
+        state, position, accepted = jax.lax.fori_loop(0, thinning, advance, (state, nowhere, accepted))
+        return state, jax.lax.dynamic_update_index_in_dim(kept, position, slot, 1), accepted
+
+    nowhere = jnp.zeros((target.dimension, schedule.chains), target.dtype)
     kept = jnp.zeros((target.dimension, length, schedule.chains), target.dtype)
     carry = (state, kept, jnp.zeros(schedule.chains, target.dtype))
-    _, kept, accepted = jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(length * thinning), advance, carry)
+    _, kept, accepted = jax.lax.fori_loop(0, length, keep_draw, carry)
     last, positions = kept[:, -1], kept[:, WARMUP:].reshape(target.dimension, -1)
     draws = target.observe(positions).reshape(-1, schedule.draws, schedule.chains)
     bulk = jnp.clip(positions, -FARTHEST, FARTHEST)

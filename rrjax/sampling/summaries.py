@@ -11,8 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rrjax.sampling import native
+from rrjax.sampling.diagnostics import BINS, histogram
 
-LEAST_HALVINGS, MAX_HALVINGS = 14, 150  # a thousandth of a bracket of 16 SDs; the whole range of a float32
+TOLERANCE = 1e-3  # of a quantile, in standard deviations
+MAX_HALVINGS = 150  # the whole range of a float32
 
 
 class Summaries(NamedTuple):
@@ -35,13 +37,25 @@ def summarise(draws: Float[Array, "quantity draw"], levels: Sequence[float]) -> 
 def _quantiles(
     draws: Float[Array, "quantity draw"], mean: Array, sd: Array, levels: Sequence[float]
 ) -> Float[Array, "level quantity"]:
-    """NumPy's quantiles, to within a thousandth of a standard deviation, by bisection on counts."""
+    """NumPy's quantiles, within the tolerance. A histogram finds each one's bin, and bisection does the rest."""
     position = np.asarray(levels)[:, None] * (draws.shape[1] - 1)
     rank = np.floor(position) + 1  # draws at or below the lower of the two order statistics
     # Cantelli's inequality brackets an order statistic.
-    below = np.sqrt(draws.shape[1] / rank - 1) + 0.01
-    above = np.sqrt(rank / (draws.shape[1] - rank)) + 0.01
-    rank, below, above, share = (v.astype(draws.dtype) for v in (rank, below, above, position % 1))
+    below = float(np.sqrt(draws.shape[1] / rank - 1).max()) + 0.01
+    above = float(np.sqrt(rank / (draws.shape[1] - rank)).max()) + 0.01
+    rank, share = rank.astype(draws.dtype), (position % 1).astype(draws.dtype)
+
+    origin, width = mean - below * sd, (below + above) / BINS * sd
+    bins = ((draws - origin[:, None]) / width[:, None]).astype("int32").clip(0, BINS - 1)
+    counted = jnp.cumsum(histogram(bins), axis=1, dtype="int32")
+    earlier = counted < rank[..., None]
+    low = origin + earlier.sum(axis=-1, dtype=draws.dtype) * width
+    # Rounding can put a draw on the wrong side of a bin's edge.
+    slack = width / 100 + 2 * jnp.finfo(draws.dtype).eps * jnp.abs(low)
+    ends = (
+        jnp.stack([low - slack, jnp.where(earlier, counted, 0).max(axis=-1)]),
+        jnp.stack([low + width + slack, jnp.where(earlier, draws.shape[1], counted).min(axis=-1)]),
+    )
 
     def halve(state: tuple) -> tuple:
         done, low, high = state  # each end is a value, stacked on the count of draws up to it
@@ -56,11 +70,8 @@ def _quantiles(
         crowded = (high[1] - low[1] > draws.shape[1] / 500) & (high[0] - low[0] > 1e-6 * jnp.abs(high[0]))
         return (done < halvings) | (crowded.any() & (done < MAX_HALVINGS))
 
-    halvings = LEAST_HALVINGS + int(np.log2(max((above + below).max() / 8, 1)))
-    low, high = mean - below * sd, mean + above * sd
-    ends = jnp.stack([low, 0 * low]), jnp.stack([high, 0 * high + draws.shape[1]])
-    lower = jax.lax.while_loop(coarse, halve, (0, *ends))[2][0]
-    beyond = draws > lower[..., None]
-    tied = draws.shape[1] - jnp.sum(beyond, axis=-1, dtype=draws.dtype) > rank
-    upper = jnp.where(tied, lower, jnp.min(jnp.where(beyond, draws, jnp.inf), axis=-1))
+    halvings = np.log2(1.02 * (below + above) / BINS / TOLERANCE)
+    lower, reached = jax.lax.while_loop(coarse, halve, (0, *ends))[2]
+    following = jnp.min(jnp.where(draws > lower[..., None], draws, jnp.inf), axis=-1)
+    upper = jnp.where((reached > rank) | jnp.isinf(following), lower, following)
     return lower + share * (upper - lower)

@@ -48,6 +48,14 @@ def test_diagnostics_are_arvizs_to_well_within_the_margin(loop, chains, length):
     )
 
 
+def test_an_accelerators_half_precision_moves_no_figure(monkeypatch, accelerator):
+    draws = autoregressive([-0.6, 0, 0.5, 0.95])
+    monkeypatch.setattr(diagnostics.native, "build", lambda: None)
+    expected = diagnosed(draws)
+    accelerator()
+    np.testing.assert_allclose(diagnosed(draws), expected, rtol=2e-3)
+
+
 def test_many_draws_are_diagnosed_a_quantity_at_a_time(float64, monkeypatch):
     draws = autoregressive([0, 0.5, 0.8])
     together = jax.jit(diagnose)(draws)
