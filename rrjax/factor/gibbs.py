@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from rrjax.core.devices import on_cpu
 from rrjax.factor.latent import PSI_DEGREES, PSI_SCALE, FactorDraws
 
 Chain = TypeVar("Chain")
@@ -18,6 +19,7 @@ Kept = TypeVar("Kept")
 DRAWS = 100
 THINNING = 4
 WARMUP_DRAWS = 25
+POLAR_STEPS = 10  # enough for any condition number that float64 can hold
 
 
 class Prior(NamedTuple):
@@ -116,5 +118,24 @@ def align(
     active: Bool[Array, " factors"],
 ) -> Float[Array, "columns factors"]:
     """Rotate the active factors to lie closest to `target` (orthogonal Procrustes)."""
-    left, _, right = jnp.linalg.svd(loadings.T @ target + jnp.diag(~active))
-    return loadings @ (left @ right) * active
+    return loadings @ _nearest_rotation(loadings.T @ target + jnp.diag(~active)) * active
+
+
+def _nearest_rotation(matrix: Float[Array, "factors factors"]) -> Float[Array, "factors factors"]:
+    """The orthogonal factor of the polar decomposition.
+
+    A GPU takes the SVDs of matrices above 32 x 32 one at a time, but inverts them all at once. So there this
+    is Higham's scaled Newton iteration.
+    """
+    if on_cpu():
+        left, _, right = jnp.linalg.svd(matrix)
+        return left @ right
+
+    def step(_: int, old: Array) -> Array:
+        inverse = jnp.linalg.inv(old).T
+        scale = jnp.sqrt(jnp.linalg.norm(inverse) / jnp.linalg.norm(old))
+        return (scale * old + inverse / scale) / 2
+
+    # A factor that is empty at the mode leaves a column of zeros, for which any direction will do.
+    nudge = jnp.finfo(matrix.dtype).eps * (1 + jnp.linalg.norm(matrix))
+    return jax.lax.fori_loop(0, POLAR_STEPS, step, matrix + nudge * jnp.eye(len(matrix)))

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.linalg import orthogonal_procrustes
 from scipy.stats import special_ortho_group
 
 from rrjax import PartialFactorRegressor
@@ -76,6 +77,24 @@ def test_alignment_undoes_a_rotation():
     turned = target @ special_ortho_group.rvs(3, random_state=0) * [1, -1, 1]
     padded = [np.pad(table, ((0, 0), (0, 2))) for table in (turned, target)]
     np.testing.assert_allclose(jax.jit(gibbs.align)(*padded, jnp.arange(5) < 3), padded[1], atol=1e-12)
+
+
+def test_an_accelerator_aligns_without_an_svd_however_weak_the_factors(accelerator):
+    accelerator()
+    random = np.random.default_rng(0)
+    strengths = np.array([np.ones(40), np.logspace(3, -2, 40), np.arange(40) < 30])[:, None]
+    target = random.normal(size=(3, 60, 40)) * strengths
+    loadings = (target + 0.1 * random.normal(size=target.shape)) @ special_ortho_group.rvs(40, random_state=0)
+    align = jax.jit(lambda *tables: gibbs.align(*tables, jnp.ones(40, bool)))
+    assert "gesdd" not in align.lower(loadings[0], target[0]).as_text()
+    for one, goal in zip(loadings, target, strict=True):
+        found, expected, settled = (
+            align(one, goal),
+            one @ orthogonal_procrustes(one, goal)[0],
+            goal.any(axis=0),
+        )
+        np.testing.assert_allclose(found[:, settled], expected[:, settled], atol=1e-6)
+        np.testing.assert_allclose(found @ found.T, one @ one.T, atol=1e-6)
 
 
 def test_features_are_the_mean_over_draws():
