@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
+from rrjax.core.devices import prefer_cpu
 from rrjax.core.progress import progress_bar
 from rrjax.errors import DataError, EstimationError
 from rrjax.factor.inputs import Training
@@ -20,6 +22,9 @@ from rrjax.factor.joint.settings import JointSettings
 from rrjax.factor.joint.summaries import Draws
 from rrjax.factor.replicates import average_scans
 from rrjax.factor.scaling import Scaling, standardise
+
+# In multiplications. A smaller sweep is hundreds of tiny steps, each of which a GPU would have to launch.
+SMALL_SWEEP = 10**8
 
 
 class Problem(NamedTuple):
@@ -51,7 +56,9 @@ class Problem(NamedTuple):
     ) -> tuple[Draws, pd.DataFrame, int]:
         """Draws that meet the targets, their diagnostics, and the sweeps of each chain."""
         prior = settings.prior.with_reliability(self.scaling.reliability[self.scaling.used], self.rows.count)
-        with jax.enable_x64(True), progress_bar("sweeps", progress) as report:
+        small = min(self.rows.x.shape) * self.rows.x.size < SMALL_SWEEP
+        device = prefer_cpu() if small else nullcontext()
+        with jax.enable_x64(True), device, progress_bar("sweeps", progress) as report:
             chains = ThreadedChains(self.rows, jax.tree.map(np.asarray, prior), report)
             posterior = sample(key, chains, settings, self.k, False, settings.max_sweeps)
             spent = int(posterior.sweeps)
