@@ -37,7 +37,7 @@ def summarise(draws: Float[Array, "quantity draw"], levels: Sequence[float]) -> 
 def _quantiles(
     draws: Float[Array, "quantity draw"], mean: Array, sd: Array, levels: Sequence[float]
 ) -> Float[Array, "level quantity"]:
-    """NumPy's quantiles, within the tolerance. A histogram finds each one's bin, and bisection does the rest."""
+    """NumPy's quantiles, within the tolerance: a histogram finds the bin, and bisection does the rest."""
     position = np.asarray(levels)[:, None] * (draws.shape[1] - 1)
     rank = np.floor(position) + 1  # draws at or below the lower of the two order statistics
     # Cantelli's inequality brackets an order statistic.

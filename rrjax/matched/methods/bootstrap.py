@@ -37,8 +37,8 @@ def resample_counts(
 ) -> Float[Array, " slots"]:
     """How often each set is drawn in resample number `index`."""
     draws = jax.random.uniform(jax.random.fold_in(key, index), present.shape) * present.sum()
-    counts = jnp.zeros(len(present)).at[draws.astype("int32")].add(present)
-    return counts[jnp.cumsum(present) - 1] * present
+    counts = jnp.zeros(len(present), "int32").at[draws.astype("int32")].add(present)
+    return (counts[jnp.cumsum(present) - 1] * present).astype(float)
 
 
 def replicate(
