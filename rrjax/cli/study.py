@@ -92,10 +92,10 @@ def study(
     variants: dict[str, int] = {option: True for option, chosen in switches.items() if chosen}
     if noise is not None:
         variants["noise"] = noise
-    own = _plan(name, variants)
+    own = read_plan(name, variants)
     plan = dataclasses.replace(
         own,
-        methods=own.methods if methods is None else _chosen_methods(methods, own.methods),
+        methods=own.methods if methods is None else chosen_methods(methods, own.methods),
         replicates=own.replicates if replicates is None else replicates,
         seed=own.seed if seed is None else seed,
     )
@@ -119,7 +119,7 @@ def study(
     report(result, plan, folder, pkgutil.resolve_name(layout) if layout else None)
 
 
-def _plan(name: str, variants: dict[str, int]) -> Plan:
+def read_plan(name: str, variants: dict[str, int]) -> Plan:
     from rrjax.cli.study_file import read_study
 
     if variants and name != MATCHED:
@@ -131,7 +131,7 @@ def _plan(name: str, variants: dict[str, int]) -> Plan:
     return read_study(Path(name))
 
 
-def _chosen_methods(option: str, own: Methods) -> Methods:
+def chosen_methods(option: str, own: Methods) -> Methods:
     """`--methods` may pick among the labels of a study's file."""
     names = option.replace(",", " ").split()
     return {name: own.get(name, name) for name in names} if isinstance(own, Mapping) else names
