@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda
 BIN := $(VENV)/bin
 BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
 
@@ -25,7 +26,7 @@ lint: $(VENV)/installed-dev
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
-bench-gpu: $(VENV)/installed-cuda
+bench-gpu: $(VENV)/installed-$(CUDA)
 	$(BIN)/python -m benchmarks.run gpu
 
 $(BIN)/pip:

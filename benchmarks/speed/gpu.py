@@ -1,7 +1,7 @@
 """Checks a GPU's answers against the float64 CPU reference, then times the study on it."""
 
+import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -43,16 +43,14 @@ def study(method):
 
 
 def run():
-    card = jax.devices()[0].device_kind
+    [card] = [device.device_kind for device in jax.devices()]  # or the comparison would be unfair
     datasets = paper(64)
-    with ThreadPoolExecutor() as pool:  # compiling, most of it, which uses the host's cores
-        fitting = {method: pool.submit(rrjax.fit_many, datasets, method) for method in ("full", *METHODS)}
-        list(pool.map(study, METHODS))
-    fits = {method: future.result() for method, future in fitting.items()}
+    fits = {method: rrjax.fit_many(datasets, method) for method in ("full", *METHODS)}
     yield check_against_reference(datasets, fits)
 
     rows, count = [], len(paper_study().designs) * REPLICATES
     for method in METHODS:
+        study(method)  # to compile
         seconds, failed = study(method)
         rate = count / seconds * np.mean([worst_ess(fit.working("coefficients")) for fit in fits[method]])
         theirs = peers.numpyro(
@@ -80,6 +78,8 @@ def run():
 
 
 if __name__ == "__main__":
+    # NumPyro's vectorised chains use one card, so rrjax may see no other. JAX reads this on first use.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     if jax.default_backend() != "gpu":
         raise SystemExit('JAX found no GPU. Install the CUDA build with: pip install ".[cuda]"')
     for table in run():
