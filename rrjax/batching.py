@@ -204,7 +204,7 @@ def _run_pass(
         status=np.concatenate([block.status for block in blocks]),
         values={name: np.concatenate([block.values[name] for block in blocks]) for name in blocks[0].values},
         draws=[
-            {name: value[row] for name, value in block.draws.items()}
+            {name: np.asarray(value)[row] for name, value in block.draws.items()}
             for block in blocks
             for row in range(np.size(block.status))
         ],
