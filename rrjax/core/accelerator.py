@@ -73,7 +73,7 @@ class BlockProgram:
     def bytes_at(self, width: int) -> int:
         """What the compiler says that a block needs on each device, or 0 if it does not say."""
         if width not in self.by_width:
-            self.by_width[width] = self.lowered(width).compile(REPEATABLE)
+            self.by_width[width] = self.lowered(width).compile(REPEATABLE)  # type: ignore[arg-type]
         if (needs := self.by_width[width].memory_analysis()) is None:
             return 0
         return needs.argument_size_in_bytes + needs.temp_size_in_bytes + needs.output_size_in_bytes
