@@ -88,24 +88,28 @@ def run() -> list[Table]:
     terms = list(design.terms)
     frames = [_as_rows(differences, terms) for differences in np.asarray(arrays.groups[0].x)]
 
-    def read() -> list[rrjax.MatchedData]:
-        return [rrjax.MatchedData.from_frame(f, case="case", strata="set", exposures=terms) for f in frames]
+    def read(frame: pd.DataFrame) -> rrjax.MatchedData:
+        return rrjax.MatchedData.from_frame(frame, case="case", strata="set", exposures=terms)
 
-    datasets = read()
+    datasets = list(map(read, frames))
     ready = timed(lambda: rrjax.fit_many(datasets, "full"), repeats=9)
-    ours = {FRAME: timed(lambda: rrjax.fit_many(read(), "full")).seconds, READY: ready.seconds}
 
     # The peers report a large number where no estimate exists, so they get only the other data sets.
     finite = [index for index, fit in enumerate(ready.result) if fit.status == rrjax.Status.OK]
     usable, tables = [frames[index] for index in finite], [ready.result[index].summary() for index in finite]
     estimate, se = (np.array([table[column] for table in tables]) for column in ("estimate", "se"))
+    singly = timed(lambda: [rrjax.fit(read(frame), "full").summary() for frame in usable])
+    together = timed(lambda: rrjax.fit_many(map(read, frames), "full"))
     peers = _survival(usable) if shutil.which("Rscript") else []
     if installed("statsmodels"):
         peers.append(_statsmodels(usable[:STATSMODELS_DATA_SETS], terms))
 
     rows = []
-    for start, program in [(FRAME, "rrjax from_frame and fit_many"), (READY, "rrjax fit_many")]:
-        seconds = ours[start] / DATA_SETS
+    for start, program, seconds in [
+        (FRAME, "rrjax from_frame, fit and summary, one by one", singly.seconds / len(usable)),
+        (FRAME, "rrjax from_frame and fit_many", together.seconds / DATA_SETS),
+        (READY, "rrjax fit_many", ready.seconds / DATA_SETS),
+    ]:
         rows.append({"from": start, "program": program, "ms a fit": 1e3 * seconds})
         for peer in (peer for peer in peers if peer.start == start):
             count = len(peer.estimates)

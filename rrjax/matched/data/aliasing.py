@@ -33,7 +33,7 @@ def find_aliased(terms: Terms, centred: np.ndarray, names: list[str]) -> Aliased
     """
     flat = ~np.asarray(centred.any(axis=0))
     matched_on, dependent, refused = np.zeros_like(flat), np.zeros_like(flat), []
-    for term, span in terms.spans.items():
+    for term, span in terms.spans.items() if terms.levels or flat.any() else ():
         if all(flat[column] for column in span):
             if any(set(term) < set(other) for other in terms.spans):
                 matched_on[span] = True

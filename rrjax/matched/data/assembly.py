@@ -107,7 +107,8 @@ def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> A
         x[:, :count] = x[:, :count] > cutoffs
         names[:count] = [f"{name} > {cutoff:g}" for name, cutoff in zip(names, cutoffs, strict=False)]
     x, unit, wild_notes = _standardise(x, used, names, labels)
-    offset = SetLayout(used.set_index).centre(offset)
+    if model.offsets:
+        offset = SetLayout(used.set_index).centre(offset)
     aliased = find_aliased(terms, x, names)
     if names and not aliased.kept[: count or None].any():
         raise DataError("Name at least one exposure that varies within sets.")
@@ -127,7 +128,7 @@ def _standardise(
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """`x` centred within sets and scaled, the working units, and notes on wild values."""
     order = np.argsort(used.set_index, kind="stable")  # sums over sets are quickest with their rows together
-    layout, labels = SetLayout(used.set_index[order]), labels[order]
+    layout = SetLayout(used.set_index[order])
     working, unit, notes = np.empty(x.shape), np.ones(len(names)), []
     step = max(CELLS_AT_ONCE // len(x), 1)
     for start in range(0, len(names), step):
@@ -139,8 +140,9 @@ def _standardise(
             rows = _to_blame(block[:, column], wild[:, column], layout)
             notes.append(
                 f"{names[start + column]!r} is {listed(block[rows, column], 4)} in row "
-                f"{listed(labels[rows], 4)}, far from all its other values. That is analysed as it stands, "
-                "but has no say in the working scale. Correct it if it is a slip or a code for missing."
+                f"{listed(labels[order[rows]], 4)}, far from all its other values. That is analysed as it "
+                "stands, but has no say in the working scale. Correct it if it is a slip or a code for "
+                "missing."
             )
         unit[part] = np.where(sizes > 0, sizes, 1)
         working[order, part] = plain.centred / unit[part]

@@ -72,11 +72,14 @@ def with_sorted_categories(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def require_columns(frame: pd.DataFrame, names: Sequence[Hashable]) -> None:
-    if not all(types.is_hashable(name) for name in names):
+    if not types.is_hashable(tuple(names)):
         raise DataError("Give columns by name, not by their values. For arrays, use MatchedData.from_arrays.")
-    if unknown := [name for name in names if name not in frame.columns]:
+    header = set(frame.columns.to_list())
+    if unknown := [name for name in names if name not in header and name not in frame.columns]:
         raise DataError(f"There is no column {listed(unknown)}. {suggestion(unknown[0], frame.columns)}")
-    if not frame.columns.is_unique and (twice := [name for name in repeated(frame.columns) if name in names]):
+    if len(header) < frame.shape[1] and (
+        twice := [name for name in repeated(frame.columns) if name in names]
+    ):
         raise DataError(f"More than one column is named {listed(twice)}. Rename or remove the extra ones.")
 
 
@@ -84,20 +87,29 @@ def is_numeric(column: pd.Series) -> bool:
     return types.is_numeric_dtype(column.dtype) and not types.is_complex_dtype(column.dtype)
 
 
-def plain_numbers(frame: pd.DataFrame, names: Iterable[Hashable]) -> list[Hashable]:
-    """Those of the columns that hold NumPy's numbers, with no value labels."""
-    dtypes, labelled = (
-        dict(zip(frame.columns.to_list(), frame.dtypes, strict=True)),
-        frame.attrs.get(VALUE_LABELS, ()),
-    )
-    numeric = {name for name, dtype in dtypes.items() if isinstance(dtype, np.dtype) and dtype.kind in "biuf"}
-    return [name for name in names if name in numeric and name not in labelled]
+def _is_plain(dtype: object) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
-def number_block(frame: pd.DataFrame, names: Sequence[Hashable]) -> np.ndarray:
-    """A copy of some `plain_numbers`, side by side."""
-    places = {name: place for place, name in enumerate(frame.columns.to_list())}
-    return frame.take([places[name] for name in names], axis=1).to_numpy(float, copy=True)
+def _places(frame: pd.DataFrame) -> dict[Hashable, int]:
+    """Of all the columns that hold NumPy's numbers, with no value labels."""
+    labelled, header = frame.attrs.get(VALUE_LABELS, ()), frame.columns.to_list()
+    plain = enumerate(map(_is_plain, frame.dtypes.to_list()))
+    return {header[at]: at for at, is_plain in plain if is_plain and header[at] not in labelled}
+
+
+def plain_numbers(frame: pd.DataFrame, names: Iterable[Hashable]) -> set[Hashable]:
+    return _places(frame).keys() & names
+
+
+def number_block(frame: pd.DataFrame, names: Iterable[Hashable]) -> tuple[list[Hashable], np.ndarray]:
+    """Those of the columns that are `plain_numbers`, and a copy of them with a row for each."""
+    places = _places(frame)
+    found = [name for name in names if name in places]
+    wanted = np.array([places[name] for name in found], int)
+    if len(places) == frame.shape[1] < 2 * len(found):  # choosing is much quicker in NumPy than in pandas
+        return found, frame.to_numpy(float).T[wanted]
+    return found, frame.take(wanted, axis=1).to_numpy(float, copy=True).T
 
 
 def _text(value: str) -> str:
@@ -229,6 +241,10 @@ def with_levels(name: Hashable, values: pd.Categorical, known: Sequence[str]) ->
 
 def outcome(column: pd.Series, case_value: object = None) -> np.ndarray:
     """1 for a case, 0 for a control and NaN where the outcome is missing."""
+    if case_value is None and _is_plain(column.dtype) and not _value_labels(column):
+        marks = column.to_numpy().astype(float)
+        if ((marks == 0) | (marks == 1)).all():
+            return marks
     codes, values = pd.factorize(tidy(column))
     words, plain = (
         [_outcome_label(each) for each in texts] for texts in (_levels_of(column, values), values)
@@ -265,9 +281,10 @@ def _outcome_label(value: object) -> str:
 
 def identifiers(frame: pd.DataFrame, names: Sequence[Hashable]) -> tuple[np.ndarray, pd.Index]:
     """A code for each row (-1 where any part of its id is missing), and the id for each code."""
-    parts = [pd.factorize(tidy(frame[name])) for name in names]
+    given = (tidy(frame[name]) for name in names)
+    parts = [pd.factorize(each.to_numpy() if _is_plain(each.dtype) else each) for each in given]
     for name, (_, ids) in zip(names, parts, strict=True):
-        if ids.dtype.kind == "f" and np.abs(ids.to_numpy(float)).max(initial=0) > 2**53:
+        if ids.dtype.kind == "f" and np.abs(np.asarray(ids, float)).max(initial=0) > 2**53:
             raise DataError(
                 f"The ids in column {name!r} are too long for floating-point numbers, so different ones may "
                 "have become equal. Read or store them as text or as integers."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -93,7 +94,8 @@ def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.nd
         cluster, _ = columns.identifiers(frame, roles.cluster)
         missing[roles.cluster[0]] = missing.get(roles.cluster[0], False) | (cluster < 0)
 
-    if len(frame) and (empty := [name for name, rows in missing.items() if rows.all()]):
+    lacking = np.array(list(missing.values()))
+    if len(frame) and (empty := list(compress(missing, lacking.all(axis=1)))):
         raise DataError(f"Column {listed(empty)} has no values. Fill it in, or leave it out of the model.")
 
     kept = np.ones(len(frame), bool)
@@ -103,7 +105,9 @@ def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.nd
         return np.bincount(codes[rows & (codes >= 0)], minlength=len(labels) + 1)
 
     def total_sets(rows: np.ndarray) -> int:
-        return int(copies[rows][np.unique(codes[rows], return_index=True)[1]].sum())
+        by_set = np.zeros(len(labels))
+        by_set[codes[rows]] = copies[rows]
+        return int(by_set.sum())
 
     def leave_out(reason: str, rows: np.ndarray) -> None:
         if (rows := rows & kept).any():
@@ -112,8 +116,9 @@ def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.nd
             left_out[reason] = LeftOut(int(copies[rows].sum()), total_sets(emptied))
 
     leave_out("missing set id", codes < 0)
-    incomplete = [name for name, rows in missing.items() if (rows & kept).any()]
-    leave_out(f"missing value in {listed(incomplete)}", np.any(list(missing.values()), axis=0))
+    if lacking.any():
+        incomplete = compress(missing, (lacking & kept).any(axis=1))
+        leave_out(f"missing value in {listed(incomplete)}", lacking.any(axis=0))
     if weight is not None:
         weight = _one_per_set(weight, codes, kept, labels, [weighting], f"A {noun} applies to a whole set")
         leave_out(f"zero {noun}", weight[codes] == 0)
@@ -127,9 +132,10 @@ def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.nd
         cause = f"Left out: {_reasons(left_out)}" if left_out else "The table has no rows"
         raise DataError(f"No set of {listed(roles.strata)} has both a case and a control. {cause}.")
 
-    sets, set_index = np.unique(codes[kept], return_inverse=True)
-    case = outcome[kept] == 1
-    _check_sizes(case, set_index, labels[sets])
+    analysed = count_by_set(kept) > 0
+    sets, set_index = np.flatnonzero(analysed), (np.cumsum(analysed) - 1)[codes[kept]]
+    case, analysed_labels = outcome[kept] == 1, labels if len(sets) == len(labels) else labels[sets]
+    _check_sizes(case, set_index, analysed_labels)
     weight = None if weight is None else weight[sets]
     if cluster is not None:
         cluster = np.unique(cluster[sets], return_inverse=True)[1]
@@ -139,7 +145,7 @@ def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.nd
         source = listed(roles.cluster or roles.strata)
         raise DataError(f"Column {source} has one cluster; robust standard errors need many.")
     usage = Usage(int(copies[kept].sum()), total_sets(kept), int(copies[kept] @ case), left_out)
-    return Selection(np.flatnonzero(kept), case, set_index, labels[sets], weight, cluster, usage)
+    return Selection(np.flatnonzero(kept), case, set_index, analysed_labels, weight, cluster, usage)
 
 
 def _weights(column: pd.Series, roles: Roles) -> np.ndarray:

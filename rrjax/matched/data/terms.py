@@ -55,9 +55,9 @@ class Model:
     def read(self, frame: pd.DataFrame) -> Values:
         """A copy of each column that the model uses, as numbers or categories."""
         # One call for all the plain numbers is many times quicker than a call for each column.
-        plain = columns.plain_numbers(frame, [name for name, words in self.categorical.items() if not words])
-        block = columns.number_block(frame, plain)
-        values: Values = dict.fromkeys(self.categorical) | dict(zip(plain, block.T, strict=True))
+        numeric = [name for name, words in self.categorical.items() if not words]
+        plain, block = columns.number_block(frame, numeric)
+        values: Values = dict.fromkeys(self.categorical) | dict(zip(plain, block, strict=True))
         infinite = np.isinf(block).any()
         for name, categorical in self.categorical.items():
             if categorical:
@@ -97,7 +97,7 @@ def column_model(
     columns.require_columns(frame, [case, *exposures, *confounders, *offsets])
     if twice := repeated([case, *exposures, *confounders]):
         raise DataError(f"Column {listed(twice)} is named more than once as outcome, exposure or confounder.")
-    plain = set(columns.plain_numbers(frame, [*exposures, *confounders]))
+    plain = columns.plain_numbers(frame, [*exposures, *confounders])
     categorical = {
         name: name in reference or (name not in plain and is_categorical(frame[name]))
         for side, is_categorical in [
@@ -149,6 +149,9 @@ class Terms:
         self.spans: dict[Term, range] = {}
         for (term, parts), width in zip(self._codings.items(), widths, strict=True):
             self.spans[term] = range(len(self.names), len(self.names) + width)
+            if len(parts) == 1:
+                self.names += [f"{term[0]}{suffix}" for suffix in parts[0].suffixes]
+                continue
             # As in R, the first variable's columns change fastest.
             pieces = [[f"{part.variable}{suffix}" for suffix in part.suffixes] for part in reversed(parts)]
             self.names += [":".join(reversed(names)) for names in itertools.product(*pieces)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -32,8 +33,7 @@ class Themes(NamedTuple):
 
     def of_each(self) -> list[str]:
         """Each exposure's themes, as text."""
-        names = np.array(self.names, object)
-        return [", ".join(names[row != 0]) for row in self.matrix]
+        return [", ".join(compress(self.names, row)) for row in self.matrix.tolist()]
 
 
 def build_themes(
@@ -43,7 +43,8 @@ def build_themes(
     unit: np.ndarray | None,
 ) -> Themes:
     """`unit` is each exposure's working unit, or None to rescale nothing."""
-    definitions = _as_mapping(themes, exposures)
+    if not (definitions := _as_mapping(themes, exposures)):
+        return Themes((), np.zeros((len(exposures), 0)), np.ones(0))
     names = tuple(str(name) for name in definitions)
     if twice := repeated(names):
         raise DataError(f"More than one theme is named {listed(twice)}.")

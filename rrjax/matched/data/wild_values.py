@@ -15,7 +15,7 @@ WILD_GAP = 4  # slips lie this many times farther from the rest of their sets th
 MOST_WILD = 0.15  # a larger share of the rows is the shape of the column, unless they hold a code
 # What surveys write for "unknown" or "refused": 9, 77, 88, 97, 98, 99, 777, ..., 99.9, ..., with either sign.
 _NINES = 10.0 ** np.arange(2, 11) - 1
-CODES = np.concatenate([[9], _NINES / 9 * 7, _NINES / 9 * 8, _NINES - 2, _NINES - 1, _NINES, _NINES[1:] / 10])
+CODES = np.union1d([9, *_NINES[1:] / 10], [_NINES / 9 * 7, _NINES / 9 * 8, _NINES - 2, _NINES - 1, _NINES])
 OTHER_CODE_GAP = 10  # any repeated value is a code if it is this many times the others' range from them
 LEAST_VARYING = 5  # with fewer rows above their lowest or below their highest, the others have no real range
 CELLS_AT_ONCE = 2**22  # a larger JAX array goes column by column, since the work takes several copies of it
@@ -84,13 +84,8 @@ def _slips(x: Numbers, spread: Spread[Numbers], layout: SetLayout) -> Numbers:
 def _codes(x: Numbers) -> Numbers:
     """The values that stand for missing, in however many rows. Zero never does: it means unexposed."""
     xp = x.__array_namespace__()
-    lowest, highest = xp.nanmin(x, axis=0), xp.nanmax(x, axis=0)
-    if xp is np:
-        # Each kind of code leaves a quarter of the range empty, with values between the ends. Few columns do.
-        steps = np.diff(np.sort(x, axis=0), axis=0)
-        widest = np.fmax.reduce(steps, initial=0)
-        if not ((4 * widest > highest - lowest) & (widest < highest - lowest)).any():
-            return np.zeros(x.shape, bool)
+    if xp is np and not _may_hold_codes(x):
+        return np.zeros(x.shape, bool)
 
     def beyond(aside: Numbers, ranges: int, least_varying: int) -> Numbers:
         """Those set aside that lie so many times the others' range from them."""
@@ -99,13 +94,28 @@ def _codes(x: Numbers) -> Numbers:
         varying = xp.minimum((rest & (x > low)).sum(axis=0), (rest & (x < high)).sum(axis=0))
         return aside & (varying >= least_varying) & (xp.maximum(x - high, low - x) > ranges * (high - low))
 
-    usual = xp.isin(xp.round(abs(x).clip(max=1e11), 3), CODES)  # single precision holds 99.9 as 99.900002
+    usual = _is_usual_code(x)
     far = beyond(usual, 1, 1)
     # Doses such as 0, 1, 3 and 9 hold no code, and a long tail may end in a lone 99. Those need a wider gap.
     far = beyond(usual, WILD_GAP, 1) | (far & (abs(x) > 10) & (far.sum(axis=0) > 1))
-    for at_end in (x == lowest, x == highest):
+    for at_end in (x == xp.nanmin(x, axis=0), x == xp.nanmax(x, axis=0)):
         far |= beyond(at_end & (x != 0), OTHER_CODE_GAP, LEAST_VARYING) & (at_end.sum(axis=0) > 1)
     return far
+
+
+def _is_usual_code(values: Numbers) -> Numbers:
+    xp = values.__array_namespace__()
+    size = xp.round(abs(values).clip(max=CODES[-1] + 1), 3)  # single precision holds 99.9 as 99.900002
+    return xp.asarray(CODES)[xp.searchsorted(CODES[:-1], size)] == size
+
+
+def _may_hold_codes(x: np.ndarray) -> bool:
+    """A quick look, which clears most data. A code is at an end of its column, or beyond a very wide gap."""
+    low, high = np.fmin.reduce(x), np.fmax.reduce(x)
+    from_middle = np.abs(x - (low / 2 + high / 2))
+    between = (low < x) & (x < high)
+    hollow = ~(from_middle < (high / 2 - low / 2) * (OTHER_CODE_GAP - 1) / (OTHER_CODE_GAP + 1)).any(axis=0)
+    return bool((between.any(axis=0) & (hollow | _is_usual_code(np.array([low, high])).any(axis=0))).any())
 
 
 def working_unit(x: jax.Array, *, resistant: bool = True) -> jax.Array:

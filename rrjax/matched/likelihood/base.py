@@ -120,7 +120,9 @@ class Likelihood(ABC):
         def grown(values: Array, shape: tuple[int, ...]) -> np.ndarray:
             return np.pad(values, [(0, new - old) for old, new in zip(values.shape, shape, strict=False)])
 
-        wider = self.replace(**{name: grown(each, shape) for name, each in vars(self).items() if name != "weight"})
+        wider = self.replace(
+            **{name: grown(each, shape) for name, each in vars(self).items() if name != "weight"}
+        )
         return wider if self.weight is None else wider.replace(weight=grown(self.weight, (wider.n_units,)))
 
     def keeping(self, kept: Bool[ArrayLike, " units"]) -> Self:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.data.selection import Usage
-from rrjax.matched.data.terms import Term, Terms
+from rrjax.matched.data.terms import Model, Term, Terms
 from rrjax.matched.data.themes import Themes
 from rrjax.matched.results.increments import Spread
 
@@ -107,6 +107,8 @@ def case_totals(data: MatchedData) -> np.ndarray:
 def _entangled(terms: Terms) -> set[Term]:
     """The terms that have several columns, or whose source columns all enter another term as well."""
     model, found = terms.model, {term for term, span in terms.spans.items() if len(span) > 1}
+    if type(model) is Model:  # each term is a column of its own
+        return found
     sources = {term: model.sources(term) for term in model.exposures}
     users = defaultdict(set)
     for term, names in sources.items():

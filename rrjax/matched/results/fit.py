@@ -56,11 +56,9 @@ class Fit(FitOutputs, Printable):
         """
         book = self.codebook
         amounts, _ = increments(book, per, standardised)
-        table = tables.effect_table(self.values, book.scale / amounts, pd.Index(book.terms, name="term"))
-        if standardised or not is_per_unit(per):
-            table["per"] = amounts
-        table["theme"] = book.theme_of
-        return table
+        more = {"per": amounts.copy()} if standardised or not is_per_unit(per) else {}
+        index, theme = tables.text_index(book.terms).rename("term"), tables.text_index(tuple(book.theme_of))
+        return tables.effect_table(self.values, book.scale / amounts, index, **more, theme=theme.array.copy())
 
     def mixture_effect(self, per: Per = "iqr", *, exposures: Names = None) -> pd.DataFrame:
         """The effect of raising all the exposures at once, and of raising all the members of each theme.

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from rrjax.core.text import suggestion
 from rrjax.errors import DataError
@@ -17,10 +19,12 @@ ODDS_RATIOS = {"odds_ratio": "estimate", "or_lower": "lower", "or_upper": "upper
 UNIT_FREE = ("p_value", "p_positive", "association", "ess", "rhat")
 
 
-def effect_table(values: Outputs, unit: np.ndarray | float, index: pd.Index) -> pd.DataFrame:
+def effect_table(
+    values: Outputs, unit: np.ndarray | float, index: pd.Index, **more: np.ndarray | ExtensionArray
+) -> pd.DataFrame:
     """The columns that `Fit.summary` describes. A limit or an error that the method lacks is NaN.
 
-    `unit` divides each effect. It is negative for the effect of a fall.
+    `unit` divides each effect. It is negative for the effect of a fall. `more` are further columns.
     """
     table = {name: np.asarray(values.get(name, np.nan), float) / unit for name in IN_UNITS}
     falls, limits = np.asarray(unit) < 0, (table["lower"], table["upper"])
@@ -34,7 +38,16 @@ def effect_table(values: Outputs, unit: np.ndarray | float, index: pd.Index) -> 
         positive = np.where(falls, 1 - values["p_positive"], values["p_positive"])
         values = {**values, "p_positive": positive, "association": np.maximum(positive, 1 - positive)}
     table |= {name: values[name].astype(float) for name in UNIT_FREE if name in values}
-    return pd.DataFrame(table, index)
+    table |= more
+    frame = pd.DataFrame(dict(enumerate(table.values())), index, copy=False)
+    frame.columns = text_index(tuple(table)).view()
+    return frame
+
+
+@lru_cache(64)
+def text_index(labels: tuple[str, ...]) -> pd.Index:
+    """Copy it before use. It is kept because pandas takes longer to read text than a small fit takes."""
+    return pd.Index(labels)
 
 
 def summarise_draws(draws: np.ndarray, level: float) -> dict[str, np.ndarray]:

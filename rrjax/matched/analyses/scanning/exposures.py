@@ -45,10 +45,11 @@ def read_exposures(
 ) -> tuple[np.ndarray, list[str], list[str]]:
     """The columns as numbers; each one's name as a term; and why it cannot be used, if it cannot."""
     part = frame[list(names)]
-    plain = set(columns.plain_numbers(part, names)) - reference.keys()
-    is_plain = np.array([name in plain for name in names])
+    plain, block = columns.number_block(part, [name for name in names if name not in reference])
+    is_plain = np.zeros(len(names), bool)
+    is_plain[part.columns.get_indexer(plain)] = True
     values = np.full(part.shape, np.nan, order="F")
-    values[:, is_plain] = part.loc[:, is_plain].to_numpy(float)
+    values[:, is_plain] = block.T
     terms, faults = [str(name) for name in names], [""] * len(names)
     for place in np.flatnonzero(~is_plain | np.isinf(values).any(axis=0)):
         column = part.iloc[:, place]

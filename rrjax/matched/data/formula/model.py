@@ -148,7 +148,7 @@ def _choose_columns(
     # Inside factor(), text among numbers is categories too.
     factors = {part.arguments[0] for part in parts if part[:2] == ("call", "factor") and part.arguments}
     model.categorical = {name: name in reference for name in names}
-    for name in set(names) - set(columns.plain_numbers(frame, names)):
+    for name in set(names) - columns.plain_numbers(frame, names):
         in_factor = Node("name", name) in factors and not columns.is_numeric(frame[name])
         model.categorical[name] |= in_factor or columns.holds_categories(frame[name])
 
