@@ -56,7 +56,7 @@ def test_python_spellings_mean_the_same(ours, model):
 def test_a_new_row_does_not_depend_on_the_other_new_rows(model):
     data = build(model)
     for chosen in (20, 21):
-        new = quietly(read_new_rows, data, FRAME[FRAME["set"] == chosen], None)
+        new = quietly(read_new_rows, data.recipe, data.scale, FRAME[FRAME["set"] == chosen], None)
         analysed = data.rows.labels.isin(new.labels[new.usable])
         np.testing.assert_allclose(new.x, data.rows.x[analysed], atol=1e-9)
 
@@ -95,8 +95,9 @@ def test_whatever_is_left_out_is_named(terms, frame, message):
 
 
 def test_a_new_set_cannot_vary_what_the_matching_held_fixed():
+    data = build("x * age")
     with pytest.raises(DataError, match="'age' differs within a new set"):
-        read_new_rows(build("x * age"), FRAME.assign(age=FRAME["z"]), None)
+        read_new_rows(data.recipe, data.scale, FRAME.assign(age=FRAME["z"]), None)
 
 
 @pytest.mark.parametrize(
