@@ -53,6 +53,7 @@ def examine(
     from rrjax.cli import writing
     from rrjax.cli.reading import Options, Reading, read_by_formula
     from rrjax.matched.analyses.dose_response import against_text, observed_values
+    from rrjax.matched.data.formula.syntax import parse
     from rrjax.matched.results.journal.odds_ratios import ratio_text
 
     for path in filter(None, [output, influence]):
@@ -64,16 +65,23 @@ def examine(
             "--output, --plot, --at and --relative-to are for a curve. Name its column with --curve."
         )
     reading, levels = Reading(encoding, decimal, sheet), shared.references(reference)
-    options = Options(case_value=case_value, weights=weights, counts=counts, cluster=split(cluster))
+
+    def read(text: str, rows_of: rrjax.MatchedData | None = None) -> rrjax.MatchedData:
+        # A smaller model takes the reference levels of only the columns that it has.
+        named = {node.value: levels[node.value] for node in parse(text).walk() if node.value in levels}
+        options = Options(
+            case_value=case_value,
+            reference=named if rows_of else levels,
+            weights=weights,
+            counts=counts,
+            cluster=split(cluster),
+        )
+        return read_by_formula(file, reading, text, split(strata), None, rows_of, **options)
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RrjaxWarning)  # the printed fit repeats each of them
-        data = read_by_formula(file, reading, formula, split(strata), None, **options, reference=levels)
-        smaller = {
-            text: read_by_formula(
-                file, reading, text, split(strata), None, data, **options, reference=_named_in(text, levels)
-            )
-            for text in against or []
-        }
+        data = read(formula)
+        smaller = {text: read(text, data) for text in against or []}
 
     fit = rrjax.fit(data, method, seed=seed, level=level)
     typer.echo(f"{fit!r}\n")
@@ -108,10 +116,3 @@ def examine(
             writing.write_figure(
                 rrjax.plots.plot_dose_response(fit, curve, reference=relative_to, at=held), path
             )
-
-
-def _named_in(formula: str, levels: dict[str, str]) -> dict[str, str]:
-    """The reference levels of the columns that a formula has."""
-    from rrjax.matched.data.formula.syntax import parse
-
-    return {node.value: levels[node.value] for node in parse(formula).walk() if node.value in levels}

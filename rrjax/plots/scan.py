@@ -104,10 +104,8 @@ def plot_volcano(
         note = f"Coloured: {share}, at a false discovery rate of {100 * fdr:g}%."
         failed = len(everything) - len(tests)
         add_note(figure, f"{note} {failed:,} more had no estimate." if failed else note, ax)
-        points = list(zip(tests.index[found], x[found], y[found], strict=True))[
-            : whole_number("named", named)
-        ]
-        _name_points(axes, [(dict(labels or {}).get(name, name), *place) for name, *place in points])
+        names = [(labels or {}).get(name, name) for name in tests.index[: whole_number("named", named)]]
+        _name_points(axes, list(zip(names, x[found], y[found], strict=False)))
     return figure
 
 

@@ -56,7 +56,7 @@ def dose_response(
         reference = np.quantile(observed, 0.5, method="lower" if len(distinct) <= POINTS else "linear")
     reference = number_between("reference", reference)
     if values is None:
-        spaced = np.linspace(*np.quantile(observed, [TAIL, 1 - TAIL]), num=POINTS)
+        spaced = np.linspace(np.quantile(observed, TAIL), np.quantile(observed, 1 - TAIL), POINTS)
         grid = np.union1d(distinct if len(distinct) <= POINTS else spaced, reference)
     else:
         grid = columns.numbers(pd.Series(np.ravel(values), name="values"))

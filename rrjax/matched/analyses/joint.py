@@ -114,7 +114,7 @@ def _places(data: MatchedData, name: Hashable) -> list[int]:
         in_theme,
         [name in terms.model.sources(term) for term in made_of],
     ):
-        if any(matches):
+        if np.any(matches):
             return np.flatnonzero(matches).tolist()
     known = [*(":".join(map(str, term)) for term in made_of), *data.terms, *data.themes.names]
     raise SettingsError(f"The fit has no estimate for {name!r}. {suggestion(name, known)}")

@@ -95,7 +95,7 @@ def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.nd
         missing[roles.cluster[0]] = missing.get(roles.cluster[0], False) | (cluster < 0)
 
     lacking = np.array(list(missing.values()))
-    if len(frame) and (empty := list(compress(missing, lacking.all(axis=1)))):
+    if len(frame) and (empty := list(compress(missing, np.all(lacking, axis=1)))):
         raise DataError(f"Column {listed(empty)} has no values. Fill it in, or leave it out of the model.")
 
     kept = np.ones(len(frame), bool)
@@ -118,7 +118,7 @@ def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.nd
     leave_out("missing set id", codes < 0)
     if lacking.any():
         incomplete = compress(missing, (lacking & kept).any(axis=1))
-        leave_out(f"missing value in {listed(incomplete)}", lacking.any(axis=0))
+        leave_out(f"missing value in {listed(incomplete)}", np.any(lacking, axis=0))
     if weight is not None:
         weight = _one_per_set(weight, codes, kept, labels, [weighting], f"A {noun} applies to a whole set")
         leave_out(f"zero {noun}", weight[codes] == 0)

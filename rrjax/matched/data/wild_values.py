@@ -84,8 +84,8 @@ def _slips(x: Numbers, spread: Spread[Numbers], layout: SetLayout) -> Numbers:
 def _codes(x: Numbers) -> Numbers:
     """The values that stand for missing, in however many rows. Zero never does: it means unexposed."""
     xp = x.__array_namespace__()
-    if xp is np and not _may_hold_codes(x):
-        return np.zeros(x.shape, bool)
+    if isinstance(x, np.ndarray) and not _may_hold_codes(x):
+        return xp.zeros(x.shape, bool)
 
     def beyond(aside: Numbers, ranges: int, least_varying: int) -> Numbers:
         """Those set aside that lie so many times the others' range from them."""

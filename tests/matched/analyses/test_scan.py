@@ -133,14 +133,13 @@ def test_options_give_what_fit_gives(options):
     assert row["cases"] == fit.usage.cases
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_sparse_exposures_end_as_fit_ends():
-    rng = np.random.default_rng(0)
-    values = np.where(
-        rng.random((len(FRAME), 30)) < np.linspace(0.7, 0.93, 30), np.nan, rng.normal(size=(len(FRAME), 30))
-    )
-    frame = FRAME.join(pd.DataFrame(values).add_prefix("e"))
-    table = quietly(scan, frame, [f"e{at}" for at in range(30)])
+    rng, frame = np.random.default_rng(0), FRAME.query("set <= 40")
+    values = np.where(rng.random((80, 120)) < np.linspace(0.4, 0.8, 120), np.nan, rng.normal(size=(80, 120)))
+    exposures = pd.DataFrame(values).add_prefix("e")
+    frame = frame.join(exposures)
+    table = quietly(scan, frame, exposures.columns)
     for name, row in table.iterrows():
         try:
             estimate, status = alone(frame, name).summary()["estimate"].iloc[0], "ok"

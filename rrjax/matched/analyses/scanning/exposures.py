@@ -34,7 +34,7 @@ class People(NamedTuple):
         varies = high - low > ROUNDING * np.maximum(np.abs(low), np.abs(high))
         return (values - self.layout.spread(low)) * self.layout.spread(varies)
 
-    def count(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
+    def tally(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
         """The cases and controls that each column of a mask holds."""
         totals = np.tensordot(np.stack([self.case, ~self.case]) * self.copies, chosen, 1)
         return dict(zip(["cases", "controls"], totals.astype(int), strict=True))

@@ -152,7 +152,7 @@ def _continuous(models: Models, values: np.ndarray, choices: list[Choice]) -> pd
     found = {name: value[:, 0] for name, value in fits.values.items()}
     table = effect_table(found, span / amounts, pd.RangeIndex(len(span)))
     amounts[fits.status != Status.OK] = np.nan
-    return table.assign(per=amounts, **people.count(~np.isnan(values)), **_outcome(fits, table.index))
+    return table.assign(per=amounts, **people.tally(~np.isnan(values)), **_outcome(fits, table.index))
 
 
 def _by_quantile(models: Models, values: np.ndarray, count: int, trend: str) -> pd.DataFrame:
@@ -176,7 +176,7 @@ def _by_quantile(models: Models, values: np.ndarray, count: int, trend: str) -> 
     place, group = np.divmod(np.arange(len(low)), count)
     table = effect_table({name: value.ravel() for name, value in found.items()}, 1.0, pd.Index(place))
     more = {"quantile": group + 1, "p_trend": slope.values["p_value"][place, 0], "from": low, "to": high}
-    table = table.assign(**more, **people.count(~np.isnan(by_group)), **_outcome(fits, place))
+    table = table.assign(**more, **people.tally(~np.isnan(by_group)), **_outcome(fits, place))
     return table[(group == 0) | ~np.isnan(low)]
 
 
