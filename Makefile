@@ -4,7 +4,7 @@ CUDA ?= cuda
 BIN := $(VENV)/bin
 BUILT_FROM := pyproject.toml CMakeLists.txt $(wildcard native/*)
 
-.PHONY: study test test-thorough test-slow lint bench bench-gpu
+.PHONY: study test test-thorough test-slow lint docs bench bench-gpu
 
 study: $(VENV)/installed
 	$(BIN)/rrjax study $(ARGS)
@@ -22,6 +22,9 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: $(VENV)/installed-docs
+	$(BIN)/mkdocs build --strict
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m benchmarks.run $(ARGS)

@@ -116,6 +116,12 @@ def test_a_stored_empirical_bayes_method_has_bca_intervals(kind):
         check_resumes(stored, kind())
 
 
+def test_the_default_prior_of_the_first_release_is_never_mixed_with_todays():
+    [stored] = [each for each in RELEASED["methods"] if each["type"] == "PartialFactorPrior"]
+    with pytest.raises(StoreError, match=r"prior in 0\.1\.0"):
+        check_resumes(stored, rrjax.PartialFactorPrior(max_kappa=3))
+
+
 def test_a_stored_subclass_may_list_a_hidden_setting():
     @dataclass(frozen=True)
     class Mine(rrjax.BayesRidge):

@@ -44,7 +44,11 @@ FIRST_SETTINGS = {
     "GPriorMethod": "g",
 }
 # Where a later setting's default is not what the class did before it had the setting, this is what it did.
-FORMER_VALUES: dict[str, dict[str, Json]] = {"EB1": {"interval": "bca"}, "EB2": {"interval": "bca"}}
+FORMER_VALUES: dict[str, dict[str, Json]] = {
+    "EB1": {"interval": "bca"},
+    "EB2": {"interval": "bca"},
+    "PartialFactorPrior": {"odds_ratio": "that of the prior in 0.1.0"},  # which no setting gives
+}
 # Settings that were never the user's to give. Format 1 folders list them for subclasses of built-in methods.
 HIDDEN_VALUES = [("attempt", 0), ("jumps", False)]
 
