@@ -25,7 +25,7 @@ class BentPosterior {
  public:
   explicit BentPosterior(Arrays& in)
       : exposures_(in.count()), themes_(in.count()), factors_(in.count()), confounders_(in.count()),
-        shared_(themes_ + factors_), size_(exposures_ + shared_ + confounders_),
+        shared_(themes_ + factors_), heavy_(exposures_ + themes_), size_(exposures_ + shared_ + confounders_),
         max_kappa_(in.number()), kappa_shift_(in.number()), least_kappa_(in.number()), bound_(in.number()),
         straight_from_(in.number()), confounder_sd_(in.number()), hyper_sd_(in.number()),
         used_{true, factors_ > 0, themes_ > 0, max_kappa_ > 0},
@@ -35,7 +35,7 @@ class BentPosterior {
         to_effects_(exposures_, shared_, directions_),
         from_effects_(Matrix::transpose_of(exposures_, shared_, directions_)),
         likelihood_(in, exposures_ + confounders_), free_(size_), gain_(size_), latent_(size_), slope_(size_),
-        coefficients_(exposures_ + confounders_), bends_(exposures_), undone_(exposures_) {}
+        coefficients_(exposures_ + confounders_), bends_(heavy_), undone_(heavy_) {}
 
   size_t dimension() const { return hypers_ + size_; }
   size_t quantities() const { return coefficients_.size() + themes_ + hypers_; }
@@ -44,22 +44,22 @@ class BentPosterior {
     locate(position);
     out = std::copy(coefficients_.begin(), coefficients_.end(), out);
     out = std::copy_n(latent_.begin() + exposures_, themes_, out);
-    *out++ = bound_ * Bend(2 * kappa(), value_[kSigma] / (bound_ * kappa()), straight_from_).result / 2;
-    for (int name = kTau; name < kNames; ++name) {
-      if (used_[name]) *out++ = value_[name];
+    for (int name = 0; name < kNames; ++name) {
+      const Floats at_two = bound_ * Bend(2 * kappa(), value_[name] / (bound_ * kappa()), straight_from_).result;
+      if (used_[name]) *out++ = name == kSigma || name == kOmega ? at_two / 2 : value_[name];
     }
   }
 
   Floats log_density(const Floats* position) {
     locate(position);
-    undo_departures();
-    Floats density = -float(exposures_) * log(kappa());
+    undo_effects();
+    Floats density = -float(heavy_) * log(kappa());
     for (const Floats hyper : hyper_) density -= hyper * hyper / 2;
-    for (size_t i = 0; i < exposures_; ++i) {
+    for (size_t i = 0; i < heavy_; ++i) {
       const Floats normal = undone_[i].result / kappa();
       density += log(bends_[i].slope * undone_[i].slope) - normal * normal / 2;
     }
-    for (size_t i = exposures_; i < size_; ++i) {
+    for (size_t i = heavy_; i < size_; ++i) {
       const Floats sd = prior_sd(i), normal = latent_[i] / sd;
       density += log(gain_[i] / sd) - normal * normal / 2;
     }
@@ -70,7 +70,7 @@ class BentPosterior {
 
   void force(int, const Floats* position, Floats, Floats* out) {
     locate(position);
-    undo_departures();
+    undo_effects();
     // The likelihood's slopes, in the order of the latent vector.
     likelihood_.score(coefficients_.data(), slope_.data());
     std::copy_backward(slope_.begin() + exposures_, slope_.end() - shared_, slope_.end());
@@ -78,23 +78,23 @@ class BentPosterior {
 
     Floats by_log[kNames] = {};  // the slope by the log of each scale, and of kappa
     const Floats per_kappa = 1 / kappa();
-    for (size_t i = 0; i < exposures_; ++i) {
+    for (size_t i = 0; i < heavy_; ++i) {
       const Bend &bend = bends_[i], &undone = undone_[i];
       const Floats normal = undone.result * per_kappa, by_undone = -normal * per_kappa;
-      const Floats by_departure = slope_[i] + (by_undone * undone.slope + undone.log_slope_by_value) * (1 / bound_);
+      const Floats by_effect = slope_[i] + (by_undone * undone.slope + undone.log_slope_by_value) * (1 / bound_);
       const Floats by_undoing_gain = by_undone * undone.result_by_log_gain + undone.log_slope_by_log_gain;
-      const Floats by_bent = by_departure * data_sd_[i] * per_kappa;
+      const Floats by_bent = by_effect * data_sd_[i] * per_kappa;
       const Floats by_angle = by_bent * bend.slope + bend.log_slope_by_value;
       const Floats by_gain = by_bent * bend.result_by_log_gain + bend.log_slope_by_log_gain;
       slope_[i] = by_angle * kappa();
-      by_log[kSigma] += by_gain * (1 - gain_[i] * gain_[i]) - by_undoing_gain;
-      by_log[kKappa] += normal * normal - 1 + by_undoing_gain - by_departure * latent_[i] + slope_[i] * free_[i];
+      by_log[name_of(i)] += by_gain * (1 - gain_[i] * gain_[i]) - by_undoing_gain;
+      by_log[kKappa] += normal * normal - 1 + by_undoing_gain - by_effect * latent_[i] + slope_[i] * free_[i];
     }
-    for (size_t i = exposures_; i < size_; ++i) {
+    for (size_t i = heavy_; i < size_; ++i) {
       const Floats sd = prior_sd(i), pull = latent_[i] / (sd * sd), by_latent = slope_[i] - pull;
       slope_[i] = by_latent * data_sd_[i] * gain_[i];
       if (i < exposures_ + shared_) {
-        by_log[name_of(i)] += (by_latent * latent_[i] + 1) * (1 - gain_[i] * gain_[i]) + pull * latent_[i] - 1;
+        by_log[kTau] += (by_latent * latent_[i] + 1) * (1 - gain_[i] * gain_[i]) + pull * latent_[i] - 1;
       }
     }
     for (int name = 0; name < kNames; ++name) {
@@ -134,22 +134,25 @@ class BentPosterior {
       gain_[i] = sd / sqrt(sd * sd + data_sd_[i] * data_sd_[i]);
       latent_[i] = data_sd_[i] * gain_[i] * free_[i];
     }
-    to_effects_.multiply(latent_.data() + exposures_, coefficients_.data());
     const Floats per_kappa = 1 / kappa();
-    for (size_t i = 0; i < exposures_; ++i) {
+    for (size_t i = 0; i < heavy_; ++i) {
       bends_[i] = Bend(kappa() * free_[i], gain_[i], straight_from_);
-      coefficients_[i] += latent_[i] = data_sd_[i] * bends_[i].result * per_kappa;
+      latent_[i] = data_sd_[i] * bends_[i].result * per_kappa;
     }
+    to_effects_.multiply(latent_.data() + exposures_, coefficients_.data());
+    for (size_t i = 0; i < exposures_; ++i) coefficients_[i] += latent_[i];
     std::copy(latent_.end() - confounders_, latent_.end(), coefficients_.begin() + exposures_);
   }
 
-  // Each departure, mapped back to kappa times the standard normal variable that the prior makes it from.
-  HOT void undo_departures() {
-    const Floats gain = bound_ * kappa() / value_[kSigma];
-    for (size_t i = 0; i < exposures_; ++i) undone_[i] = Bend(latent_[i] * (1 / bound_), gain, straight_from_);
+  // Each heavy-tailed effect, mapped back to kappa times the standard normal variable that it is made from.
+  HOT void undo_effects() {
+    const Floats gains[2] = {bound_ * kappa() / value_[kSigma], bound_ * kappa() / value_[kOmega]};
+    for (size_t i = 0; i < heavy_; ++i) {
+      undone_[i] = Bend(latent_[i] * (1 / bound_), gains[i >= exposures_], straight_from_);
+    }
   }
 
-  const size_t exposures_, themes_, factors_, confounders_, shared_, size_;
+  const size_t exposures_, themes_, factors_, confounders_, shared_, heavy_, size_;
   const float max_kappa_, kappa_shift_, least_kappa_, bound_, straight_from_, confounder_sd_, hyper_sd_;
   const bool used_[kNames];
   const size_t hypers_;

@@ -128,4 +128,4 @@ def scorecard(data, replicates):
 
 if __name__ == "__main__":
     for data in [diabetes11(), *(from_folder(Path(folder)) for folder in sys.argv[2:])]:
-        print(scorecard(data, int(sys.argv[1]) if sys.argv[1:] else 100).markdown(), flush=True)
+        print(scorecard(data, int(sys.argv[1]) if sys.argv[1:] else 80).markdown(), flush=True)

@@ -53,9 +53,9 @@ def partial_factor(
 ) -> None:
     """beta = W gamma + directions phi + heavy-tailed departures, where each part has a scale of its own."""
     hyper = {name: numpyro.sample(f"unit_{name}", dist.Normal()) for name in prior.typical()}
-    gamma = theme_effects(data, prior.scale("omega", hyper))
+    gamma = numpyro.deterministic("gamma", prior.effect("omega", _normals("unit_gamma", prior.themes), hyper))
     phi = prior.scale("tau", hyper) * _normals("unit_phi", prior.factors)
-    departures = prior.departure(_normals("departure", data.n_exposures), hyper)
+    departures = prior.effect("sigma", _normals("departure", data.n_exposures), hyper)
     observe(data, data.themes @ gamma + directions @ phi + departures, confounder_sd)
 
 

@@ -10,7 +10,7 @@ from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.methods.registry import resolve
 from rrjax.matched.results.comparison import Comparison
 
-ODDS_RATIOS = (2, 5, 25)
+ODDS_RATIOS = (2, 6, 30)
 
 
 def prior_sensitivity(
@@ -25,13 +25,13 @@ def prior_sensitivity(
         **options: Other settings of `PartialFactorPrior`, for every fit.
 
     Returns:
-        The fits, labelled like "prior OR 5". Print them, tabulate them or pass them to `plots.plot_forest`.
+        The fits, labelled like "prior OR 6". Print them, tabulate them or pass them to `plots.plot_forest`.
 
     Raises:
         SettingsError: If an odds ratio or an option is out of range.
         EstimationError: If no fit converged.
     """
     if "odds_ratio" in options or not isinstance(odds_ratios, Iterable):
-        raise SettingsError("Give the prior's widths as a list, such as odds_ratios=[2, 5, 25].")
+        raise SettingsError("Give the prior's widths as a list, such as odds_ratios=[2, 6, 30].")
     methods = {each: resolve("partial_factor", odds_ratio=each, **options) for each in odds_ratios}
     return compare(data, {f"prior OR {each:g}": method for each, method in methods.items()}, seed=seed)

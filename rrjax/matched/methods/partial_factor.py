@@ -40,7 +40,7 @@ class PartialFactorPrior(BayesianMethod):
 
     factors: int | None = None
     max_kappa: float = 4.0
-    odds_ratio: float = 5.0
+    odds_ratio: float = 6.0
 
     name: ClassVar[str] = "partial_factor"
     title: ClassVar[str] = "Partial factor prior"

@@ -93,16 +93,15 @@ class BentPosterior(Target):
         hyper = named(prior, self.hyper_centre + HYPER_SD * position[: self.hypers])
         free = self.centre + self.mixer @ position[self.hypers :]
         # Near zero, a coordinate's unit is its posterior standard deviation under a normal prior.
-        is_departure = np.arange(len(free))[:, None] < exposures
-        prior_sd = jnp.where(
-            is_departure, prior.scale("sigma", hyper), jnp.exp(self.model.log_sds(prior, hyper))
-        )
+        sds = [*(prior.scale(name, hyper) for name in ("sigma", "omega", "tau")), self.model.confounder_sd]
+        part = np.repeat(range(4), [exposures, prior.themes, prior.factors, self.model.sizes[2]])[:, None]
+        prior_sd = jnp.select([part == index for index in range(4)], sds).astype(self.dtype)
         gain = prior_sd * jax.lax.rsqrt(prior_sd**2 + self.data_sd**2)
 
-        kappa = prior.kappa(hyper)
-        bent, slope = arcsinh_of_sinh(kappa * free[:exposures], gain[:exposures])
-        in_data_sds = jnp.vstack([bent / kappa, (gain * free)[exposures:]])
-        log_jacobian = jnp.log(jnp.vstack([slope, gain[exposures:]])).sum(axis=0)
+        kappa, heavy = prior.kappa(hyper), exposures + prior.themes
+        bent, slope = arcsinh_of_sinh(kappa * free[:heavy], gain[:heavy])
+        in_data_sds = jnp.vstack([bent / kappa, (gain * free)[heavy:]])
+        log_jacobian = jnp.log(jnp.vstack([slope, gain[heavy:]])).sum(axis=0)
         return hyper, self.data_sd * in_data_sds, log_jacobian
 
     def _log_prior(self, position: Position) -> tuple[ByChain, Rows]:

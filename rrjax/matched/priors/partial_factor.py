@@ -25,7 +25,7 @@ class Scale(NamedTuple):
 
 # On the working scale. The floor under sigma is what keeps intervals honest: without one, weak data let the
 # scale fall toward zero, and every interval with it.
-SCALES = {"sigma": Scale(0.075, 0.01, 1.0), "tau": Scale(0.0, 0.06, 0.7), "omega": Scale(0.0, 0.06, 0.9)}
+SCALES = {"sigma": Scale(0.07, 0.01, 1.0), "tau": Scale(0.0, 0.05, 0.7), "omega": Scale(0.005, 0.005, 1.0)}
 KAPPA_SHIFT = 2.2  # kappa is max_kappa * sigmoid(KAPPA_SHIFT + h)
 LEAST_KAPPA = 0.01  # normal tails, with no division by zero
 BOUND = 0.4  # beyond this the tails turn normal, so that separable data still have a posterior mean
@@ -36,8 +36,8 @@ STRAIGHT_FROM = 25.0  # where arcsinh_of_sinh is straight to rounding error, and
 class PartialFactor(Prior):
     """A departure is `B asinh(core sinh(kappa u) / (B kappa))`, where u is standard normal and B the bound.
 
-    That is `core * u` near zero, and grows exponentially from there to the bound. The shared effects are
-    those of the themes, N(0, omega^2), and then those of the factors, N(0, tau^2).
+    That is `core * u` near zero, and grows exponentially from there to the bound. A theme's effect is the
+    same with a core of its own. The shared effects are the themes', and then the factors', N(0, tau^2).
 
     Attributes:
         size: Multiplies every scale.
@@ -60,37 +60,42 @@ class PartialFactor(Prior):
         return -sum(value**2 for value in hyper.values()) / 2  # type: ignore[return-value]
 
     def scale(self, name: str, hyper: Hyper) -> ByChain:
-        """For "sigma", this is the core."""
+        """For "sigma" and "omega", this is the core."""
         floor, median, spread = SCALES[name]
         return self.size * (floor + median * jnp.exp(spread * hyper.get(name, hyper["sigma"])))
 
     def kappa(self, hyper: Hyper) -> ByChain:
         return LEAST_KAPPA + self.max_kappa * jax.nn.sigmoid(KAPPA_SHIFT + hyper.get("kappa", hyper["sigma"]))
 
-    def departure(self, normal: Array | float, hyper: Hyper) -> Array:
-        """The departure that a standard normal variable maps to."""
+    def effect(self, name: str, normal: Array | float, hyper: Hyper) -> Array:
+        """The departure ("sigma") or the theme effect ("omega") that a standard normal variable maps to."""
         kappa = self.kappa(hyper)
-        return (
-            self.bound * arcsinh_of_sinh(kappa * normal, self.scale("sigma", hyper) / (self.bound * kappa))[0]
-        )
+        return self.bound * arcsinh_of_sinh(kappa * normal, self.scale(name, hyper) / (self.bound * kappa))[0]
 
     def scales(self, hyper: Hyper) -> dict[str, ByChain]:
-        """About 95% of the departures lie within 2 sigma of zero, whatever kappa is."""
-        found = {name: self.scale(name, hyper) for name in ("tau", "omega")}
-        found |= {"sigma": self.departure(2.0, hyper) / 2, "kappa": self.kappa(hyper)}
+        """Whatever kappa is, about 95% of departures are within 2 sigma of zero, and of themes 2 omega."""
+        found = {name: self.effect(name, 2.0, hyper) / 2 for name in ("sigma", "omega")}
+        found |= {"tau": self.scale("tau", hyper), "kappa": self.kappa(hyper)}
         return {name: found[name] for name in self.typical()}
 
     def log_density(self, departures: Rows, themes: Rows, hyper: Hyper) -> ByChain:
-        kappa = self.kappa(hyper)
-        gain = self.bound * kappa / self.scale("sigma", hyper)
-        undone, slope = arcsinh_of_sinh(departures / self.bound, gain)
-        heavy_tailed = jnp.sum(jnp.log(slope / kappa) - (undone / kappa) ** 2 / 2, axis=0)
-        return heavy_tailed + normal_log_density(themes, self.normal_approximation(hyper)[1])
+        kappa, total = (
+            self.kappa(hyper),
+            normal_log_density(themes[self.themes :], jnp.log(self.scale("tau", hyper))),
+        )
+        for name, effects in [("sigma", departures), ("omega", themes[: self.themes])][
+            : 2 if self.themes else 1
+        ]:
+            undone, slope = arcsinh_of_sinh(
+                effects / self.bound, self.bound * kappa / self.scale(name, hyper)
+            )
+            total += jnp.sum(jnp.log(slope / kappa) - (undone / kappa) ** 2 / 2, axis=0)
+        return total
 
     def normal_approximation(self, hyper: Hyper) -> tuple[ByChain, Rows]:
+        sigma, omega = (self.effect(name, 2.0, hyper) / 2 for name in ("sigma", "omega"))
         is_theme = np.arange(self.themes + self.factors)[:, None] < self.themes
-        shared = jnp.where(is_theme, self.scale("omega", hyper), self.scale("tau", hyper))
-        return jnp.log(self.scales(hyper)["sigma"]), jnp.log(shared)
+        return jnp.log(sigma), jnp.log(jnp.where(is_theme, omega, self.scale("tau", hyper)))
 
     def likely_scales(self) -> Scales:
         normal, (floor, median, spread) = ndtri(even_chances(60)), SCALES["sigma"]

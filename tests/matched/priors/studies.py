@@ -38,17 +38,20 @@ def prior_draws(method, data, count, rng):
     if isinstance(method, PartialFactorPrior):
         with jax.enable_x64(True):
             directions = np.asarray(jax.jit(find_factors, static_argnums=1)(data.arrays, 1).directions)
-        core, tau, omega = (
-            np.array([0.075, 0, 0]) + [0.01, 0.06, 0.06] * rng.lognormal(0, [1, 0.7, 0.9], (count, 3))
+        core, tau, theme_core = (
+            np.array([0.07, 0, 0.005]) + [0.01, 0.05, 0.005] * rng.lognormal(0, [1, 0.7, 1], (count, 3))
         ).T[..., None]
         kappa = 0.01 + method.max_kappa * expit(rng.normal(2.2, 1, (count, 1)))
-        departures, twice_sigma = (
-            0.4 * np.arcsinh(core * np.sinh(kappa * normal) / (0.4 * kappa))
-            for normal in (rng.normal(size=(count, 3)), 2)
+        departures, twice_sigma, gamma = (
+            0.4 * np.arcsinh(each * np.sinh(kappa * normal) / (0.4 * kappa))
+            for each, normal in [
+                (core, rng.normal(size=(count, 3))),
+                (core, 2),
+                (theme_core, rng.normal(size=(count, 1))),
+            ]
         )
         size = np.log(method.odds_ratio) / np.quantile(np.abs(departures), 0.95)
-        sigma, tau, omega = size * twice_sigma / 2, size * tau, size * omega
-        gamma = omega * rng.normal(size=(count, 1))
+        sigma, tau, gamma = size * twice_sigma / 2, size * tau, size * gamma
         centre = gamma @ THEMES.T + tau * rng.normal(size=(count, 2)) @ directions.T
         beta = centre + size * departures
     else:
