@@ -36,6 +36,7 @@ nav:
       - how-to/simulation-studies.md
       - how-to/own-designs.md
       - how-to/large-studies.md
+      - how-to/gpus.md
   - Methods:
       - methods/default-prior.md
       - methods/samplers.md

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from rrjax import BayesLasso, BayesRidge, Estimates, Status
+from rrjax import BayesLasso, BayesRidge, Estimates, PartialFactorPrior, Status
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.plots.calibration import plot_calibration
-from rrjax.study import PriorDesign, calibrate, make_dataset
+from rrjax.study import PriorDesign, calibrate, choose_case, make_dataset, matched_arrays
 from tests.study.toys import Normal
 
 PASSES, CAUGHT = 0.001, 1e-6
@@ -123,3 +123,40 @@ def test_bad_input_is_named(arguments, message):
 def test_too_few_fits_give_no_verdict():
     with pytest.raises(EstimationError, match="Only 0 of 60"):
         calibrate(Conjugate(fails_above=-99), NormalMean(), 60)
+
+
+@dataclass(frozen=True)
+class FromTheDefaultPrior:
+    """Its factors come from the exposures alone, so they are known before the cases are chosen."""
+
+    def __call__(self, key):
+        keys, themes = iter(jax.random.split(key, 6)), np.eye(3, 2)[np.arange(6) % 3]
+        x = jax.random.normal(next(keys), (60, 2, 7))
+        x = (x[..., :1] + x[..., 1:]) / 3
+        model, prior, *_ = PartialFactorPrior().problem(matched_arrays(x, np.zeros(60, int), themes))
+        hyper = dict(zip(prior.typical(), jax.random.normal(next(keys), (4,)), strict=True))
+        gamma = prior.effect("omega", jax.random.normal(next(keys), (2,)), hyper)
+        phi = prior.scale("tau", hyper) * jax.random.normal(next(keys), (prior.factors,))
+        beta = model.shared @ jnp.append(gamma, phi) + prior.effect(
+            "sigma", jax.random.normal(next(keys), (6,)), hyper
+        )
+        truth = {"coefficients": beta, "gamma": gamma, **prior.scales(hyper)}
+        return matched_arrays(x, choose_case(next(keys), x @ beta), themes), truth
+
+    statistics = staticmethod(PriorDesign.statistics)
+
+
+@pytest.mark.parametrize(
+    ("loop", "replicates"),
+    [
+        pytest.param("native loop", 300, marks=pytest.mark.thorough),
+        pytest.param("native loop", 2000, marks=pytest.mark.slow),
+        pytest.param("JAX", 300, marks=pytest.mark.slow),
+    ],
+    indirect=["loop"],
+)
+def test_the_default_is_calibrated(loop, replicates):
+    calibration = calibrate("partial_factor", FromTheDefaultPrior(), replicates)
+    assert len(calibration.table()) == 13
+    assert calibration.p_value > PASSES
+    assert calibration.n_failed == 0
