@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jax.stages import Compiled, Lowered
 from jax.tree_util import PyTreeDef
 from jaxtyping import Array, PyTree
@@ -131,7 +131,7 @@ class BlockProgram:
     def _shardings(self) -> tuple[Sharding, Sharding]:
         """Of what is shared, and of the rows."""
         if len(self.devices) == 1:
-            return (SingleDeviceSharding(self.devices[0]),) * 2
+            return (sharded_by_rows(self.devices).update(spec=PartitionSpec()),) * 2
         by_rows = sharded_by_rows(self.devices)
         return NamedSharding(by_rows.mesh, PartitionSpec()), by_rows
 
