@@ -16,6 +16,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 
@@ -78,6 +79,17 @@ def run_python(*arguments: str, cores: int | None = None) -> Process:
     if child.returncode:
         raise subprocess.CalledProcessError(child.returncode, child.args, output)
     return Process(output, time.perf_counter() - start, _gigabytes(usage))
+
+
+def from_baseline(code: str) -> str | None:
+    """The same script, importing rrjax from the older checkout that RRJAX_BASELINE names, if it names one."""
+    if not (checkout := os.environ.get("RRJAX_BASELINE")):
+        return None
+    # An editable install puts a finder ahead of the path.
+    finders = (
+        "sys.meta_path[:] = [each for each in sys.meta_path if 'ScikitBuild' not in type(each).__name__]"
+    )
+    return f"import sys; {finders}; sys.path.insert(0, {os.fspath(Path(checkout).resolve())!r})\n{code}"
 
 
 def _gigabytes(usage: resource.struct_rusage) -> float:

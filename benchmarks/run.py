@@ -3,12 +3,14 @@
 python -m benchmarks.run [NAME ...]
 
 With names, only those sections of the page are rewritten. `gpu` runs when JAX finds one.
+Set RRJAX_BASELINE to a checkout of an older release to time that too.
 """
 
 import os
 import platform
 import re
 import sys
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +21,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "look-up" / "benchmarks.md"
 MODULES = [
     "sampler",
     "cold_start",
+    "default_prior",
     "sampler_scaling",
     "matched_mle",
     "matched_bootstrap",
@@ -33,10 +36,12 @@ MODULES = [
 ]
 
 
+@cache
 def machine():
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     name = processor[1] if processor else platform.machine()
-    return f"{name}, Python {platform.python_version()}, JAX {version('jax')}"
+    build = run_python("-c", "from rrjax.sampling import native; print(native.build())").output.strip()
+    return f"{name}, Python {platform.python_version()}, JAX {version('jax')}, native loop: {build}"
 
 
 def section(name):
@@ -55,6 +60,7 @@ def rewrite(name, text):
 
 
 def main(names):
+    os.environ["RRJAX_CACHE"] = "off"  # each benchmark says when it uses a compilation cache
     if unknown := set(names) - set(MODULES):
         raise SystemExit(f"There is no benchmark {unknown.pop()!r}. Choose from: {', '.join(MODULES)}.")
     has_gpu = run_python("-c", "import jax; print(jax.default_backend())").output.strip() == "gpu"

@@ -7,24 +7,29 @@ from pathlib import Path
 import numpy as np
 
 import rrjax
-from benchmarks.harness import Table, main, run_python
-from benchmarks.matched_cases import check_posteriors, paper, peer_arrays, worst_ess
-from benchmarks.peers import samplers as peers
-from rrjax.core.threads import cpu_cores
+from benchmarks.harness import Table, from_baseline, main, run_python
+from benchmarks.matched_cases import check_posteriors, peer_arrays, worst_ess
 
 ALL_CORES = True
 ROUNDS = 3
 
-OURS = """
+READ = """
 import sys, numpy, rrjax
 example = rrjax.datasets.load_diabetes11()
 data = rrjax.MatchedData.from_frame(
     example.frame, case="case", strata="set", themes=example.themes, confounders=example.confounders
 )
-fit = rrjax.fit(data, "ridge", seed=0)
-print(fit.summary())
-numpy.save(sys.argv[1], fit.working("coefficients"))
 """
+RIDGE = (
+    READ + 'fit = rrjax.fit(data, "ridge"); print(fit); numpy.save(sys.argv[1], fit.working("coefficients"))'
+)
+JOBS = {
+    "read the data": READ,
+    "`ridge`": RIDGE,
+    "`partial_factor`": READ + 'print(rrjax.fit(data, "partial_factor"))',
+    "`compare`": READ + "print(rrjax.compare(data))",
+}
+STUDY = "import sys; from rrjax.cli import main; sys.argv[1:] = ['study', '--out', sys.argv[1]]; main()"
 NUMPYRO = """
 import sys, numpy, pandas
 from benchmarks.peers.numpyro_nuts import single_fit
@@ -34,54 +39,61 @@ numpy.save(sys.argv[1], mcmc.get_samples(group_by_chain=True)["beta"])
 """
 
 
-def one_fit(folder):
+def median_seconds(scripts, arguments, rounds):
+    """The scripts take turns, so that a slow spell of the machine falls on them all."""
+    runs = [
+        {name: run_python("-c", code, *arguments(name)).seconds for name, code in scripts.items()}
+        for _ in range(rounds)
+    ]
+    return {name: statistics.median(run[name] for run in runs) for name in scripts}
+
+
+def against_baseline(job, code, folder, rounds, cached=True):
+    scripts = {"seconds": code}
+    if cached:
+        scripts["second run, cached"] = (
+            f"import rrjax; rrjax.use_compilation_cache({str(folder / 'cache')!r})\n{code}"
+        )
+        run_python("-c", scripts["second run, cached"], str(folder / "first"))
+    if baseline := from_baseline(code):
+        scripts["baseline's seconds"] = baseline
+    row = median_seconds(scripts, lambda name: [str(folder / f"{len(job)}{name}")], rounds)
+    return (
+        {"job": job}
+        | row
+        | ({"share of baseline": row["seconds"] / row["baseline's seconds"]} if baseline else {})
+    )
+
+
+def against_numpyro(folder):
     example = rrjax.datasets.load_diabetes11()
     columns = {"case": "case", "strata": "set", "themes": example.themes, "confounders": example.confounders}
     np.savez(
         folder / "data.npz", *peer_arrays([rrjax.MatchedData.from_frame(example.frame, **columns)], "ridge")
     )
-    scripts = {"rrjax": OURS, "NumPyro": NUMPYRO}
-    seconds = {name: [] for name in scripts}
-    for _ in range(ROUNDS):
-        for name, script in scripts.items():
-            seconds[name].append(
-                run_python("-c", script, str(folder / name), str(folder / "data.npz")).seconds
-            )
+    scripts = {"rrjax": RIDGE, "NumPyro": NUMPYRO}
+    seconds = median_seconds(scripts, lambda name: [str(folder / name), str(folder / "data.npz")], 1)
     draws = {name: np.load(folder / f"{name}.npy") for name in scripts}
     check_posteriors("diabetes11", [draws["rrjax"]], [draws["NumPyro"]])
-    ours, theirs = (statistics.median(each) for each in seconds.values())
-    return _row("one `ridge` fit of `diabetes11`", ours, "NumPyro", theirs) | {
-        "effective draws": " and ".join(f"{worst_ess(each):,.0f}" for each in draws.values())
-    }
-
-
-def default_study(folder):
-    ours = run_python("-m", "rrjax", "study", "--out", str(folder / "results")).seconds
-    if not peers.has_jags():
-        return {"job": "the default study", "rrjax, seconds": ours}
-    one_each = sum(peers.jags(paper(1), method).seconds for method in ("ridge", "lasso", "two_stage"))
-    return _row("the default study", ours, "JAGS, scaled up", 1200 * one_each / cpu_cores())
-
-
-def _row(job, ours, peer, theirs):
-    return {
-        "job": job,
-        "rrjax, seconds": ours,
-        "peer": peer,
-        "its seconds": theirs,
-        "rrjax's share": ours / theirs,
-    }
+    return "; ".join(
+        f"{name} took {seconds[name]:.1f} s for {worst_ess(draws[name]):,.0f} effective draws"
+        for name in scripts
+    )
 
 
 def run():
     with tempfile.TemporaryDirectory() as name:
-        rows = [one_fit(Path(name)), default_study(Path(name))]
+        folder = Path(name)
+        rows = [
+            against_baseline(job, code, folder, ROUNDS, cached=code != READ) for job, code in JOBS.items()
+        ]
+        rows.append(against_baseline("`rrjax study`", STUDY, folder, 1, cached=False))
+        peer = against_numpyro(folder)
     method = (
-        "Imports and compiling included, with no compilation cache, on all cores. One fit: the median of "
-        f"{ROUNDS} runs; NumPyro is handed ready-made arrays and runs one chain of 500 + 1,500. The study: "
-        "`rrjax study`, tables and figures included. JAGS is **not** run in full: one fit of each Bayesian "
-        "model at the paper's 54,000 iterations is timed, multiplied by 1,200 data sets and divided by the "
-        "number of cores."
+        "Whole processes on `diabetes11`, imports and compiling included, on all cores: the median of "
+        f"{ROUNDS} runs, and one of the default study with its tables and figures. The baseline is release "
+        "0.1.0, whose `compare` fits one method fewer. Only the cached run has a compilation cache. In one "
+        f"more run of `ridge`, {peer} (one chain of 300 + 1,500, from ready-made arrays)."
     )
     return [Table("From a cold start", method, rows)]
 

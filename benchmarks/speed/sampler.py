@@ -28,11 +28,6 @@ def paper_design():
     rivals = {
         "NumPyro, `lax.map`, centred": (partial(peers.numpyro, centred=True), PEER_DATA_SETS),
         "NumPyro, `lax.map`, non-centred": (partial(peers.numpyro, centred=False), PEER_DATA_SETS),
-        "NumPyro, `vmap`": (
-            lambda d, m: peers.numpyro(d, m, m == "ridge", vectorised=True),
-            PEER_DATA_SETS // 2,
-        ),
-        "NumPy reference": (peers.reference, 1),
     }
     if installed("nutpie") and installed("pymc"):
         rivals["PyMC with nutpie"] = peers.nutpie, 8
@@ -41,7 +36,7 @@ def paper_design():
 
     rows = []
     for method in ("ridge", "lasso", "two_stage"):
-        ours = peers.ours(datasets, method)
+        ours = peers.ours(datasets, method, repeats=3)
         rows.append({"model": f"`{method}`"} | describe("**rrjax**", ours))
         our_rate = rows[-1]["effective draws a second"]
         for name, (sampler, count) in rivals.items():
@@ -53,9 +48,10 @@ def paper_design():
         f"exposures), warm, on {jax.devices()[0].device_kind}. Effective draws are those of the worst "
         "coefficient, counting its squared deviations too, by NumPyro's estimator for every program. A "
         "peer's time for a fit does not depend on the number of fits, so NumPyro gets the first "
-        f"{PEER_DATA_SETS} data sets (half as many under `vmap`, in its better form), nutpie 8, and JAGS "
-        f"and the reference 1. NumPyro runs NUTS in float32 inside one `jit`, one chain of {WARMUP} + "
-        f"{DRAWS:,} a fit, with no diagnostics. `gap` is the root mean square difference from rrjax in "
+        f"{PEER_DATA_SETS} data sets under `lax.map`, which beat `vmap` on a CPU; nutpie gets 8 and "
+        f"JAGS 1. NumPyro runs NUTS in float32 inside one `jit`, one chain of {WARMUP} + "
+        f"{DRAWS:,} a fit, with gamma non-centred, the target acceptance that suits it best, and "
+        "no diagnostics. `gap` is the root mean square difference from rrjax in "
         "three quantiles of every coefficient, in Monte Carlo errors: 1 is agreement."
     )
     return Table("Bayesian fits on the paper's design", method, rows)
@@ -72,8 +68,7 @@ def other_designs():
     for name, (datasets, count) in cases.items():
         for method in ("ridge", "lasso"):
             ours = peers.ours(datasets, method)
-            # Only ridge on informative data is ever quicker centred.
-            forms = (True, False) if method == "ridge" and len(datasets) > 16 else (False,)
+            forms = (True, False) if method == "ridge" else (False,)  # the lasso is never quicker centred
             theirs = max(
                 (peers.numpyro(datasets[:count], method, form) for form in forms), key=lambda run: run.rate
             )
@@ -89,8 +84,8 @@ def other_designs():
                 }
             )
     method = (
-        "The same measure, against NumPyro under `lax.map`: non-centred, or for `ridge` in the first two "
-        "designs the better of the two forms. rrjax's time includes every rerun of a fit that fell short."
+        "The same measure, against the same NumPyro: non-centred, or for `ridge` the better of the "
+        "two forms. rrjax's time includes every rerun of a fit that fell short."
     )
     return Table("Bayesian fits on other designs", method, rows)
 

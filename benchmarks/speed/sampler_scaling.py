@@ -57,17 +57,16 @@ def share_of_machine():
     for method, prior_rows in ((rrjax.BayesRidge(), 0), (rrjax.BayesLasso(), size)):
         chains, draws, _ = rrjax.fit_many(datasets, method)[0].draws().shape
         steps = method.schedule(arrays, draws, ONCE).steps
-        # A gradient multiplies by the design and by its transpose, and the Metropolis test by the design.
-        products, height = (2 * steps + 1) * (1 + WARMUP / draws), sets + prior_rows
-        operations = products * 2 * height * size
-        moved = products * 4 * (height * size / chains + 2 * (height + size))
+        # A gradient multiplies by the design and its transpose, and the Metropolis test by the design.
+        # The lasso does the same with its basis, three times a step.
+        rows_multiplied = (2 * steps + 1) * sets + (6 * steps + 1) * prior_rows
+        operations = 2 * size * rows_multiplied * (1 + WARMUP / draws)
         seconds = milliseconds(datasets, method) / 1e3 / (chains * draws)
         rows.append(
             {
                 "model": f"`{method.name}`",
                 "gradients a draw": steps,
                 "operations a draw": operations,
-                "bytes a draw": moved,
                 "microseconds a draw": 1e6 * seconds,
                 "GFLOP/s": operations / seconds / 1e9,
                 "share of the machine, %": 100 * operations / seconds / peak,
@@ -75,10 +74,8 @@ def share_of_machine():
         )
     method = (
         f"One core multiplies 1,024 x 1,024 float32 matrices at {peak / 1e9:.0f} GFLOP/s. Operations are "
-        "those of the matrix products on the paper's design, warm-up included; bytes are their operands "
-        "and results, each written and read once, and all stay in cache. The time is the whole of "
-        "`fit_many`, so the rest of it is set-up, `tanh`, random numbers, diagnostics, and the launch of "
-        "some forty small kernels a transition."
+        "those of the matrix products on the paper's design, warm-up included. The time is the whole of "
+        "`fit_many`, so the rest of it is set-up, exponentials, random numbers and diagnostics."
     )
     return Table("The share of the machine that a draw uses", method, rows)
 

@@ -130,8 +130,6 @@ class BlockProgram:
 
     def _shardings(self) -> tuple[Sharding, Sharding]:
         """Of what is shared, and of the rows."""
-        if len(self.devices) == 1:
-            return (sharded_by_rows(self.devices).update(spec=PartitionSpec()),) * 2
         by_rows = sharded_by_rows(self.devices)
         return NamedSharding(by_rows.mesh, PartitionSpec()), by_rows
 

@@ -90,7 +90,7 @@ def _quick_options() -> dict[str, int | str]:
     options, trivial = dict(QUICK_OPTIONS), jax.jit(lambda: ()).lower()
     while True:
         try:
-            trivial.compile(options)
+            trivial.compile(options)  # type: ignore[arg-type]
         except jax.errors.JaxRuntimeError as error:
             if not (unknown := [name for name in options if name in str(error)]):
                 return {}

@@ -93,9 +93,11 @@ class BentPosterior(Target):
         hyper = named(prior, self.hyper_centre + HYPER_SD * position[: self.hypers])
         free = self.centre + self.mixer @ position[self.hypers :]
         # Near zero, a coordinate's unit is its posterior standard deviation under a normal prior.
-        sds = [*(prior.scale(name, hyper) for name in ("sigma", "omega", "tau")), self.model.confounder_sd]
+        sds = [prior.scale(name, hyper) for name in ("sigma", "omega", "tau")]
         part = np.repeat(range(4), [exposures, prior.themes, prior.factors, self.model.sizes[2]])[:, None]
-        prior_sd = jnp.select([part == index for index in range(4)], sds).astype(self.dtype)
+        prior_sd = jnp.select([part == index for index in range(3)], sds, self.model.confounder_sd).astype(
+            self.dtype
+        )
         gain = prior_sd * jax.lax.rsqrt(prior_sd**2 + self.data_sd**2)
 
         kappa, heavy = prior.kappa(hyper), exposures + prior.themes
