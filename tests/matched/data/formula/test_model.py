@@ -12,7 +12,7 @@ from tests.matched.support import answers, quietly, read, reference_sets
 
 FRAME = read("formulas")
 USABLE = FRAME[FRAME["set"] > 3]
-R = answers("matched/formulas/clogit.json")
+R = answers("formulas/clogit.json")
 
 
 def build(terms, frame=FRAME, **options):
