@@ -9,7 +9,8 @@ from rrjax import MatchedData, RrjaxWarning
 from rrjax.errors import DataError, SettingsError
 from rrjax.matched.analyses.scanning import scan as module
 from rrjax.matched.analyses.scanning.exposures import quantiles
-from tests.matched.support import answers, quietly, read
+from rrjax.reference.matched_mle import full_mle
+from tests.matched.support import answers, quietly, read, reference_sets
 
 FRAME, R = read("scan"), answers("matched/scan/answers.json")
 EXPOSURES = ["x", "dose", "tied", "binary", "gappy", "no_now", "no_former"]
@@ -131,6 +132,21 @@ def test_options_give_what_fit_gives(options):
     wanted, row = fit.summary("iqr").iloc[0], scan(frame, ["no_former"], per="iqr", **options).iloc[0]
     pd.testing.assert_series_equal(row[wanted.index], wanted, rtol=1e-6)
     assert row["cases"] == fit.usage.cases
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("largest", [6, 11])
+def test_sets_of_any_shape_give_the_reference_estimates(largest):
+    rng = np.random.default_rng(largest)
+    sets = np.repeat(np.arange(60), rng.integers(4, largest + 1, 60))
+    frame = pd.DataFrame(rng.normal(size=(len(sets), 5)), columns=["a", "b", "c", "bmi", "known"])
+    frame[["a", "b", "c"]] = frame[["a", "b", "c"]].mask(rng.random((len(sets), 3)) < [0, 0.2, 0.6])
+    frame = frame.assign(set=sets, case=rng.random(len(sets)) < 0.5)
+    model = MODEL | {"confounders": ["bmi"], "offset": "known"}
+    for name, row in quietly(scan, frame, ["a", "b", "c"], **model).iterrows():
+        data = quietly(MatchedData.from_frame, frame, exposures=[name], **model)
+        wanted = full_mle(reference_sets(data))
+        np.testing.assert_allclose(row["estimate"], wanted[0][0] / data.scale[0], rtol=1e-6)
 
 
 @pytest.mark.thorough

@@ -16,6 +16,7 @@ from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.errors import DataError
 from rrjax.matched.analyses.scanning.exposures import People
+from rrjax.matched.analyses.scanning.subsets import list_subsets, sum_over_subsets
 from rrjax.matched.data.aliasing import find_aliased
 from rrjax.matched.data.assembly import Assembled
 from rrjax.matched.data.packing import arrange_sets, group_of_sets
@@ -40,6 +41,7 @@ class _Sets(NamedTuple):
     case: Bool[Array, "sets members"] | None
     offset: Float[Array, "sets members"]
     weight: Float[Array, " sets"] | None
+    subsets: Int[Array, "sets subsets"] | None
 
 
 class _Model(NamedTuple):
@@ -61,7 +63,10 @@ class _OneExposure(Method):
             present = ~jnp.isnan(exposure[..., 0])
             x = jnp.concatenate([jnp.where(present[..., None], exposure, 0), sets.confounders], axis=-1)
             x = x if data.dropped is None else x * ~data.dropped
-            groups.append(group_of_sets(x, sets.case, present, sets.offset, sets.weight))
+            case, offset = sets.case, sets.offset
+            if sets.subsets is not None:
+                case, (x, present, offset) = None, sum_over_subsets(sets.subsets, x, present, offset)
+            groups.append(group_of_sets(x, case, present, offset, sets.weight))
         if data.dropped is not None:
             # Two opposed pairs hold a dropped column's coefficient at zero, and touch no other.
             holding = jnp.kron(jnp.array([[1.0], [-1.0]]), jnp.diag(1.0 * data.dropped))
@@ -93,7 +98,13 @@ class Models:
         self._method, self._recipe, self._clusters = _OneExposure(method), base.recipe, used.cluster
         self._places = list(arrange_sets(self.people.case, set_index))
         sets = [
-            (at.gather(self._confounders), at.case, at.gather(offset), at.by_set(used.weight))
+            (
+                at.gather(self._confounders),
+                at.case,
+                at.gather(offset),
+                at.by_set(used.weight),
+                list_subsets(at),
+            )
             for at in self._places
         ]
         slots = np.concatenate([at.slots for at in self._places])
