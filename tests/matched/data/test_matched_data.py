@@ -1,5 +1,8 @@
 """Reading frames, arrays, formulas and themes. Nothing here compiles."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import polars
@@ -156,3 +159,12 @@ def test_bad_arrays_and_scale():
         MatchedData.from_arrays([1, 0, 0, 1], [1, 0, 1, 0], [1, 2])
     with pytest.raises(SettingsError, match="'standard'"):
         study(scale="standard")
+
+
+def test_reading_data_imports_no_jax():
+    code = (
+        "import sys, rrjax; frame, exposures, *_ = rrjax.datasets.load_diabetes11();"
+        "data = rrjax.MatchedData.from_frame(frame, case='case', strata='set', exposures=exposures);"
+        "print(data.usage.sets, 'jax' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["250", "False"]
