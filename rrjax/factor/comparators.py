@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rrjax.core.compiling import compiled
 from rrjax.errors import SettingsError
 from rrjax.factor import gibbs, settings
-from rrjax.factor.latent import count_by_variance_rule, factor_weights, find_mode, principal_variances
+from rrjax.factor.latent import Principal, factor_weights, find_mode
 from rrjax.factor.scaling import find_scaling, standardise
 from rrjax.factor.spectral import RANK_TOLERANCE, TINY, decompose, ridge_path
 
@@ -102,11 +102,11 @@ def _factor_regression(
     rows = len(X) + len(unlabelled)
 
     def fit(X: Array, y: Array, used: Array) -> Array:
-        count = count_by_variance_rule(principal_variances(X)) if by_rule else jnp.array(width)
+        count = Principal.of(X, width).count_by_variance_rule() if by_rule else jnp.array(width)
         active, used = jnp.arange(width) < count, jnp.append(used, True)
         response = jnp.pad(y, (0, len(unlabelled)))
         joint = jnp.column_stack([X, response])
-        mode = find_mode(joint, used, principal_variances(joint), count, width)
+        mode = find_mode(Principal.of(joint, width), used, count, width)
 
         def step(key: PRNGKeyArray, current: tuple[gibbs.State, Array]) -> tuple[gibbs.State, Array]:
             sweep_key, noise_key = jax.random.split(key)

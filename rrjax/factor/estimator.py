@@ -62,9 +62,14 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
 
 def key_from(random_state: RandomState) -> PRNGKeyArray:
     """The key for a `random_state`. For a number it is the key that users of the JAX interface would make."""
+    return jax.random.wrap_key_data(jax.device_put(key_words(random_state)), impl="threefry2x32")
+
+
+def key_words(random_state: RandomState) -> np.ndarray:
+    """That key as its two words, which JAX accepts too, and which take no compiling to make."""
     if random_state is None or isinstance(random_state, np.random.RandomState):
         random_state = check_random_state(random_state).randint(2**31)
-    return jax.random.key(whole_number("random_state", random_state, 0, 2**63 - 1))
+    return np.array(divmod(whole_number("random_state", random_state, 0, 2**63 - 1), 2**32), np.uint32)
 
 
 def tails(level: float) -> tuple[float, float]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-import jax
-import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from rrjax.factor.arrays import eigh, known_size, map_over, namespace, repeat, repeat_while
+
+Memory = TypeVar("Memory")
 
 # Each psi is inverse gamma with this many degrees of freedom and this scale, on standardised columns.
 PSI_DEGREES = 2.0
@@ -15,6 +17,8 @@ PSI_SCALE = 1e-4
 MODE_STEPS = 25
 MODE_TOLERANCE = 0.01
 VARIANCE_RULE = 0.9
+SMALL_RANK = 40  # up to here, a full eigendecomposition costs about as much as tracking a subspace
+SPARE_AXES = 4  # are tracked beyond the factors, so that the last factor settles quickly
 
 
 class FactorDraws(NamedTuple):
@@ -31,99 +35,119 @@ class FactorDraws(NamedTuple):
         self, X: Float[Array, "rows columns"]
     ) -> tuple[Float[Array, "rows factors"], Float[Array, "rows columns"]]:
         """The posterior means of the factors f and of the whitened residuals r. Both are linear in `X`."""
-
-        def add_draw(sums: tuple[Array, Array], draw: FactorDraws) -> tuple[tuple[Array, Array], None]:
-            factors = X @ factor_weights(draw.loadings, draw.whitening)
-            return (sums[0] + factors, sums[1] + factors @ draw.loadings.T), None
-
         draws, _, width = self.loadings.shape
-        (factors, common), _ = jax.lax.scan(add_draw, (jnp.zeros((len(X), width)), jnp.zeros(X.shape)), self)
-        return factors / draws, X * self.whitening.mean(axis=0) - common / draws
+
+        def add_draw(draw: int, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            factors = X @ factor_weights(self.loadings[draw], self.whitening[draw]) / draws
+            return sums[0] + factors, sums[1] - factors @ self.loadings[draw].T
+
+        return repeat(draws, add_draw, (namespace(X).zeros((len(X), width)), X * self.whitening.mean(axis=0)))
 
     def coefficients(
         self, on_factors: Float[Array, "responses factors"], on_residuals: Float[Array, "responses columns"]
     ) -> Float[Array, "responses columns"]:
         """Turn coefficients on [f, r] into coefficients on x."""
-        _, pull_back = jax.vjp(self.features, jnp.zeros_like(on_residuals))
-        return pull_back((on_factors, on_residuals))[0]
+
+        def through_factors(draw: FactorDraws) -> Array:
+            return (on_factors - on_residuals @ draw.loadings) @ factor_weights(*draw).T
+
+        return on_residuals * self.whitening.mean(axis=0) + map_over(through_factors, self).mean(axis=0)
 
 
 def factor_weights(
     loadings: Float[Array, "columns factors"], whitening: Float[Array, " columns"]
 ) -> Float[Array, "columns factors"]:
     """The matrix A for which E(f | x) = x A."""
-    precision = jnp.eye(loadings.shape[1]) + loadings.T @ loadings
-    return (whitening[:, None] * loadings) @ jnp.linalg.inv(precision)
+    xp = namespace(loadings)
+    return (whitening[:, None] * loadings) @ xp.linalg.inv(xp.eye(loadings.shape[1]) + loadings.T @ loadings)
 
 
-def principal_variances(X: Float[Array, "rows columns"]) -> Float[Array, " rank"]:
-    """The variances along the principal axes of centred `X`, largest first."""
-    gram = X @ X.T if len(X) <= X.shape[1] else X.T @ X
-    return jnp.maximum(jnp.linalg.eigvalsh(gram)[::-1], 0) / len(X)
+class Principal(NamedTuple):
+    """What the search for a mode needs to know of centred X, whatever the number of factors."""
 
+    rows: int
+    root: Float[Array, "rank columns"]  # root' root = X' X
+    variances: Float[Array, " rank"]  # along the principal axes, largest first
+    leading: Float[Array, "axes columns"]  # the first of those axes, each as long as its singular value
 
-def count_by_variance_rule(variances: Float[Array, " rank"]) -> Int[Array, ""]:
-    """The fewest principal axes that hold 90% of the variance."""
-    return jnp.sum(jnp.cumsum(variances) < VARIANCE_RULE * variances.sum()) + 1
+    @classmethod
+    def of(cls, X: Float[Array, "rows columns"], width: int) -> Principal:
+        """Enough for up to `width` factors."""
+        xp, wide, axes = namespace(X), len(X) <= X.shape[1], width + SPARE_AXES
+        values, vectors = eigh(X @ X.T if wide else X.T @ X)
+        values, vectors = xp.maximum(values[::-1], 0), vectors[:, ::-1].T.copy()
+        root = X if wide else xp.sqrt(values)[:, None] * vectors
+        return cls(len(X), root, values / len(X), vectors[:axes] @ X if wide else root[:axes])
+
+    def count_by_variance_rule(self) -> Int[Array, ""]:
+        """The fewest principal axes that hold 90% of the variance."""
+        return (self.variances.cumsum() < VARIANCE_RULE * self.variances.sum()).sum() + 1
 
 
 def find_mode(
-    X: Float[Array, "rows columns"],
-    used: Bool[Array, " columns"],
-    variances: Float[Array, " rank"],
-    count: Int[Array, ""],
-    width: int,
+    principal: Principal, used: Bool[Array, " columns"], count: Int[Array, ""], width: int
 ) -> FactorDraws:
-    """The mode of the model with `count` factors, padded to `width`, for standardised `X`."""
-    rows, columns = X.shape
-    gram = X.T @ X if rows > columns else None
+    """The mode of the model with `count` factors, for standardised columns. JAX pads it to `width`.
 
-    def best_loadings(psi: Array) -> Array:
-        whitening = psi**-0.5
-        if gram is None:
-            whitened = X * whitening
-            values, vectors = jnp.linalg.eigh(whitened @ whitened.T, symmetrize_input=False)
-        else:
-            values, vectors = jnp.linalg.eigh(gram * jnp.outer(whitening, whitening), symmetrize_input=False)
-        values, vectors = jnp.maximum(values[::-1][:width], rows), vectors[:, ::-1][:, :width]
-        axes = whitened.T @ vectors / jnp.sqrt(values) if gram is None else vectors
-        return axes * jnp.sqrt(jnp.where(jnp.arange(width) < count, values - rows, 0) / rows)
+    Above a small rank, each step moves the last step's leading axes by one round of subspace iteration.
+    """
+    rows, root, variances, leading = principal
+    xp, width = namespace(root), known_size(count, width)
+    tracking = len(root) > SMALL_RANK
+    leading = leading[: width + SPARE_AXES * tracking]
+    active, tracked = xp.arange(width) < count, xp.arange(len(leading)) < count + SPARE_AXES
+
+    def best_loadings(psi: Array, axes: Array) -> tuple[Array, Array]:
+        span = (xp.linalg.qr(root @ (axes / psi).T)[0] * tracked).T @ root if tracking else root
+        whitening = 1 / xp.sqrt(psi)
+        whitened = span * whitening
+        values, vectors = eigh(whitened @ whitened.T)
+        axes = vectors.T[::-1][: len(axes)].copy() @ span
+        strengths = xp.sqrt(1 / rows - 1 / xp.maximum(values[::-1][:width], rows)) * active
+        return (strengths[:, None] * axes[:width] * whitening).T, axes
 
     def with_prior(residual: Array) -> Array:
-        return jnp.where(used, (rows * residual + PSI_DEGREES * PSI_SCALE) / (rows + PSI_DEGREES), 1.0)
+        return xp.where(used, (rows * residual + PSI_DEGREES * PSI_SCALE) / (rows + PSI_DEGREES), 1.0)
 
-    varying = jnp.maximum(used.sum(), 1)
-    left_over = jnp.sum(jnp.where(jnp.arange(len(variances)) < count, 0, variances)) / varying
-    start = jnp.where(used, jnp.maximum(left_over, with_prior(jnp.zeros(()))), 1.0)
-    _, psi = alternate(best_loadings, with_prior, start, MODE_TOLERANCE * varying / columns, MODE_STEPS)
-    return FactorDraws(best_loadings(psi)[None], psi[None] ** -0.5)
+    varying = xp.maximum(used.sum(), 1)
+    left_over = xp.where(xp.arange(len(variances)) < count, 0, variances).sum() / varying
+    psi = xp.where(used, xp.maximum(left_over, with_prior(xp.zeros(()))), 1.0)
+    start = xp.zeros((len(used), width)), leading
+    tolerance = MODE_TOLERANCE * varying / len(used)
+    (_, axes), psi = alternate(best_loadings, with_prior, psi, start, tolerance, MODE_STEPS)
+    return FactorDraws(best_loadings(psi, axes)[0][None], psi[None] ** -0.5)
 
 
 def alternate(
-    best_loadings: Callable[[Array], Array],
+    best_loadings: Callable[[Array, Memory], tuple[Array, Memory]],
     regularise: Callable[[Array], Array],
     psi: Float[Array, " columns"],
+    start: tuple[Float[Array, "columns factors"], Memory],
     tolerance: Float[ArrayLike, ""],
     most_steps: int,
-) -> tuple[Float[Array, "columns factors"], Float[Array, " columns"]]:
+) -> tuple[tuple[Float[Array, "columns factors"], Memory], Float[Array, " columns"]]:
     """Fit a factor model of standardised columns: the best loadings for psi, then the psi that they leave.
 
     Args:
         best_loadings: Takes psi to B / sqrt(psi), from the leading eigenpairs of the whitened correlations.
+            It also takes and returns whatever it wants to remember for the next step.
         regularise: Takes the variances that B leaves to the next psi, which must be positive.
         psi: Where to start.
+        start: An array of B's shape, and the first memory.
         tolerance: The mean change in log psi at which to stop.
         most_steps: The most steps to take.
 
     Returns:
-        B, and the psi that it leaves.
+        B with the last memory, and the psi that B leaves.
     """
+    xp = namespace(psi)
 
-    def step(state: tuple[Array, Array, Array, int]) -> tuple[Array, Array, Array, int]:
-        _, psi, _, steps = state
-        loadings = jnp.sqrt(psi)[:, None] * best_loadings(psi)
-        updated = regularise(jnp.maximum(1 - jnp.sum(loadings**2, axis=1), 0))
-        return loadings, updated, jnp.abs(jnp.log(updated / psi)).mean(), steps + 1
+    def step(state: tuple) -> tuple:
+        (_, memory), psi, _, steps = state
+        whitened, memory = best_loadings(psi, memory)
+        loadings = xp.sqrt(psi)[:, None] * whitened
+        updated = regularise(xp.maximum(1 - (loadings**2).sum(axis=1), 0))
+        return (loadings, memory), updated, xp.abs(xp.log(updated / psi)).sum() / len(psi), steps + 1
 
-    start = (jnp.zeros_like(jax.eval_shape(best_loadings, psi)), psi, jnp.array(jnp.inf, psi.dtype), 0)
-    return jax.lax.while_loop(lambda state: (state[2] > tolerance) & (state[3] < most_steps), step, start)[:2]
+    first = (start, psi, xp.array(xp.inf, psi.dtype), 0)
+    return repeat_while(lambda state: (state[2] > tolerance) & (state[3] < most_steps), step, first)[:2]

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from rrjax.factor.scaling import AnyArray, namespace, standardise
+from rrjax.factor.arrays import namespace
+from rrjax.factor.scaling import AnyArray, standardise
 
 CONTINUOUS = 12  # a response with this many distinct values is not a set of classes
 FEWEST_SAMPLES = 6  # otherwise, more than a sixth of the rows are likely to be a class
@@ -26,6 +27,7 @@ def find_samples(X: AnyArray, y: AnyArray, groups: np.ndarray | None = None) -> 
     `groups` are the user's, numbered from 0. They are samples too if the response hardly varies within them.
     """
     xp, rows = namespace(X, y), len(X)
+    X, y = xp.asarray(X), xp.asarray(y)  # one may be traced and the other not
     # The first scan in a fixed shuffle represents a sample, so that no layout of the rows favours one fold.
     shuffle, first = np.random.default_rng(0).permutation(rows), xp.arange(rows)
     Y = standardise(y.reshape(rows, -1))[0][shuffle]

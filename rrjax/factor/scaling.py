@@ -6,12 +6,12 @@ Everything here works on NumPy arrays and, under `jit` and `vmap`, on JAX arrays
 from __future__ import annotations
 
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Generic, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
+
+from rrjax.factor.arrays import namespace
 
 AnyArray = TypeVar("AnyArray", np.ndarray, jax.Array)
 
@@ -24,11 +24,6 @@ OFF_CODE = 0.15  # the most that a coded value lies from a whole number of steps
 PLAIN_EFFECT = 4.5  # a t statistic that few among thousands of idle columns reach
 USUAL_KURTOSIS = 9.0  # that of an exponential distribution
 ENOUGH_ROWS = 30
-
-
-def namespace(*arrays: object) -> ModuleType:
-    """NumPy, which compiles nothing, unless an array is JAX's."""
-    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
 @dataclass(frozen=True)

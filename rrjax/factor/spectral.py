@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+
+from rrjax.factor.arrays import eigh, namespace
 
 RANK_TOLERANCE = 1e-14
 TINY = 1e-100
@@ -35,29 +37,32 @@ def decompose(
     held: Int[Array, " size"] | None = None,
 ) -> Spectrum:
     """The spectrum of the training rows of `R`, which by default are all of them."""
-    train = jnp.ones(len(R), bool) if train is None else train
-    held = jnp.zeros(0, int) if held is None else held
+    xp, every_row = namespace(R), train is None
+    train = xp.ones(len(R), bool) if train is None else train
+    held = xp.zeros(0, int) if held is None else held
     R = centre(R, train)
     wide = len(R) <= R.shape[1]
     if wide:
         kernel = R @ R.T * train
         gram = kernel * train[:, None]
     else:
-        fitted = R * train[:, None]
+        fitted = R if every_row else R * train[:, None]
         gram = fitted.T @ fitted
-    values, vectors = jnp.linalg.eigh(gram, symmetrize_input=False)
+    values, vectors = eigh(gram)
     real = values > RANK_TOLERANCE * values[-1] + TINY
     values, vectors = values * real, vectors * real
     if wide:
         return Spectrum(vectors * train[:, None], values, kernel[held] @ vectors, train)
-    root = jnp.sqrt(jnp.where(real, values, 1.0))
+    root = xp.sqrt(xp.where(real, values, 1.0))
     return Spectrum(fitted @ (vectors / root), values, R[held] @ (vectors * root), train)
 
 
-def penalty_grid(sum_of_squares: Float[Array, ""], rows: int, points: int = GRID_POINTS) -> Array:
+def penalty_grid(sum_of_squares: Float[Array, "..."], rows: int, points: int = GRID_POINTS) -> Array:
     """Penalties from one that leaves almost no fit to one that leaves almost no residual."""
-    signal_to_noise = jnp.geomspace(0.03 / rows, 1e8, points)
-    return jnp.where(sum_of_squares > TINY, sum_of_squares / rows, 1.0) / signal_to_noise
+    least = 0.03 / rows
+    signal_to_noise = least * (1e8 / least) ** (np.arange(points) / (points - 1))
+    scale = namespace(sum_of_squares).where(sum_of_squares > TINY, sum_of_squares / rows, 1.0)
+    return scale[..., None] / signal_to_noise
 
 
 class RidgePath(NamedTuple):
@@ -70,12 +75,12 @@ class RidgePath(NamedTuple):
 
 
 def ridge_path(spectrum: Spectrum, y: Float[Array, " rows"], points: int = GRID_POINTS) -> RidgePath:
-    target = spectrum.centre(y)
+    xp, target = namespace(spectrum), spectrum.centre(y)
     penalties = penalty_grid(spectrum.values.sum(), len(y), points)
     scores = target @ spectrum.vectors
     dual = scores / (spectrum.values + penalties[:, None])
-    total = jnp.sum(target**2 * spectrum.train)
-    unexplained = jnp.maximum(total - dual @ (spectrum.values * scores), RANK_TOLERANCE * total + TINY)
-    log_determinant = jnp.log1p(spectrum.values / penalties[:, None]).sum(axis=1)
-    evidence = -(log_determinant + (spectrum.train.sum() - 1) * jnp.log(unexplained)) / 2
+    total = xp.sum(target**2 * spectrum.train)
+    unexplained = xp.maximum(total - dual @ (spectrum.values * scores), RANK_TOLERANCE * total + TINY)
+    log_determinant = xp.log1p(spectrum.values / penalties[:, None]).sum(axis=1)
+    evidence = -(log_determinant + (spectrum.train.sum() - 1) * xp.log(unexplained)) / 2
     return RidgePath(penalties, dual, evidence, target)

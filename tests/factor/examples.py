@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from rrjax.datasets import load_meats
+
 ROWS, COLUMNS, NEW = 30, 40, 200
 DIRECT = (3, 10)
 REAL_DATA = Path(__file__).parents[2] / "benchmarks" / "data" / "prediction"
@@ -31,7 +33,7 @@ def sparse_factor_data(seed, n=50, p=80, k=3, used=2, direct=0, share=0.4):
 
 def real_data(name):
     """X and y of a data set that the benchmarks keep, with its credit and licence."""
-    table = pd.read_csv(REAL_DATA / name / "data.csv")
+    table = load_meats() if name == "meats" else pd.read_csv(REAL_DATA / name / "data.csv")
     return table.to_numpy(float)[:, 1:], table.to_numpy(float)[:, 0]
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
@@ -14,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from rrjax.core.checks import whole_number
 from rrjax.errors import DataError, SettingsError
+from rrjax.factor.arrays import namespace, permutation, put
 from rrjax.factor.settings import is_traced
 
 Splits = Iterable[tuple[ArrayLike, ArrayLike]]  # the training rows and the test rows of each fold
@@ -28,22 +27,20 @@ class Folds(NamedTuple):
     held: Int[Array, "folds size"]
     real: Bool[Array, "folds size"]  # False where `held` is padding, or is not to be scored
 
-    def complementary(self) -> Bool[Array, ""]:
-        """Whether every fold trains on all the rows that it does not score."""
-        return (self.train.sum(axis=1) + self.real.sum(axis=1) == self.train.shape[1]).all()
-
     def shuffled(self, key: PRNGKeyArray | None, samples: Int[Array, " rows"]) -> Folds:
         """Deal the rows again, for folds that hold each out once. A sample's scans get adjacent places."""
-        rows = len(samples)
-        places = jnp.ravel(self.held)[jnp.flatnonzero(self.real, size=rows)]  # fold after fold
-        drawn = places if key is None else jax.random.permutation(key, rows)[places]
-        row_at = jnp.zeros_like(places).at[places].set(drawn[jnp.argsort(jnp.argsort(drawn)[samples[drawn]])])
-        return Folds(self.train[:, jnp.argsort(row_at)], row_at[self.held], self.real)
+        xp, rows = namespace(samples), len(samples)
+        places = self.held.ravel()[xp.argsort(~self.real.ravel(), stable=True)[:rows]]  # fold after fold
+        drawn = places if key is None else permutation(key, rows)[places]
+        row_at = drawn[xp.argsort(xp.argsort(drawn)[samples[drawn]], stable=True)][xp.argsort(places)]
+        return Folds(self.train[:, xp.argsort(row_at)], row_at[self.held], self.real)
 
     def keeping_whole(self, samples: Int[Array, " rows"]) -> Folds:
         """Hold a sample out, with all its scans, wherever its representative is. Score it nowhere else."""
-        scored = jnp.zeros_like(self.train).at[jnp.arange(len(self.held))[:, None], self.held].max(self.real)
-        with_representative = jnp.take_along_axis(scored, samples[self.held], axis=1)
+        xp, (folds, rows) = namespace(samples), self.train.shape
+        places = xp.arange(folds)[:, None], xp.where(self.real, self.held, rows)  # padding lands past the end
+        scored = put(xp.zeros((folds, rows + 1), bool), places, True)
+        with_representative = xp.take_along_axis(scored, samples[self.held], axis=1)
         return Folds(self.train & self.train[:, samples], self.held, self.real & with_representative)
 
 

@@ -3,41 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from numpy.typing import ArrayLike as Labels
 
 from rrjax.core.checks import choice, flag
 from rrjax.core.compiling import compiled
+from rrjax.core.devices import on_cpu
 from rrjax.core.status import Status
 from rrjax.errors import DataError, EstimationError, SettingsError
 from rrjax.factor import settings
-from rrjax.factor.gibbs import sample_factor_model
-from rrjax.factor.latent import count_by_variance_rule, find_mode, principal_variances
 from rrjax.factor.limits import check_size
 from rrjax.factor.replicates import find_samples
-from rrjax.factor.ridge.adaptive import STAGES, blend, reweighted_ridges
-from rrjax.factor.ridge.folds import Folds, Splits, make_folds, number_groups
-from rrjax.factor.ridge.tuning import Penalties, Surface, checked_penalties, tune
-from rrjax.factor.ridge.uncertainty import Uncertainty, calibrate
-from rrjax.factor.scaling import find_scaling, standardise
-from rrjax.factor.spectral import decompose
+from rrjax.factor.ridge.fitting import Members, Plan, fit_fields
+from rrjax.factor.ridge.folds import Splits, make_folds, number_groups
+from rrjax.factor.ridge.tuning import Penalties, checked_penalties
+from rrjax.factor.ridge.uncertainty import Uncertainty
 
-
-class Members(NamedTuple):
-    """The partial factor fits that are averaged, one for each number of factors, on standardised columns."""
-
-    n_factors: Int[Array, " members"]
-    loadings: Float[Array, "members columns factors"]  # B, padded with columns of zeros
-    psi: Float[Array, "members columns"]
-    tau_f: Float[Array, "members *responses"]
-    tau_r: Float[Array, "members *responses"]
-    surface: Surface
+_compiled_fit = compiled("plan")(fit_fields)
 
 
 class PartialFactorRidge(eqx.Module):
@@ -110,7 +97,7 @@ class PartialFactorRidge(eqx.Module):
         X: Float[ArrayLike, "rows columns"],
         y: Float[ArrayLike, "rows *responses"],
         *,
-        key: PRNGKeyArray | None = None,
+        key: PRNGKeyArray | np.ndarray | None = None,
         n_factors: settings.FactorCounts = "average",
         penalties: Penalties = "cv",
         estimate: str = "mode",
@@ -125,6 +112,7 @@ class PartialFactorRidge(eqx.Module):
             X: The predictors, in any units.
             y: One response, or a column for each of several. They share the factor model.
             key: Shuffles rows into folds and drives the Gibbs sampler. Without it row i is in fold i % cv.
+                If it is a NumPy array, the model holds NumPy arrays where it can.
             n_factors: As in `PartialFactorRegressor`.
             penalties: As in `PartialFactorRegressor`. A pair may be traced.
             estimate: As in `PartialFactorRegressor`.
@@ -156,32 +144,11 @@ class PartialFactorRidge(eqx.Module):
         numbered = None if groups is None else number_groups(groups, len(X))
         folds, samples = make_folds(cv, numbered, len(X)), find_samples(X, y, numbered)
         shuffle = groups is None and not isinstance(cv, Iterable)
-        complementary: bool | None = None
-        if not settings.is_traced(samples):
-            intact = samples == np.arange(len(X)) if shuffle else folds.train[:, samples] == folds.train
-            complementary = bool(intact.all() and folds.complementary())
-
-        plan = _Plan(
-            counts, width, rule, estimate == "gibbs", flag("adaptive", adaptive), shuffle, complementary
-        )
-        model = _fit(key, X, y, unlabelled, folds, samples, given, plan)
+        plan = Plan(counts, width, rule, estimate == "gibbs", flag("adaptive", adaptive), shuffle)
+        model = cls(**_run(key, (X, y, unlabelled, folds, samples, given), plan))
         if not settings.is_traced(model.status) and int(model.status) != Status.OK:
-            raise EstimationError(
-                f"No fit: {Status(int(model.status)).message}. Rescale any values near the limits of float64."
-            )
-        return model
-
-
-class _Plan(NamedTuple):
-    """The options that shape the compiled program."""
-
-    counts: tuple[int, ...] | None  # of factors; None for the 90% rule
-    width: int  # the most factors that any member has
-    rule: str  # that chooses the penalties, unless they are given
-    gibbs: bool
-    adaptive: bool
-    shuffle: bool  # whether the folds are ours to deal, and not set by the user's groups or list
-    complementary: bool | None  # as `tune` takes it
+            raise _failure(Status(int(model.status)))
+        return model if isinstance(key, np.ndarray) else jax.device_put(model)
 
 
 def _checked_arrays(X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) -> tuple[Array, Array, Array]:
@@ -205,95 +172,19 @@ def _checked_arrays(X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) ->
     return rows, response, extra
 
 
-@compiled("plan")
-def _fit(
-    key: PRNGKeyArray,
-    X: Array,
-    y: Array,
-    unlabelled: Array,
-    folds: Folds,
-    samples: Array,
-    given: Array | None,
-    plan: _Plan,
-) -> PartialFactorRidge:
-    penalties = plan.rule if given is None else given
-    folds = (folds.shuffled(key, samples) if plan.shuffle else folds).keeping_whole(samples)
-    scored = jnp.zeros(len(X), bool).at[samples[folds.held]].max(folds.real).sum()
-    everything = jnp.vstack([X, unlabelled])
-    scaling = find_scaling(everything, y)
-    everything = scaling.apply(everything)
-    labelled = everything[: len(X)]
-    responses, y_mean, y_scale = standardise(y.reshape(len(y), -1))
-    Y = responses.T
-    variances = principal_variances(everything)
+def _run(key: PRNGKeyArray | np.ndarray | None, arrays: tuple, plan: Plan) -> dict[str, PyTree]:
+    """Fit in NumPy, which compiles nothing, unless a transformation, a device or an option needs JAX."""
+    words = jax.random.key_data(key) if isinstance(key, jax.Array) else key
+    traced = any(map(settings.is_traced, jax.tree.leaves((words, arrays))))
+    other_generator = words is not None and words.shape != (2,)
+    if traced or other_generator or plan.gibbs or plan.rule == "evidence" or not on_cpu():
+        return _compiled_fit(plan, key, *arrays)
+    try:
+        with np.errstate(all="ignore"):  # as in JAX, overflow shows in the status
+            return fit_fields(plan, *jax.tree.map(np.asarray, (words, *arrays)))
+    except np.linalg.LinAlgError as error:
+        raise _failure(Status.NUMERICAL_FAILURE) from error
 
-    def fit_member(count: Array) -> tuple[Members, Array, Array]:
-        draws = find_mode(everything, scaling.used, variances, count, plan.width)
-        if plan.gibbs:
-            sampler_key = jax.random.fold_in(jax.random.fold_in(key, 1), count)
-            draws = sample_factor_model(sampler_key, everything, scaling.used, count, draws)
-        loadings = jnp.mean(draws.loadings / draws.whitening[..., None], axis=0)
-        psi = jnp.mean(draws.whitening**-2, axis=0)
 
-        draws = draws.discounted(scaling.reliability)
-        F, R = draws.features(labelled)
-        spectrum = decompose(R)
-        fits = jax.lax.map(
-            lambda y: tune(F, R, spectrum, y, folds, plan.complementary, samples, penalties), Y
-        )
-        member = Members(count, loadings, psi, fits.tau_f, fits.tau_r, fits.surface)
-        return member, draws.coefficients(fits.on_factors, fits.on_residuals), fits.held_out
-
-    chosen = count_by_variance_rule(variances)[None] if plan.counts is None else jnp.array(plan.counts)
-    members, coef, held_out = jax.lax.map(fit_member, chosen)
-    coef, held_out = coef.mean(axis=0), held_out.mean(axis=0)
-    typical_psi = jnp.exp(jnp.log(members.psi).mean(axis=0))
-
-    def blend_response(response: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        y, coef, held_out = response
-        # Halfway, on the log scale, between whitening by psi and plain standardising.
-        others, their_errors = reweighted_ridges(
-            labelled, y, scaling.reliability * typical_psi**-0.25, folds, scored
-        )
-        errors = jnp.concatenate([held_out[None], their_errors])
-        shares = blend(errors, scored)
-        return shares, shares @ jnp.vstack([coef, others]), jnp.tensordot(shares, errors, 1)
-
-    if plan.adaptive:
-        shares, coef, held_out = jax.lax.map(blend_response, (Y, coef, held_out))
-    else:
-        shares = jnp.zeros((len(Y), STAGES + 1)).at[:, 0].set(1)
-
-    per_unit = scaling.used / scaling.scale
-    coef = coef * per_unit * y_scale[:, None]
-    tuned = 2 * (given is None) + STAGES * plan.adaptive
-    uncertainty = calibrate(
-        X,
-        per_unit * scaling.reliability * typical_psi**-0.5,
-        Y,
-        held_out,
-        folds,
-        samples,
-        not plan.shuffle,
-        tuned,
-    )
-    intercept = y_mean - coef @ uncertainty.mean
-    sound = (
-        jnp.isfinite(intercept).all() & jnp.isfinite(everything).all() & jnp.isfinite(uncertainty.noise).all()
-    )
-
-    def like_y(array: Array, axis: int = 0) -> Array:
-        return array.squeeze(axis) if y.ndim == 1 else array
-
-    return PartialFactorRidge(
-        coef=like_y(jnp.where(sound, coef, jnp.nan)),
-        intercept=like_y(intercept),
-        members=Members(*members[:3], *jax.tree.map(lambda field: like_y(field, 1), members[3:])),
-        shares=like_y(shares),
-        cv_rmse=like_y(y_scale * jnp.sqrt(jnp.sum(held_out**2, axis=(1, 2)) / folds.real.sum())),
-        x_scale=scaling.scale,
-        uncertainty=uncertainty._replace(
-            penalty=like_y(uncertainty.penalty), noise=like_y(uncertainty.noise * y_scale)
-        ),
-        status=jnp.where(sound, Status.OK, Status.NUMERICAL_FAILURE),
-    )
+def _failure(status: Status) -> EstimationError:
+    return EstimationError(f"No fit: {status.message}. Rescale any values near the limits of float64.")

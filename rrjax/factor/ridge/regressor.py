@@ -10,21 +10,18 @@ from typing import Protocol, Self, runtime_checkable
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Array
 from numpy.typing import ArrayLike
 from scipy import stats
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.validation import check_is_fitted
 
-from rrjax.core.compiling import compiled
 from rrjax.errors import SettingsError, StoreError
-from rrjax.factor.estimator import LinearEstimator, RandomState, key_from, tails
+from rrjax.factor.estimator import LinearEstimator, RandomState, key_words, tails
 from rrjax.factor.inputs import check_new_rows, check_training, column_names
 from rrjax.factor.ridge import saving
 from rrjax.factor.ridge.folds import Splits
 from rrjax.factor.ridge.module import PartialFactorRidge
 from rrjax.factor.ridge.tuning import Penalties
-from rrjax.factor.ridge.uncertainty import Uncertainty
 from rrjax.factor.settings import FactorCounts
 
 
@@ -121,7 +118,7 @@ class PartialFactorRegressor(MultiOutputMixin, LinearEstimator):
             model = PartialFactorRidge.fit(
                 data.X,
                 data.y,
-                key=key_from(self.random_state),
+                key=key_words(self.random_state),
                 n_factors=self.n_factors,
                 penalties=self.penalties,
                 estimate=self.estimate,
@@ -155,10 +152,7 @@ class PartialFactorRegressor(MultiOutputMixin, LinearEstimator):
         """
         rows = check_new_rows(self, X)
         prediction = self._predict(rows, self.model_.uncertainty.mean, self.model_.x_scale, self.cv_rmse_)
-        if not return_std:
-            return prediction
-        with jax.enable_x64(True):
-            return prediction, np.array(_standard_errors(self.model_.uncertainty, rows))
+        return (prediction, np.asarray(self.model_.uncertainty(rows))) if return_std else prediction
 
     def predict_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """Intervals for new responses.
@@ -265,8 +259,3 @@ class PartialFactorRegressor(MultiOutputMixin, LinearEstimator):
             raise StoreError(f"{path} is damaged ({error!r}). Save the model again.") from error
         estimator.n_features_in_ = len(model.x_scale)
         return estimator
-
-
-@compiled()
-def _standard_errors(uncertainty: Uncertainty, rows: Array) -> Array:
-    return jax.vmap(uncertainty.__call__)(rows)

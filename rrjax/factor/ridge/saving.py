@@ -17,7 +17,8 @@ from numpy.lib.npyio import NpzFile
 
 from rrjax.core.files import write_atomically
 from rrjax.errors import StoreError
-from rrjax.factor.ridge.module import Members, PartialFactorRidge
+from rrjax.factor.ridge.fitting import Members
+from rrjax.factor.ridge.module import PartialFactorRidge
 from rrjax.factor.ridge.tuning import Surface
 from rrjax.factor.ridge.uncertainty import Uncertainty
 

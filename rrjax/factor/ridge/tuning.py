@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from rrjax.core.checks import choice
 from rrjax.errors import SettingsError
+from rrjax.factor.arrays import either, known_size, namespace
 from rrjax.factor.ridge import two_penalties
 from rrjax.factor.ridge.folds import Folds
-from rrjax.factor.ridge.two_penalties import Problem
+from rrjax.factor.ridge.two_penalties import Problem, Solution
 from rrjax.factor.settings import is_traced
 from rrjax.factor.spectral import Spectrum, decompose, penalty_grid
 
@@ -24,6 +27,7 @@ FACTOR_GRID_POINTS = 12
 REFINING_STEPS = 80
 REFINING_RATE = 0.3
 SMALL_FOLD = 8
+WHOLE_GRID = 20  # rows in a fold, up to which every tau_r is tried
 
 
 class Surface(NamedTuple):
@@ -48,8 +52,8 @@ def checked_penalties(penalties: Penalties) -> str | Array:
     if isinstance(penalties, str):
         return choice("penalties", penalties, ["cv", "evidence"])
     with suppress(TypeError, ValueError):
-        pair = jnp.asarray(penalties, float)
-        if pair.shape == (2,) and (is_traced(pair) or all(0 < tau < jnp.inf for tau in pair.tolist())):
+        pair = namespace(penalties).asarray(penalties, float)
+        if pair.shape == (2,) and (is_traced(pair) or all(0 < tau < np.inf for tau in pair.tolist())):
             return pair
     raise SettingsError(f"penalties must be 'cv', 'evidence' or two positive numbers, not {penalties!r}.")
 
@@ -60,48 +64,71 @@ def tune(
     spectrum: Spectrum,
     y: Float[Array, " rows"],
     folds: Folds,
-    complementary: bool | None,
     samples: Int[Array, " rows"],
     penalties: str | Float[Array, "2"],
 ) -> Tuned:
-    """Fit at the best penalties. Unless those come from cross-validation, the surface is a single point.
-
-    `complementary` is `folds.complementary()`, or None if only the running program can know it.
-    """
-    problem = Problem.of(spectrum, F, y)
+    """Fit at the best penalties. Unless those come from cross-validation, the surface is a single point."""
+    xp, problem = namespace(R), Problem.of(spectrum, F, y)
     if isinstance(penalties, str):
-        tau_f = penalty_grid(jnp.sum(problem.table[:, :-1] ** 2), len(y), FACTOR_GRID_POINTS)
+        tau_f = penalty_grid(xp.sum(problem.table[:, :-1] ** 2), len(y), FACTOR_GRID_POINTS)
         tau_r = penalty_grid(spectrum.values.sum(), len(y))
         if penalties == "evidence":
             # Scans of one sample would pass for a perfect fit. So the evidence is that of one scan of each,
             # and the penalties grow in proportion to the rows that the fit then has.
-            single = Problem.of(decompose(R, samples == jnp.arange(len(y))), F, y)
+            single = Problem.of(decompose(R, samples == xp.arange(len(y))), F, y)
             tau_f, tau_r = maximise_evidence(single, tau_f, tau_r)[:, None] / single.spectrum.train.mean(
                 dtype=float
             )
     else:
         tau_f, tau_r = penalties[:, None]
 
-    by_deletion = partial(two_penalties.errors_by_deletion, problem, folds, tau_f, tau_r)
-    by_refitting = partial(two_penalties.errors_by_refitting, F, R, y, folds, tau_f, tau_r)
-    if complementary is False or folds.held.shape[1] > max(SMALL_FOLD, min(R.shape) // 2):
-        errors = by_refitting()
-    else:
-        errors = (
-            by_deletion() if complementary else jax.lax.cond(folds.complementary(), by_deletion, by_refitting)
-        )
-    mean_square = jnp.sum(errors**2, axis=(2, 3)) / folds.real.sum()
-    best_f, best_r = jnp.unravel_index(jnp.nanargmin(mean_square), mean_square.shape)
+    size, left_out = folds.held.shape[1], (~folds.train).sum(axis=1).max()
+    room = known_size(left_out, size)
+    largest = max(SMALL_FOLD, min(R.shape) // 2)  # above this, refitting is quicker than deleting a fold
+    search = _coarse_then_fine if WHOLE_GRID < size <= largest and len(tau_r) > 1 else _every_penalty
 
-    fit = two_penalties.solve(problem, tau_f[best_f][None], tau_r[best_r])
+    def by_deletion() -> tuple[Array, Array]:
+        errors_at = partial(two_penalties.errors_by_deletion, problem, folds, room, tau_f)
+        return search(lambda places: errors_at(tau_r[places]), xp.arange(len(tau_r)))
+
+    def by_refitting() -> tuple[Array, Array]:
+        errors = two_penalties.errors_by_refitting(F, R, y, folds, tau_f, tau_r)
+        return search(lambda places: errors[places], xp.arange(len(tau_r)))
+
+    tried, errors = either(room <= largest and left_out <= room, by_deletion, by_refitting)
+    tau_r, mean_square = tau_r[tried], _squared(errors).T / folds.real.sum()
+    best_f, best_r = xp.unravel_index(mean_square.argmin(), mean_square.shape)
+
+    fit = Solution.of(problem.after_residuals(tau_r[best_r]), tau_f[best_f][None])
+    row_weights = spectrum.vectors @ fit.leaves(problem.dual(tau_r[best_r]))[:, 0]
     return Tuned(
         tau_f=tau_f[best_f],
         tau_r=tau_r[best_r],
-        on_factors=-fit.weights[:-1, 0],
-        on_residuals=(spectrum.vectors @ fit.dual[:, 0]) @ spectrum.centre(R),
-        held_out=errors[best_f, best_r],
+        on_factors=fit.on_factors()[:, 0],
+        on_residuals=spectrum.centre(row_weights) @ R,
+        held_out=errors[best_r, ..., best_f],
         surface=Surface(tau_f, tau_r, mean_square),
     )
+
+
+def _squared(errors: Float[Array, "tau_r folds size tau_f"]) -> Float[Array, "tau_r tau_f"]:
+    xp = namespace(errors)
+    total = xp.einsum("rfst,rfst->rt", errors, errors)
+    return xp.where(xp.isnan(total), xp.inf, total)
+
+
+def _every_penalty(errors_at: Callable[[Array], Array], places: Array) -> tuple[Array, Array]:
+    return places, errors_at(places)
+
+
+def _coarse_then_fine(errors_at: Callable[[Array], Array], places: Array) -> tuple[Array, Array]:
+    """Try every third place on the grid, then the two beside the best: 10 of the 23."""
+    xp, coarse = namespace(places), places[1::3]
+    errors = errors_at(coarse)
+    best = coarse[_squared(errors).min(axis=1).argmin()]
+    beside = xp.array([best - 1, xp.where(best == places[-1], best - 2, best + 1)])
+    tried, errors = xp.concatenate([coarse, beside]), xp.concatenate([errors, errors_at(beside)])
+    return xp.sort(tried), errors[xp.argsort(tried)]
 
 
 def maximise_evidence(problem: Problem, tau_f: Array, tau_r: Array) -> Float[Array, "2"]:

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from rrjax.factor.arrays import eigh, map_over, namespace
 from rrjax.factor.ridge.folds import Folds
 from rrjax.factor.spectral import RANK_TOLERANCE, TINY, Spectrum, decompose
 
-SMALL_SYSTEM = 16
-BATCH_VALUES = 2**19  # folds or penalties run together while their arrays stay this small
+SMALL_SYSTEM = 8
+CACHED_VALUES = 2**17  # penalties run together while their arrays fit in a core's cache
 
 
 class Problem(NamedTuple):
@@ -29,111 +29,120 @@ class Problem(NamedTuple):
 
     @classmethod
     def of(cls, spectrum: Spectrum, F: Float[Array, "rows factors"], y: Float[Array, " rows"]) -> Problem:
-        table = spectrum.centre(jnp.column_stack([F, y]))
+        table = spectrum.centre(namespace(F).column_stack([F, y]))
         fitted = table * spectrum.train[:, None]
         scores = spectrum.vectors.T @ fitted
         outside = fitted - spectrum.vectors @ scores
         return cls(spectrum, table, scores, outside.T @ outside)
 
-    def after_residuals(self, tau_r: Array) -> Float[Array, "factors+1 factors+1"]:
+    def after_residuals(self, tau_r: Float[Array, "..."]) -> Float[Array, "... factors+1 factors+1"]:
         """[F, y]' P [F, y] for the ridge on R alone."""
         # A sum of positive parts, which stays accurate when the fit leaves almost nothing.
-        kept = tau_r / (self.spectrum.values + tau_r)
-        return self.outside + self.scores.T @ (kept[:, None] * self.scores)
+        kept = tau_r[..., None] / (self.spectrum.values + tau_r[..., None])
+        return self.outside + self.scores.T @ (kept[..., None] * self.scores)
+
+    def dual(self, tau_r: Float[Array, "..."]) -> Float[Array, "... rank factors+1"]:
+        """The ridges of [F, y] on R alone have the coefficients R' vectors dual."""
+        return self.scores / (self.spectrum.values + tau_r[..., None])[..., None]
 
 
 class Solution(NamedTuple):
-    """The fits for one tau_r and several tau_f."""
+    """The regression of y on F, after the ridge on R, for several tau_f."""
 
-    weights: Float[Array, "factors+1 tau_f"]  # [F, y] @ weights is y less the factors' part
-    dual: Float[Array, "rank tau_f"]  # the coefficients on R are R' vectors dual
-    axes: Float[Array, "factors factors"]  # with `spread`, the eigenpairs of (F' P F + tau_f)^-1
-    spread: Float[Array, "factors tau_f"]
+    axes: Float[Array, "... factors factors"]  # with `spread`, the eigenpairs of (F' P F + tau_f)^-1
+    spread: Float[Array, "... factors tau_f"]
+    scores: Float[Array, "... 1 factors"]  # y' P F axes
 
+    @classmethod
+    def of(cls, reduced: Float[Array, "... factors+1 factors+1"], tau_f: Float[Array, " tau_f"]) -> Solution:
+        """`reduced` is [F, y]' P [F, y]."""
+        values, axes = eigh(reduced[..., :-1, :-1])
+        spread = 1 / (namespace(values).maximum(values, 0)[..., None] + tau_f)
+        return cls(axes, spread, reduced[..., -1:, :-1] @ axes)
 
-def solve(problem: Problem, tau_f: Float[Array, " tau_f"], tau_r: Float[Array, ""]) -> Solution:
-    reduced = problem.after_residuals(tau_r)
-    values, axes = jnp.linalg.eigh(reduced[:-1, :-1], symmetrize_input=False)
-    spread = 1 / (jnp.maximum(values, 0)[:, None] + tau_f)
-    on_factors = axes @ (spread * (reduced[:-1, -1] @ axes)[:, None])
-    weights = jnp.vstack([-on_factors, jnp.ones(len(tau_f))])
-    return Solution(
-        weights, problem.scores @ weights / (problem.spectrum.values + tau_r)[:, None], axes, spread
-    )
+    def on_factors(self) -> Float[Array, "... factors tau_f"]:
+        return self.axes @ (self.spread * self.scores.mT)
+
+    def leaves(self, table: Float[Array, "... rows factors+1"]) -> Float[Array, "... rows tau_f"]:
+        """The last column of `table`, less the factors' part."""
+        return table[..., -1:] - table[..., :-1] @ self.on_factors()
 
 
 def log_evidence(problem: Problem, tau_f: Float[Array, ""], tau_r: Float[Array, ""]) -> Float[Array, ""]:
     """The log marginal likelihood, up to a constant, with flat priors on the intercept and log sigma."""
-    factors = len(problem.outside) - 1
+    xp, factors = namespace(problem), len(problem.outside) - 1
     # The last entry keeps a response that is fitted exactly from breaking the factorisation.
-    added = jnp.append(jnp.full(factors, tau_f), RANK_TOLERANCE * jnp.sum(problem.table[:, -1] ** 2) + TINY)
-    pivots = jnp.log(jnp.diag(jnp.linalg.cholesky(problem.after_residuals(tau_r) + jnp.diag(added))))
+    added = xp.append(xp.full(factors, tau_f), RANK_TOLERANCE * xp.sum(problem.table[:, -1] ** 2) + TINY)
+    pivots = xp.log(xp.diag(xp.linalg.cholesky(problem.after_residuals(tau_r) + xp.diag(added))))
     log_determinant = (
-        jnp.log1p(problem.spectrum.values / tau_r).sum() + 2 * pivots[:-1].sum() - factors * jnp.log(tau_f)
+        xp.log1p(problem.spectrum.values / tau_r).sum() + 2 * pivots[:-1].sum() - factors * xp.log(tau_f)
     )
     evidence = -log_determinant / 2 - (problem.spectrum.train.sum() - 1) * pivots[-1]
-    return jnp.where(jnp.isnan(evidence), -jnp.inf, evidence)
-
-
-def batch_size(items: int, values_each: int) -> int | None:
-    """The `batch_size` for `lax.map`: all at once or one at a time, since a remainder compiles twice."""
-    return items if items * values_each <= BATCH_VALUES else None
+    return xp.where(xp.isnan(evidence), -xp.inf, evidence)
 
 
 def errors_by_refitting(
     F: Array, R: Array, y: Array, folds: Folds, tau_f: Array, tau_r: Array
-) -> Float[Array, "tau_f tau_r folds size"]:
+) -> Float[Array, "tau_r folds size tau_f"]:
     """Held-out errors for any folds, at one eigendecomposition a fold."""
 
     def one_fold(fold: Folds) -> Array:
         problem = Problem.of(decompose(R, fold.train, fold.held), F, y)
-        fits = jax.vmap(solve, (None, None, 0))(problem, tau_f, tau_r)
-        return problem.table[fold.held] @ fits.weights - problem.spectrum.held @ fits.dual
+        left_over = problem.table[fold.held] - problem.spectrum.held @ problem.dual(tau_r)
+        return Solution.of(problem.after_residuals(tau_r), tau_f).leaves(left_over * fold.real[:, None])
 
-    errors = jax.lax.map(one_fold, folds, batch_size=batch_size(len(folds.held), R.size))
-    return errors.transpose(3, 1, 0, 2) * folds.real
+    return map_over(one_fold, folds, R.size).swapaxes(0, 1)
 
 
 def errors_by_deletion(
-    problem: Problem, folds: Folds, tau_f: Array, tau_r: Array
-) -> Float[Array, "tau_f tau_r folds size"]:
-    """Held-out errors with no refit, for folds that train on all the other rows.
+    problem: Problem, folds: Folds, size: int, tau_f: Array, tau_r: Array
+) -> Float[Array, "tau_r folds size tau_f"]:
+    """Held-out errors with no refit, for folds that each leave out at most `size` rows.
 
     They solve P[held, held] errors = (P y)[held], of which the leave-one-out formula is a special case.
     """
-    real = folds.real[:, :, None]
-    vectors, table = problem.spectrum.vectors[folds.held] * real, problem.table[folds.held] * real
-    size = folds.held.shape[1]
-    centring = jnp.eye(size) - real * real.mT / len(problem.table)
+    xp, values, each = namespace(problem), problem.spectrum.values, np.arange(len(folds.held))[:, None]
+    left_out = xp.argsort(folds.train, axis=1, stable=True)[:, :size]
+    real = ~folds.train[each, left_out, None]
+    vectors, table = problem.spectrum.vectors[left_out] * real, problem.table[left_out] * real
+    centring = xp.eye(size) - real * real.mT / len(problem.table)
 
-    def one_penalty(tau_r: Array) -> Array:
-        fit = solve(problem, tau_f, tau_r)
-        shrunk = vectors * (problem.spectrum.values / (problem.spectrum.values + tau_r))
-        left_over = table - shrunk @ problem.scores
-        update = left_over[..., :-1] @ fit.axes
-        by_factors = jnp.einsum("fakt,fbk->fabt", update[..., None] * fit.spread, update)
-        blocks = (centring - shrunk @ vectors.mT)[..., None] - by_factors
-        return _solve_each(blocks, left_over @ fit.weights)
+    def at(tau_r: Float[Array, "..."]) -> Array:
+        root = xp.sqrt(values / (values + tau_r[..., None, None, None]))
+        shrunk, reduced = vectors * root, problem.after_residuals(tau_r)
+        blocks = centring - shrunk @ shrunk.mT  # of P for the ridge on R alone
+        fitted = vectors.reshape(-1, len(values)) @ (root[..., 0, :, :].mT ** 2 * problem.scores)
+        left_over = table - fitted.reshape(*tau_r.shape, *table.shape)
+        if size <= SMALL_SYSTEM:
+            return _solve_each(blocks, left_over, Solution.of(reduced, tau_f))
+        # One system serves every tau_f, if the factors are then fitted fold by fold.
+        held_out = xp.linalg.solve(blocks, left_over)
+        return Solution.of(reduced[..., None, :, :] - left_over.mT @ held_out, tau_f).leaves(held_out)
 
-    values_each = folds.held.size * len(tau_f) * (size + len(problem.outside))
-    errors = jax.lax.map(one_penalty, tau_r, batch_size=batch_size(len(tau_r), values_each))
-    return errors.transpose(3, 0, 1, 2)
+    errors = at(tau_r) if len(tau_r) * vectors.size <= CACHED_VALUES else map_over(at, tau_r)
+    places = (~folds.train).cumsum(axis=1)[each, folds.held] - 1  # of the scored rows among those left out
+    return errors[:, each, places] * folds.real[..., None]
 
 
 def _solve_each(
-    blocks: Float[Array, "folds size size grid"], right: Float[Array, "folds size grid"]
-) -> Float[Array, "folds size grid"]:
-    """Solve many positive definite systems. For small ones, elimination in step beats a LAPACK call each."""
-    size = right.shape[1]
-    if size > SMALL_SYSTEM:
-        roots = jnp.linalg.cholesky(jnp.moveaxis(blocks, 3, 1))
-        return jax.scipy.linalg.cho_solve((roots, True), right.mT[..., None])[..., 0].mT
-
-    def eliminate(pivot: Array, system: Array) -> Array:
-        row = system[:, pivot] / system[:, pivot, pivot][:, None]
-        others = system - system[:, :, pivot][:, :, None] * row[:, None]
-        return jnp.where((jnp.arange(size) == pivot)[:, None, None], row[:, None], others)
-
-    return jax.lax.fori_loop(0, size, eliminate, jnp.concatenate([blocks, right[:, :, None]], axis=2))[
-        :, :, -1
-    ]
+    blocks: Float[Array, "... folds size size"],
+    left_over: Float[Array, "... folds size factors+1"],
+    fit: Solution,
+) -> Float[Array, "... folds size tau_f"]:
+    """Take the factors out of each system, for each tau_f. Elimination in step beats a LAPACK call each."""
+    xp, size = namespace(blocks), blocks.shape[-1]
+    # The systems' rows and columns go first, which makes the innermost loops long.
+    update = xp.moveaxis(left_over[..., :-1] @ fit.axes[..., None, :, :], -2, 0)
+    with_y = xp.concatenate([update, xp.broadcast_to(fit.scores, update[:1].shape)])
+    before = xp.moveaxis(xp.concatenate([blocks, left_over[..., -1:]], axis=-1), (-2, -1), (0, 1))
+    # By symmetry, each row is kept from the diagonal on.
+    rows = [before[row, row:, ..., None] - update[row] * with_y[row:] @ fit.spread for row in range(size)]
+    for pivot in range(size):
+        ratios = rows[pivot][1:] / rows[pivot][0]
+        for step in range(1, size - pivot):
+            rows[pivot + step] -= ratios[step - 1] * rows[pivot][step:]
+        rows[pivot] = ratios
+    errors = rows[-1]
+    for row in rows[-2::-1]:
+        errors = xp.concatenate([row[-1:] - (row[:-1] * errors).sum(axis=0), errors])
+    return xp.moveaxis(errors, 0, -2)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
+from rrjax.factor.arrays import map_over, namespace
 from rrjax.factor.ridge.folds import Folds
 from rrjax.factor.spectral import decompose, ridge_path
 
@@ -26,11 +25,11 @@ class Uncertainty(NamedTuple):
     rows: Float[Array, ""]  # the number of samples
     degrees: Float[Array, ""]  # of freedom, for Student's t
 
-    def __call__(self, x: Float[Array, " columns"]) -> Float[Array, "*responses"]:
-        whitened = (x - self.mean) * self.weights
-        explained = (1 / (self.values + self.penalty[..., None])) @ (self.axes @ whitened) ** 2
-        leverage = jnp.maximum(whitened @ whitened - explained, 0) / self.penalty
-        return self.noise * jnp.sqrt(1 + 1 / self.rows + leverage)
+    def __call__(self, x: Float[ArrayLike, "*rows columns"]) -> Float[Array, "*rows_and_responses"]:
+        xp, whitened = namespace(self, x), (x - self.mean) * self.weights
+        explained = (whitened @ self.axes.T) ** 2 @ (1 / (self.values + self.penalty[..., None])).T
+        leverage = xp.maximum((whitened**2).sum(axis=-1) - explained.T, 0).T / self.penalty
+        return self.noise * xp.sqrt(1 + 1 / self.rows + leverage)
 
 
 def calibrate(
@@ -49,28 +48,29 @@ def calibrate(
     or with `by_fold` its whole fold: a group or a block can lie much further from the rest than one row does.
     The same errors chose `tuned` numbers, which makes them too small. Each costs a degree of freedom.
     """
-    representatives = samples == jnp.arange(len(X))
+    xp = namespace(X)
+    representatives = samples == xp.arange(len(X))
     count = representatives.sum(dtype=float)
-    degrees = jnp.maximum(count - 1 - tuned, MIN_DEGREES)
+    degrees = xp.maximum(count - 1 - tuned, MIN_DEGREES)
     mean = X.mean(axis=0)
     whitened = (X - mean) * weights
     spectrum = decompose(whitened, representatives)
-    paths = jax.vmap(ridge_path, (None, 0))(spectrum, Y)
-    penalty = paths.penalties[0, jnp.argmax(paths.log_evidence, axis=1)][:, None]
+    paths = map_over(lambda y: ridge_path(spectrum, y), Y)
+    penalty = paths.penalties[0, xp.argmax(paths.log_evidence, axis=1)][:, None]
 
     def fold_precision(fold: Folds) -> Float[Array, "responses size"]:
         part = decompose(whitened, fold.train & representatives, fold.held)
-        lengths = jnp.sum(part.centre(whitened)[fold.held] ** 2, axis=1)
-        leverage = jnp.maximum(lengths - 1 / (part.values + penalty) @ part.held.T**2, 0) / penalty
+        lengths = xp.sum(part.centre(whitened)[fold.held] ** 2, axis=1)
+        leverage = xp.maximum(lengths - 1 / (part.values + penalty) @ part.held.T**2, 0) / penalty
         return 1 / (1 + 1 / part.train.sum() + leverage)
 
     if by_fold:
-        precision = jax.lax.map(fold_precision, folds).swapaxes(0, 1)
+        precision = map_over(fold_precision, folds).swapaxes(0, 1)
     else:
         # One less a row's leverage is the inverse of its predictive variance when it is left out.
         leverage = 1 / count + (spectrum.values / (spectrum.values + penalty)) @ spectrum.vectors.T**2
-        precision = jnp.abs(1 - leverage)[:, samples[folds.held]]
-    variance = jnp.sum(held_out**2 * precision, axis=(1, 2)) / folds.real.sum()
-    noise = jnp.sqrt(variance * jnp.maximum(count - 1, MIN_DEGREES) / degrees)
+        precision = xp.abs(1 - leverage)[:, samples[folds.held]]
+    variance = xp.sum(held_out**2 * precision, axis=(1, 2)) / folds.real.sum()
+    noise = xp.sqrt(variance * xp.maximum(count - 1, MIN_DEGREES) / degrees)
     axes = spectrum.vectors.T @ whitened
     return Uncertainty(mean, weights, axes, spectrum.values, penalty[:, 0], noise, count, degrees)

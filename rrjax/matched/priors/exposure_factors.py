@@ -36,16 +36,17 @@ def find_factors(data: MatchedArrays, count: int | None) -> ExposureFactors:
     # The largest eigenvalue that independent exposures would give (Marchenko and Pastur).
     threshold = (1 + jnp.sqrt(size / degrees)) ** 2 if count is None else 1
 
-    def best_loadings(unique: Array) -> Array:
+    def best_loadings(unique: Array, _: None) -> tuple[Array, None]:
         root = jnp.sqrt(unique)
         values, vectors = jnp.linalg.eigh(correlation / jnp.outer(root, root))
         values, vectors = values[::-1][:width], vectors[:, ::-1][:, :width]
-        return vectors * jnp.sqrt(jnp.where(values > threshold, values - 1, 0))
+        return vectors * jnp.sqrt(jnp.where(values > threshold, values - 1, 0)), None
 
-    loadings, unique = alternate(
+    (loadings, _), unique = alternate(
         best_loadings,
         lambda left: jnp.maximum(left, LEAST_UNIQUENESS),
         jnp.ones(size),
+        (jnp.zeros_like(correlation[:, :width], float), None),
         TOLERANCE,
         MAX_ITERATIONS,
     )

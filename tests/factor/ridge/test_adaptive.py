@@ -1,23 +1,21 @@
 """The reweighted ridges, and the blend."""
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from rrjax.factor.ridge import adaptive
 from rrjax.factor.ridge.adaptive import blend, reweighted_ridges
 from rrjax.factor.ridge.folds import make_folds
 from rrjax.reference import factor_ridge as reference
-from tests.factor.examples import factor_data, interleaved_folds, standardised
+from tests.factor.examples import factor_data, interleaved_folds, real_data, standardised
 
 
-@pytest.mark.usefixtures("float64")
 @pytest.mark.parametrize("columns", [8, 40])
 def test_reweighted_ridges_equal_a_plain_loop(columns):
     X, y, _, _ = factor_data(columns=columns)
     (X,) = standardised(X)
     start = np.linspace(0.5, 2, columns)
-    coefficients, errors = jax.jit(reweighted_ridges)(X, y, start, make_folds(10, None, len(y)), len(y))
+    coefficients, errors = reweighted_ridges(X, y, start, make_folds(10, None, len(y)), len(y))
 
     folds = interleaved_folds(len(y))
     training = [*(train for train, _ in folds), np.arange(len(y))]
@@ -42,7 +40,31 @@ def test_reweighted_ridges_equal_a_plain_loop(columns):
         weights = list(np.abs(slopes))
 
 
-@pytest.mark.usefixtures("float64")
+def hard_data(kind):
+    if kind == "descriptors":
+        return real_data("pac")
+    X, y, _, _ = factor_data(rows=200, columns=120)
+    if kind == "low rank":
+        return X[:, :5] @ X[:5], y
+    if kind == "noise-free":  # it rests on the weakest directions, which Lanczos's method finds last
+        left, _, right = np.linalg.svd(X, full_matrices=False)
+        return left * np.geomspace(1, 1e-3, 120) @ right, left.sum(axis=1)
+    return X, y
+
+
+@pytest.mark.parametrize("kind", ["factors", "descriptors", "low rank", "noise-free"])
+def test_lanczos_steps_give_the_exact_ridges(kind, monkeypatch):
+    X, y = hard_data(kind)
+    (X,) = standardised(X[:, X.std(axis=0) > 0])
+    arguments = X, y / y.std(), np.ones(X.shape[1]), make_folds(10, None, len(y)), len(y)
+    coefficients, errors = reweighted_ridges(*arguments)
+    monkeypatch.setattr(adaptive, "MOST_STEPS", 10**6)
+    exact, exact_errors = reweighted_ridges(*arguments)
+    tolerance = 0.01 * exact_errors.std(axis=(1, 2))
+    assert ((errors - exact_errors).std(axis=(1, 2)) < tolerance).all()
+    assert ((X @ (coefficients - exact).T).std(axis=0) < tolerance).all()
+
+
 def test_the_blend_finds_the_best_mixture():
     errors = np.random.default_rng(0).normal(size=(4, 10, 200)) * np.array([1, 1, 30, 30])[:, None, None]
-    np.testing.assert_allclose(jax.jit(blend)(jnp.array(errors), 2000), [0.5, 0.5, 0, 0], atol=0.05)
+    np.testing.assert_allclose(blend(errors, 2000), [0.5, 0.5, 0, 0], atol=0.05)

@@ -15,7 +15,7 @@ def test_each_group_is_held_out_once_and_whole(groups, count):
     groups = np.array([*groups, "y", "z"])
     folds = make_folds(count, number_groups(groups, len(groups)), len(groups))
     train, held, real = map(np.asarray, folds)
-    assert folds.complementary()
+    assert (train.sum(axis=1) + real.sum(axis=1) == len(groups)).all()
     assert sorted(held[real]) == list(range(len(groups)))
     for fold in range(len(held)):
         assert set(groups[train[fold]]) == set(groups) - set(groups[held[fold][real[fold]]])
@@ -29,7 +29,7 @@ def test_shuffled_folds_hold_out_each_sample_once_and_whole(rows, samples):
     )
     train, held, real = map(np.asarray, folds)
     assert len(held) == min(rows, 10)
-    assert bool(folds.complementary()) or samples < rows
+    assert (train.sum(axis=1) + real.sum(axis=1) == rows).all() or samples < rows
     scored = [set(sample[some[flags]]) for some, flags in zip(held, real, strict=True)]
     assert sorted(each for fold in scored for each in fold) == list(range(samples))
     for fold, mask in zip(scored, train, strict=True):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from rrjax import PartialFactorRidge, Status
+from rrjax import PartialFactorRegressor, PartialFactorRidge, Status
 from rrjax.errors import DataError, SettingsError
 from rrjax.reference import factor_ridge as reference
-from tests.factor.examples import ROWS, factor_data, interleaved_folds, standardised
+from tests.factor.examples import ROWS, factor_data, interleaved_folds, real_data, standardised
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -20,8 +20,8 @@ def predict(model, X):
 
 @pytest.mark.parametrize(
     ("rows", "columns", "extra"),
-    [(24, 40, 6), pytest.param(120, 6, 0, marks=pytest.mark.thorough)],
-    ids=["wide", "tall"],
+    [(24, 40, 6), (120, 6, 0), (180, 36, 0)],
+    ids=["wide", "tall", "large folds"],
 )
 def test_tuned_fit_equals_the_explicit_ridge(rows, columns, extra):
     X, y, new, _ = factor_data(1, rows + extra, columns)
@@ -100,6 +100,59 @@ def test_fit_works_under_jit_and_vmap_and_flags_bad_data():
         alone = PartialFactorRidge.fit(X[index], y[index], key=keys[index])
         np.testing.assert_allclose(models.coef[index], alone.coef, atol=1e-7)
         assert predictions[index] == pytest.approx(float(alone(X[index, 0])))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "repeats"), [(30, 40, 3), pytest.param(180, 100, 0, marks=pytest.mark.thorough)]
+)
+def test_numpy_and_jax_give_the_same_model(rows, columns, repeats):
+    X, y, _, _ = factor_data(rows=rows, columns=columns)
+    X[10 : 10 + repeats], y[10 : 10 + repeats] = X[:repeats], y[:repeats]
+    estimator = PartialFactorRegressor(random_state=5).fit(X, y)
+    traced = jax.jit(lambda X: PartialFactorRidge.fit(X, y, key=jax.random.key(5)))(X)
+
+    def sign_free(model):
+        surface = model.members.surface
+        return (
+            model.coef,
+            model.shares,
+            model.members.psi,
+            *surface,
+            jax.tree.map(np.asarray, model.uncertainty)(X),
+        )
+
+    for ours, theirs in zip(sign_free(estimator.model_), sign_free(traced), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
+
+
+def test_the_estimator_compiles_nothing(caplog):
+    X, y, new, _ = factor_data(rows=31, columns=37)
+    with jax.log_compiles():
+        PartialFactorRegressor().fit(X, y).predict_interval(new)
+        assert not caplog.records
+        jax.jit(lambda X: X + 1)(X)
+    assert "Compiling" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["gasoline", "meats"])
+def test_tracking_the_leading_axes_finds_the_mode(name):
+    X, y = real_data(name)
+    model = PartialFactorRidge.fit(X, y, n_factors=[1, 3, 12])
+    for psi, k in zip(model.members.psi, [1, 3, 12], strict=True):
+        exact = reference.factor_mode(standardised(X)[0], k).psi
+        assert np.abs(np.log(np.asarray(psi) / exact)).mean() < 0.02
+
+
+def test_the_short_search_does_about_as_well_as_the_whole_grid(monkeypatch):
+    X, y = real_data("meats")
+    short = PartialFactorRidge.fit(X, y, adaptive=False)
+    monkeypatch.setattr("rrjax.factor.ridge.tuning.WHOLE_GRID", len(y))
+    whole = PartialFactorRidge.fit(X, y, adaptive=False)
+    assert [model.members.surface.error.shape[-1] for model in (short, whole)] == [10, 23]
+    found, best = (np.min(np.asarray(model.members.surface.error), axis=(1, 2)) for model in (short, whole))
+    # One of the seven surfaces has a second, narrow dip, which the search passes over.
+    assert np.isclose(found, best).sum() >= 6
+    assert found.mean() < 1.01 * best.mean()
 
 
 def test_predictions_are_differentiable():
