@@ -3,9 +3,11 @@
 from rrjax.errors import DataError
 
 MIN_ROWS = 3
-MAX_CELLS = 200_000_000
+# At these limits a fit needs about 4 GB.
+MAX_CELLS = 50_000_000
 MAX_SHORT_SIDE = 5_000
-MAX_ROWS = 500_000  # each keeps a held-out error for every pair of penalties, about 5 kB in all
+MAX_ROWS = 200_000  # each keeps a held-out error for every pair of penalties
+MAX_COLUMNS = 500_000  # each keeps its loadings in every fit
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -14,8 +16,10 @@ def check_size(rows: int, columns: int) -> None:
         raise DataError(
             f"X has {rows} sample(s) and {columns} column(s). A fit needs {MIN_ROWS} rows and 1 column."
         )
-    if min(rows, columns) > MAX_SHORT_SIDE or rows * columns > MAX_CELLS or rows > MAX_ROWS:
+    too_long = rows > MAX_ROWS or columns > MAX_COLUMNS
+    if too_long or min(rows, columns) > MAX_SHORT_SIDE or rows * columns > MAX_CELLS:
         raise DataError(
             f"X has {rows:,} rows and {columns:,} columns. The limits are {MAX_CELLS:,} values, {MAX_ROWS:,} "
-            f"rows, and {MAX_SHORT_SIDE:,} for the smaller of the two counts. Use fewer rows or columns."
+            f"rows, {MAX_COLUMNS:,} columns, and {MAX_SHORT_SIDE:,} for the smaller of the two counts. Use "
+            "fewer rows or columns."
         )

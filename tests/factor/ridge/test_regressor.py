@@ -160,7 +160,9 @@ def test_other_bad_tables_are_named():
         "needs 3 rows": (X[:2], y[:2]),
         "Every column of X is constant": (0 * X, y),
         "different orders": (frame(X), pd.Series(y)[::-1]),
-        "500,000 rows": (np.broadcast_to(0.0, (600_000, 1)), np.zeros(600_000)),
+        "200,000 rows": (np.broadcast_to(0.0, (200_001, 1)), np.zeros(200_001)),
+        "500,000 columns": (np.broadcast_to(0.0, (3, 500_001)), np.zeros(3)),
+        "50,000,000 values": (np.broadcast_to(0.0, (1000, 50_001)), np.zeros(1000)),
         "limits are": (np.broadcast_to(0.0, (6000, 6000)), np.zeros(6000)),
     }
     for message, data in cases.items():
@@ -242,12 +244,9 @@ def test_meats_loads():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rrjax.RrjaxWarning")
 def test_over_all_the_real_data_it_beats_the_best_peer_and_is_never_far_behind():
-    peers, meats = (
-        json.loads((REAL_DATA / "peers.json").read_text(encoding="utf-8"))["datasets"],
-        load_meats(),
-    )
-    tables = {path.parent.name: real_data(path.parent.name) for path in REAL_DATA.glob("*/data.csv")}
-    tables["meats"] = meats.drop(columns="fat").to_numpy(), meats["fat"].to_numpy()
+    peers = json.loads((REAL_DATA / "peers.json").read_text(encoding="utf-8"))["datasets"]
+    names = ["meats", *(path.parent.name for path in REAL_DATA.glob("*/data.csv"))]
+    tables = {name: real_data(name) for name in names}
     ratios = []
     for name, (X, y) in tables.items():
         splits = [split(len(y), seed) for seed in range(40)]
