@@ -1,9 +1,17 @@
-"""The time of a tuned partial factor fit beside its peers, and its memory on wide and on tall data."""
+"""The time of a tuned partial factor fit beside its peers and another release, and its memory.
+
+    python -m benchmarks.speed.factor
+
+Set RRJAX_BASELINE to the folder of another checkout, such as release 0.1.0, to time that too.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import io
+import json
+import os
+from pathlib import Path
 
 import numpy as np
 from sklearn.cross_decomposition import PLSRegression
@@ -11,22 +19,41 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GridSearchCV
 
 from benchmarks.factor_data import load, split, ten_folds
-from benchmarks.harness import Table, installed, main, require_agreement, run_python, timed
+from benchmarks.harness import Process, Table, installed, main, require_agreement, run_python, timed
 from rrjax import PartialFactorRegressor
 from rrjax.factor.scaling import find_scaling
 from rrjax.factor.settings import AVERAGED_COUNTS
 from rrjax.reference.factor_ridge import tuned_predictions
 
 COMPONENTS = 20
-LARGE_FIT = """
-import sys, numpy as np, rrjax
-rows, columns = map(int, sys.argv[1:])
-random = np.random.default_rng(0)
-factors = random.normal(size=(rows + 100, 5))
-X = factors @ random.normal(size=(5, columns)) + random.normal(size=(rows + 100, columns))
-y = factors.sum(axis=1) + 0.5 * random.normal(size=rows + 100)
-print(rrjax.PartialFactorRegressor().fit(X[:rows], y[:rows]).score(X[rows:], y[rows:]))
+# A whole process, with no compilation cache. It fits and predicts once for each shape in its arguments.
+FITS = """
+import json, os, sys, time
+checkout, shapes = sys.argv[1], json.loads(sys.argv[2])
+os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+sys.path.insert(0, checkout)
+import numpy as np, rrjax
+assert rrjax.__file__.startswith(checkout), f"rrjax was imported from {rrjax.__file__}"
+results = []
+for rows, columns in shapes:
+    random = np.random.default_rng(0)
+    factors = random.normal(size=(rows + 100, 5))
+    X = factors @ random.normal(size=(5, columns)) + random.normal(size=(rows + 100, columns))
+    y = factors.sum(axis=1) + 0.5 * random.normal(size=rows + 100)
+    start = time.perf_counter()
+    predictions = rrjax.PartialFactorRegressor().fit(X[:rows], y[:rows]).predict(X[rows:])
+    results.append([time.perf_counter() - start, np.mean((predictions - y[rows:]) ** 2)])
+print(json.dumps(results))
 """
+HERE = str(Path(__file__).resolve().parents[2])
+NEARBY = [(rows, 401) for rows in (45, 46, 47, 48)]
+WARM_FITS = {(480, 200): 3, (450, 1200): 2}
+
+
+def fits(checkout: str, shapes: list[tuple[int, int]]) -> tuple[Process, np.ndarray]:
+    """The process, and the seconds and test MSE of each fit."""
+    process = run_python("-c", FITS, checkout, json.dumps(shapes))
+    return process, np.array(json.loads(process.output))
 
 
 def tuned_ikpls(X: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
@@ -83,7 +110,6 @@ def speed() -> Table:
             "Fit": name,
             "Milliseconds": 1000 * timing.seconds,
             "Times as fast as PLS": timings["scikit-learn PLS"].seconds / timing.seconds,
-            "Compiling, s": timing.compile_seconds if name.startswith("rrjax") else None,
         }
         for name, timing in timings.items()
     ]
@@ -96,26 +122,52 @@ def speed() -> Table:
     return Table("Partial factor regression: a tuned fit", method, rows)
 
 
+def by_size() -> Table:
+    checkouts = {"rrjax": HERE}
+    if baseline := os.environ.get("RRJAX_BASELINE"):
+        checkouts["Baseline"] = str(Path(baseline).resolve())
+    rows: dict[str, dict[str, float]] = {}
+    for name, checkout in checkouts.items():
+        process, results = fits(checkout, NEARBY)
+        found = {"Four fits of 45 to 48 x 401, whole process": (process.seconds, results[:, 1].mean())}
+        for (length, width), repeats in WARM_FITS.items():
+            _, results = fits(checkout, [(length, width)] * (repeats + 1))
+            found[f"{length} x {width:,}, warm"] = np.median(results[1:], axis=0)
+        for job, (seconds, error) in found.items():
+            rows.setdefault(job, {}).update({f"{name}, s": float(seconds), f"{name}, test MSE": float(error)})
+    if baseline:
+        for job, row in rows.items():
+            require_agreement(job, abs(row["rrjax, test MSE"] / row["Baseline, test MSE"] - 1), 0.01)
+            row["Times as fast"] = row["Baseline, s"] / row["rrjax, s"]
+    method = "The default fit and 100 predictions, on data with five factors, with no compilation cache."
+    return Table(
+        "Partial factor regression: by size", method, [{"Job": job} | row for job, row in rows.items()]
+    )
+
+
 def memory() -> Table:
     rows = []
     for shape in [(200, 50_000), (20_000, 200)]:
-        process = run_python("-c", LARGE_FIT, *map(str, shape))
+        process, ((_, error),) = fits(HERE, [shape])
         rows.append(
             {
                 "Rows": shape[0],
                 "Columns": shape[1],
                 "Peak memory, GB": process.peak_gigabytes,
                 "Seconds": process.seconds,
-                "Test R2": float(process.output),
+                "Test MSE": float(error),
             }
         )
-    method = "A whole process that makes data with five factors, compiles, fits the default and predicts."
+    method = (
+        "A whole process that makes data with five factors and a noise variance of 0.25, fits the default "
+        "and predicts."
+    )
     return Table("Partial factor regression: large data", method, rows)
 
 
 def run() -> list[Table]:
-    large = memory()  # first, because forking is unsafe once JAX has started its threads
-    return [speed(), large]
+    processes = [by_size(), memory()]  # first, because forking is unsafe once JAX has started its threads
+    return [speed(), *processes]
 
 
 if __name__ == "__main__":

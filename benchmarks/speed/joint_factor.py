@@ -48,8 +48,8 @@ def against_numpy(rows: Rows) -> list[dict[str, Any]]:
     ours = timed(compiled_chain(rows, SWEEPS))
     timings = {
         "rrjax": ours,
-        "NumPy reference": timed(numpy_chain(rows, pairs_per_sweep(FACTORS))),
-        "NumPy reference, without the rotations": timed(numpy_chain(rows, 0)),
+        "NumPy reference": timed(numpy_chain(rows, pairs_per_sweep(FACTORS)), repeats=1),
+        "NumPy reference, without the rotations": timed(numpy_chain(rows, 0), repeats=1),
     }
     table = []
     for name, timing in timings.items():
@@ -74,8 +74,8 @@ def against_numpy(rows: Rows) -> list[dict[str, Any]]:
 
 def by_columns() -> list[dict[str, Any]]:
     table = []
-    for p in (200, 1000, 5000):
-        sweeps = 500_000 // p
+    for p in (200, 5000):
+        sweeps = 250_000 // p
         seconds = timed(compiled_chain(rows_of(p), sweeps)).seconds / sweeps
         table.append(
             {"Columns": p, "ms / sweep": 1e3 * seconds, "Microseconds / sweep / column": 1e6 * seconds / p}
