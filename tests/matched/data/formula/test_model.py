@@ -8,9 +8,9 @@ from rrjax import MatchedData, RrjaxWarning
 from rrjax.errors import DataError
 from rrjax.matched.data.new_rows import read_new_rows
 from rrjax.reference.matched_mle import full_mle
-from tests.matched.support import answers, quietly, read, reference_sets
+from tests.matched.support import DATA, answers, quietly, reference_sets
 
-FRAME = read("formulas")
+FRAME = pd.read_csv(DATA / "formulas" / "data.csv")
 USABLE = FRAME[FRAME["set"] > 3]
 R = answers("formulas/clogit.json")
 
