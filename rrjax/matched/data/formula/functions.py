@@ -95,6 +95,10 @@ def _as_numeric(x: Value) -> np.ndarray:
     return numeric(x)
 
 
+def _combined(*values: Value) -> np.ndarray:
+    return np.concatenate([np.array(value, object, ndmin=1) for value in values])
+
+
 def _seq(
     start: float = 1, to: float = 1, by: float | None = None, length_out: float | None = None
 ) -> np.ndarray:
@@ -225,14 +229,14 @@ BY_ROW: dict[str, Function] = {
     "%in%": _among,
     ":": _seq,
     "seq": _seq,
-    "c": lambda *values: np.concatenate([np.array(value, object, ndmin=1) for value in values]),
+    **dict.fromkeys(["c", "["], _combined),
     "offset": lambda x: numeric(x).reshape(np.shape(x)[:1]),
     "log": lambda x, base=math.e: np.log(numeric(x)) / np.log(base),
     "ceiling": _on_numbers(np.ceil, 1),
     "round": lambda x, digits=0: np.round(numeric(x), int(digits)),
     "pmin": lambda *values: reduce(np.minimum, map(numeric, values)),
     "pmax": lambda *values: reduce(np.maximum, map(numeric, values)),
-    "clip": lambda x, lower, upper: np.clip(numeric(x), lower, upper),
+    "clip": lambda x, lower=-np.inf, upper=np.inf: np.clip(numeric(x), lower, upper),
     "as.numeric": _as_numeric,
     "as.integer": lambda x: np.trunc(_as_numeric(x)),
     "relevel": relevel,

@@ -209,7 +209,9 @@ def _standard(node: Node, frame: pd.DataFrame) -> Node:
         if name in FUNCTIONS:
             return node._replace(value=name)
     if owner in frame.columns and method in FUNCTIONS:
-        return Node("call", method, (Node("name", owner), *node.arguments), ("", *node.keywords))
+        place = 1 if method == "where" else 0  # pandas' x.where(test, other) is ifelse(test, x, other)
+        arguments = (*node.arguments[:place], Node("name", owner), *node.arguments[place:])
+        return Node("call", method, arguments, (*node.keywords[:place], "", *node.keywords[place:]))
     if node.value in ROLES:
         raise DataError(f"{node.value}() must stand alone, as in {EXAMPLE}.")
     advice = suggestion(node.value, sorted(filter(str.isidentifier, FUNCTIONS)))

@@ -60,7 +60,7 @@ class Node(NamedTuple):
         parts = [str(argument) for argument in self.arguments]
         if self.kind == "call":
             named = [f"{key}={part}" if key else part for key, part in zip(self.keywords, parts, strict=True)]
-            return f"{self.value}({', '.join(named)})"
+            return f"[{', '.join(named)}]" if self.value == "[" else f"{self.value}({', '.join(named)})"
         if self.kind == "operator":
             joint = self.value if self.value in (":", "^") else f" {self.value} "
             return self.value + parts[0] if len(parts) == 1 else joint.join(parts)
@@ -154,7 +154,7 @@ class _Reader:
             self.place += 1
             return Node("operator", token, (self.expression(_PRECEDENCE["!" if token == "!" else "^"]),))
         if token in _CLOSING:  # square brackets are Python's c(), and braces formulaic's I()
-            return self.call({"(": "", "[": "c", "{": "I"}[token])
+            return self.call({"(": "", "[": "[", "{": "I"}[token])
         if not token or (match := self.tokens[self.place])["operator"]:
             raise self.error()
         self.place += 1

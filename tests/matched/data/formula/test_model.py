@@ -45,6 +45,7 @@ def test_a_formula_means_what_it_does_in_r(model):
         ("I(z / z.std())", "I(z / sd(z))"),
         ("center(z)", "scale(z, scale = FALSE)"),
         ("np.where(x > 0, z, 0)", "ifelse(x > 0, z, 0)"),
+        ("z.where(x > 0, 0)", "ifelse(x > 0, z, 0)"),
         ("bs(x, knots=[0], degree=1)", "bs(x, knots = 0, degree = 1)"),
     ],
 )
@@ -69,6 +70,15 @@ def test_terms_are_named_as_written_and_themes_find_them():
     assert data.exposures == ("I(x / z)", *spline, "x:g[a]", "x:g[b]", "x:g[c]")
     assert data.confounders == ("C(k)[T.1]", "C(k)[T.3]")
     assert data.theme_of[3:5] == ["all", ""]
+
+
+def test_a_list_keeps_its_square_brackets_in_a_name():
+    data = build("bs(x,knots=[0,1],degree=1)", themes={"curve": ["bs(x, knots=[0, 1], degree=1)"]})
+    assert data.exposures[0] == "bs(x, knots=[0, 1], degree=1)[1]" and data.theme_of == ["curve"] * 3
+
+
+def test_clip_takes_one_limit():
+    np.testing.assert_array_equal(build("x.clip(upper=0.5)").rows.x, build("pmin(x, 0.5)").rows.x)
 
 
 def test_a_dot_leaves_out_the_design_and_the_other_side():
