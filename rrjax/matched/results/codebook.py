@@ -109,12 +109,11 @@ def _entangled(terms: Terms) -> set[Term]:
     model, found = terms.model, {term for term, span in terms.spans.items() if len(span) > 1}
     if type(model) is Model:  # each term is a column of its own
         return found
-    sources = {term: model.sources(term) for term in model.exposures}
     users = defaultdict(set)
-    for term, names in sources.items():
-        for name in names:
+    for term in [*model.exposures, *model.confounders]:
+        for name in model.sources(term):
             users[name].add(term)
-    for names in sources.values():
+    for names in map(model.sources, model.exposures):
         if names and len(sharing := set.intersection(*(users[name] for name in names))) > 1:
             found |= sharing
     return found

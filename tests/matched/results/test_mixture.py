@@ -61,3 +61,11 @@ def test_terms_that_cannot_rise_together_are_refused_unless_others_are_named(ter
     assert np.count_nonzero(rises(book, "iqr", book.exposures[:2])) == 2
     with pytest.raises(SettingsError, match="no exposure 'age'"):
         rises(book, "iqr", "age")
+
+
+@pytest.mark.parametrize(
+    ("confounders", "entangled"), [("I(lead^2)", ["lead"]), ("est + lead:est", ["lead"]), ("age", [])]
+)
+def test_an_exposure_cannot_rise_without_a_confounder_that_is_made_from_it(confounders, entangled):
+    formula = f"case ~ I(zinc / age) + lead + strata(set) | {confounders}"
+    assert Codebook.of(quietly(MatchedData.from_formula, formula, measured())).entangled == entangled
