@@ -55,7 +55,10 @@ class FitReport:
     def describe(self, file: Path, reading: Reading, also: Sequence[str]) -> None:
         frame = None
         if also:
-            frame = read_table(file, Wanted([*map(str, self.data.recipe.roles.names), *also]), reading)
+            # The model's columns help to tell a decimal mark from a thousands separator, and ids do not.
+            roles = self.data.recipe.roles
+            names, ids = [*roles.names, *self.data.rows.columns, *also], [*roles.strata, *roles.cluster]
+            frame = read_table(file, Wanted(list(map(str, names)), list(map(str, ids))), reading)
             require_columns(frame, also)
         self._show(describe(self.data, None if frame is None else frame[also], labels=self.labels))
 

@@ -30,6 +30,10 @@ class Wanted(NamedTuple):
     names: Sequence[str]
     ids: Sequence[str] = ()  # of those; they are kept as text, since 1.1 and 1.10 are different ids
     others_too: bool = False
+    if_present: Sequence[str] = ()  # names that mean a column only if the file has one spelled just so
+
+    def uses(self, name: str) -> bool:
+        return self.others_too or name in self.names or name in self.if_present
 
 
 def key(name: object) -> str:

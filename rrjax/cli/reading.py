@@ -92,7 +92,10 @@ def read_by_formula(
     sets = as_names(strata) or ([] if inside else ["set"])
     names = [node.value for node in parsed.walk() if node.kind == "name" and node.value not in CONSTANTS]
     wanted = _wanted([parsed.case, *names], [*sets, *inside, *parsed.role("cluster", [])], options)
-    frame = read_table(path, wanted._replace(others_too="." in names), reading)
+    # F may be fluoride, and lead.abs() uses lead.
+    possible = [node.value for node in parsed.walk() if node.kind == "name" and node.value in CONSTANTS]
+    possible += [node.value.rpartition(".")[0] for node in parsed.walk() if node.kind == "call"]
+    frame = read_table(path, wanted._replace(others_too="." in names, if_present=possible), reading)
     if rows_of is not None and parsed.case in frame:
         # The other rows lose their outcome and stay, so that a spline gets the same knots as it has there.
         frame[parsed.case] = frame[parsed.case].where(frame.index.isin(rows_of.rows.labels))
@@ -124,9 +127,7 @@ def read_table(path: Path, wanted: Wanted, reading: Reading) -> pd.DataFrame:
             )
     # A name that is there twice is refused later, if it is used.
     single = frame.columns[~frame.columns.duplicated(keep=False)]
-    used = (single if wanted.others_too else single.intersection(wanted.names)).difference(
-        wanted.ids, sort=False
-    )
+    used = [name for name in single if wanted.uses(name) and name not in wanted.ids]
     texts = {name: number_marks.text_cells(frame[name]) for name in used}
     if reading.decimal == "," or any(map(number_marks.has_marks, texts.values())):
         if path.suffix.lower() in TEXT:  # 1.250 has been read as a fraction, and may be none
@@ -169,9 +170,7 @@ def _read(path: Path, wanted: Wanted, reading: Reading, as_text: bool = False) -
     frame = frame.loc[:, frame.columns != ""]  # row names, and empty columns
     frame = frame[~(frame.isna() | frame.isin([""])).all(axis=1)].copy()
     # pandas copies the labels each time that a column is taken, so only those that are needed stay.
-    frame.attrs = {
-        VALUE_LABELS: {name: labels[name] for name in labels if wanted.others_too or name in wanted.names}
-    }
+    frame.attrs = {VALUE_LABELS: {name: labels[name] for name in labels if wanted.uses(name)}}
     return frame
 
 

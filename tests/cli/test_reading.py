@@ -6,6 +6,7 @@ import polars
 import pyreadstat
 import pytest
 
+from rrjax.cli.fit_report import FitReport
 from rrjax.cli.reading import Reading, read_by_formula, read_matched
 from rrjax.errors import DataError, SettingsError
 from tests.matched.support import EXPOSURES, assert_same_arrays, quietly, read, study
@@ -243,3 +244,20 @@ def test_sheets(tmp_path):
     assert_reads_as(load(tmp_path / "a.xlsx", Reading(sheet="main")), FRAME)
     with pytest.raises(SettingsError, match="applies to Excel"):
         load(tmp_path / "a.csv", Reading(sheet="main"))
+
+
+@pytest.mark.parametrize(("column", "term"), [("F", "F"), ("dose2", "dose2.abs()")])
+def test_a_formula_reads_the_numbers_of_every_column_that_it_uses(tmp_path, column, term):
+    frame = FRAME.assign(**{column: FRAME["age"] + FRAME["gall"]})
+    frame.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
+    data = quietly(read_by_formula, tmp_path / "a.csv", Reading(), f"case ~ {term}", None, None)
+    np.testing.assert_array_equal(data.rows.columns[column], frame[column].iloc[data.rows.labels - 2])
+
+
+def test_described_columns_have_the_models_decimal_mark(tmp_path):
+    frame = FRAME.assign(set=FRAME["set"].map("1.{}".format), income="1.250")
+    frame.loc[::7, "income"], frame.loc[1::7, "income"] = "980", "2.500"
+    frame.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
+    report = FitReport(load(tmp_path / "a.csv"), None, {}, False)
+    report.describe(tmp_path / "a.csv", Reading(), ["income"])
+    assert report.tables[0].frame.iloc[0].str.startswith("1250 (").all()
