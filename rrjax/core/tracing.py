@@ -25,7 +25,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxtyping import PRNGKeyArray, PyTree
 
 from rrjax.core.method import Estimates, Method, MethodLike, as_method, name_of
-from rrjax.core.python_state import PythonState, python_state
+from rrjax.core.python_state import PythonState, is_library, python_state
 from rrjax.errors import SettingsError
 
 # JAX also keeps the traces of a user's own `jit` helpers and loop bodies. Its caches follow this value.
@@ -101,7 +101,7 @@ def is_built_in(item: object) -> bool:
     if isinstance(item, list | tuple | Mapping):
         return all(map(is_built_in, item.values() if isinstance(item, Mapping) else item))
     if not (callable(item) or dataclasses.is_dataclass(item)):
-        return True
+        return is_library(type(item).__module__)  # a user's prior may be an object of any class
     home = item.__module__ if isinstance(item, FunctionType | type) else type(item).__module__
     fields = dataclasses.fields(item) if dataclasses.is_dataclass(type(item)) else ()  # type: ignore[arg-type]
     return home.startswith(("rrjax.", "blackjax.")) and is_built_in([getattr(item, f.name) for f in fields])

@@ -13,12 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from rrjax import Estimates, MatchedData, Method, Status, fit
+from rrjax import Bayes, Estimates, MatchedData, Method, Prior, Status, fit
 from rrjax.batching import run_batch
 from rrjax.core import compiling
 from rrjax.core.seeds import numbered_keys
-from rrjax.core.tracing import as_it_is_now
+from rrjax.core.tracing import as_it_is_now, is_built_in
 from rrjax.errors import SettingsError
+from rrjax.matched.priors.ridge import Ridge
 
 FACTOR = 1.0
 WEIGHTS = np.ones(1)
@@ -118,7 +119,7 @@ def test_a_digest_is_the_same_in_another_process():
     code = """
 import jax, numpy as np, pandas as pd, rrjax
 from scipy.stats import norm
-from rrjax.core.tracing import as_it_is_now
+from rrjax.core.tracing import as_it_is_now, is_built_in
 TABLE, ONE = pd.DataFrame({"a": [1.0], "b": ["x"]}), jax.ShapeDtypeStruct((), "float32")
 def python(x):
     return np.float32(norm.cdf(x) * TABLE.a[0] * (TABLE.b[0] in {"x", "y", "z"}))
@@ -194,3 +195,14 @@ def test_reserved_programs_are_not_compiled_again(monkeypatch):
             counted(number)
         assert len(traced) == expected
     compiling.reserve_programs(0)
+
+
+def test_a_prior_is_the_users_code_though_it_is_no_dataclass():
+    class Plain(Prior):
+        log_hyperprior = log_density = normal_approximation = None
+
+        def typical(self):
+            return {"sigma": FACTOR}
+
+    assert not is_built_in(Bayes(prior=Plain()))
+    assert is_built_in(Bayes(prior=Ridge(2.0, 2.0)))
