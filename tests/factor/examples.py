@@ -1,4 +1,4 @@
-"""Data for the tests. Most share one shape, because each new shape compiles again."""
+"""Data for the tests. Most share one shape, because JAX compiles again for each."""
 
 from pathlib import Path
 

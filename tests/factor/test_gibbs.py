@@ -67,6 +67,7 @@ def test_the_sampler_keeps_the_joint_distribution():
     assert np.abs(joint_distribution_scores(PRIOR)).max() < 3.7  # 22 scores: a false alarm 1 time in 200
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("change", [{"psi_scale": 0.8}, {"xi_rate": 5.0}])
 def test_that_test_notices_a_slightly_wrong_sampler(change):
     assert np.abs(joint_distribution_scores(PRIOR._replace(**change))).max() > 3.7

@@ -124,7 +124,6 @@ def test_intervals_are_right_under_any_folds(intervals):
     assert_calibrated(intervals, np.repeat(range(30), 3), 0.001, sets=15)
 
 
-@pytest.mark.thorough
 def test_groups_serve_where_each_scan_has_a_response_of_its_own():
     def intervals(X, y, samples, new):
         measured = y + 0.01 * np.random.default_rng(0).normal(size=len(y))
@@ -163,6 +162,7 @@ def test_repeating_rows_does_not_change_a_comparator(estimator):
     )
 
 
+@pytest.mark.thorough
 def test_the_bayesian_model_counts_each_sample_once():
     X, y, _ = sparse_factor_data(0, n=1050, direct=1)
     random, rows = np.random.default_rng(0), np.tile(range(50), 4)

@@ -41,7 +41,7 @@ class BayesianPartialFactor(LinearEstimator):
         ess: The effective sample size that every quantity must reach.
         rhat: The largest R-hat that any may have.
         max_sweeps: The most sweeps of each chain.
-        progress: Whether to show a progress bar. By default a terminal or notebook gets one.
+        progress: Whether to show a progress bar. By default it appears after a few seconds.
         random_state: Seeds the chains.
 
     Attributes:

@@ -61,7 +61,7 @@ def test_a_fit_that_falls_short_is_continued_and_then_refused():
 
 
 def test_a_seed_fixes_the_result_in_a_pipeline_and_a_pickle(data, capsys):
-    model = BayesianPartialFactor(**QUICK, random_state=3)
+    model = BayesianPartialFactor(**QUICK, random_state=3, progress=False)
     first = make_pipeline(StandardScaler(), model).fit(*data)
     assert capsys.readouterr().err == ""
     second = make_pipeline(StandardScaler(), clone(model).set_params(progress=True)).fit(*data)
@@ -69,6 +69,7 @@ def test_a_seed_fixes_the_result_in_a_pipeline_and_a_pickle(data, capsys):
     np.testing.assert_array_equal(first.predict(data[0]), pickle.loads(pickle.dumps(second)).predict(data[0]))
 
 
+@pytest.mark.thorough
 def test_units_and_constant_columns_change_nothing(data, direct_fit):
     X, y = data
     units = 10.0 ** np.random.default_rng(0).uniform(-30, 30, 80)

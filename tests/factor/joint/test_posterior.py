@@ -59,6 +59,7 @@ def test_intervals_and_errors_are_those_of_the_mixture_of_draws(direct_fit, dire
     np.testing.assert_allclose(sd**2, means.var((0, 1)) + (noise**2).mean(), rtol=1e-4)
 
 
+@pytest.mark.thorough
 def test_the_posterior_matches_the_numpy_reference(direct_fit, direct_data):
     X, y = direct_data[0][:50].to_numpy(), direct_data[1][:50]
     contrasts = np.linalg.svd(np.ones((1, 50)))[2][1:]
@@ -80,6 +81,7 @@ def test_the_posterior_matches_the_numpy_reference(direct_fit, direct_data):
         assert (np.abs(ours.mean((0, 1)) - theirs[name].mean(0)) <= 4.5 * error).all(), name
 
 
+@pytest.mark.thorough
 def test_every_point_mass_can_be_switched_off():
     X, y, _ = sparse_factor_data(0)
     switches = dict.fromkeys(["sparse_loadings", "sparse_factor_effects", "sparse_direct_effects"], False)

@@ -1,11 +1,11 @@
 """Folds keep groups and samples whole."""
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rrjax.factor.estimator import key_words
 from rrjax.factor.ridge.folds import make_folds, number_groups
 
 
@@ -24,9 +24,7 @@ def test_each_group_is_held_out_once_and_whole(groups, count):
 @pytest.mark.parametrize(("rows", "samples"), [(4, 4), (24, 24), (24, 8), (24, 5)])
 def test_shuffled_folds_hold_out_each_sample_once_and_whole(rows, samples):
     sample = np.arange(rows) % samples
-    folds = jax.jit(lambda folds, key, sample: folds.shuffled(key, sample).keeping_whole(sample))(
-        make_folds(10, None, rows), jax.random.key(1), sample
-    )
+    folds = make_folds(10, None, rows).shuffled(key_words(1), sample).keeping_whole(sample)
     train, held, real = map(np.asarray, folds)
     assert len(held) == min(rows, 10)
     assert (train.sum(axis=1) + real.sum(axis=1) == rows).all() or samples < rows

@@ -102,9 +102,8 @@ def test_fit_works_under_jit_and_vmap_and_flags_bad_data():
         assert predictions[index] == pytest.approx(float(alone(X[index, 0])))
 
 
-@pytest.mark.parametrize(
-    ("rows", "columns", "repeats"), [(30, 40, 3), pytest.param(180, 100, 0, marks=pytest.mark.thorough)]
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize(("rows", "columns", "repeats"), [(30, 40, 3), (220, 100, 0)], ids=["small", "large"])
 def test_numpy_and_jax_give_the_same_model(rows, columns, repeats):
     X, y, _, _ = factor_data(rows=rows, columns=columns)
     X[10 : 10 + repeats], y[10 : 10 + repeats] = X[:repeats], y[:repeats]
@@ -167,7 +166,7 @@ def test_predictions_are_differentiable():
 
 
 @pytest.mark.parametrize("shape", [(50, 7001), (7001, 50)])
-@pytest.mark.parametrize("estimate", ["mode", "gibbs"])
+@pytest.mark.parametrize("estimate", ["mode", pytest.param("gibbs", marks=pytest.mark.thorough)])
 def test_no_square_matrix_on_the_long_side(shape, estimate):
     def fit(X, y):
         return PartialFactorRidge.fit(X, y, key=jax.random.key(0), estimate=estimate)

@@ -78,7 +78,6 @@ def test_a_sparse_response_moves_the_shares_to_the_reweighted_ridges():
     assert ours < ridge / 5
 
 
-@pytest.mark.thorough
 def test_several_responses_equal_separate_fits():
     X, y, new, _ = factor_data()
     Y = pd.DataFrame({"fat": y, "water": 100 * X[:, 3] + y[::-1]})
@@ -90,7 +89,6 @@ def test_several_responses_equal_separate_fits():
         np.testing.assert_allclose(together, fit(X, Y[name]).predict_interval(new), atol=1e-5)
 
 
-@pytest.mark.thorough
 def test_replicates_do_not_flatter_the_error():
     X, _, _, _ = factor_data()
     groups = np.arange(ROWS) // 3
@@ -202,7 +200,6 @@ def test_a_noise_free_response_on_columns_of_low_rank_is_recovered():
     np.testing.assert_allclose(model.predict(new[:, :4] @ mixing), new[:, 0] - new[:, 3], atol=1e-4)
 
 
-@pytest.mark.thorough
 def test_one_predictor_and_fewer_rows_than_folds():
     x = np.arange(6.0)[:, None]
     assert fit(x, 1 + 2 * x[:, 0]).predict([[10.0]]) == pytest.approx(21, abs=1e-4)

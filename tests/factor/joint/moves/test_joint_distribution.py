@@ -147,7 +147,14 @@ def assert_agree(scores):
 
 
 @pytest.mark.parametrize(
-    "switched_off", [None, "sparse_loadings", "sparse_factor_effects", "sparse_direct_effects"]
+    "switched_off",
+    [
+        None,
+        *(
+            pytest.param(f"sparse_{part}", marks=pytest.mark.thorough)
+            for part in ("loadings", "factor_effects", "direct_effects")
+        ),
+    ],
 )
 def test_a_sweep_keeps_the_joint_distribution(switched_off):
     prior = ALL_ON._replace(**{switched_off: False}) if switched_off else ALL_ON
