@@ -60,6 +60,7 @@ def test_a_fit_that_falls_short_is_continued_and_then_refused():
         model.predict(X)
 
 
+@pytest.mark.thorough
 def test_a_seed_fixes_the_result_in_a_pipeline_and_a_pickle(data, capsys):
     model = BayesianPartialFactor(**QUICK, random_state=3, progress=False)
     first = make_pipeline(StandardScaler(), model).fit(*data)
@@ -82,6 +83,7 @@ def test_units_and_constant_columns_change_nothing(data, direct_fit):
     assert np.isfinite(model.predict_interval(X)).all()
 
 
+@pytest.mark.thorough
 def test_copies_of_a_column_share_its_direct_effect(data):
     X, y = data
     X["gene4"] = X["gene3"]
@@ -90,12 +92,14 @@ def test_copies_of_a_column_share_its_direct_effect(data):
     assert inclusion[3] == pytest.approx(inclusion[4], abs=0.3)
 
 
+@pytest.mark.thorough
 def test_a_response_without_noise_is_recovered(data):
     X = data[0]
     model = BayesianPartialFactor(**QUICK).fit(X, X["gene0"] - 2 * X["gene5"])
     np.testing.assert_allclose(model.coef_, np.eye(80)[0] - 2 * np.eye(80)[5], atol=0.01)
 
 
+@pytest.mark.thorough
 def test_a_heavy_tailed_column_cannot_wreck_predictions(data, direct_data):
     X, y = data
     new, truth = direct_data[0][50:].copy(), direct_data[1][50:]

@@ -146,15 +146,9 @@ def assert_agree(scores):
     assert {name: z for name, z in scores.items() if not abs(z) < limit} == {}
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
-    "switched_off",
-    [
-        None,
-        *(
-            pytest.param(f"sparse_{part}", marks=pytest.mark.thorough)
-            for part in ("loadings", "factor_effects", "direct_effects")
-        ),
-    ],
+    "switched_off", [None, "sparse_loadings", "sparse_factor_effects", "sparse_direct_effects"]
 )
 def test_a_sweep_keeps_the_joint_distribution(switched_off):
     prior = ALL_ON._replace(**{switched_off: False}) if switched_off else ALL_ON
