@@ -148,7 +148,7 @@ class PartialFactorRidge(eqx.Module):
         model = cls(**_run(key, (X, y, unlabelled, folds, samples, given), plan))
         if not settings.is_traced(model.status) and int(model.status) != Status.OK:
             raise _failure(Status(int(model.status)))
-        return model if isinstance(key, np.ndarray) else jax.device_put(model)
+        return model
 
 
 def _checked_arrays(X: ArrayLike, y: ArrayLike, unlabelled: ArrayLike | None) -> tuple[Array, Array, Array]:
@@ -181,9 +181,10 @@ def _run(key: PRNGKeyArray | np.ndarray | None, arrays: tuple, plan: Plan) -> di
         return _compiled_fit(plan, key, *arrays)
     try:
         with np.errstate(all="ignore"):  # as in JAX, overflow shows in the status
-            return fit_fields(plan, *jax.tree.map(np.asarray, (words, *arrays)))
+            fields = fit_fields(plan, *jax.tree.map(np.asarray, (words, *arrays)))
     except np.linalg.LinAlgError as error:
         raise _failure(Status.NUMERICAL_FAILURE) from error
+    return fields if isinstance(key, np.ndarray) else jax.device_put(fields)
 
 
 def _failure(status: Status) -> EstimationError:

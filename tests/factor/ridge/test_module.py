@@ -124,6 +124,12 @@ def test_numpy_and_jax_give_the_same_model(rows, columns, repeats):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
 
 
+def test_a_stack_of_predictors_may_share_one_response():
+    X, y, _, _ = factor_data()
+    models = jax.eval_shape(jax.vmap(lambda X: PartialFactorRidge.fit(X, y)), np.stack([X, X, X]))
+    assert models.coef.shape == (3, X.shape[1])
+
+
 def test_the_estimator_compiles_nothing(caplog):
     X, y, new, _ = factor_data(rows=31, columns=37)
     with jax.log_compiles():
