@@ -98,12 +98,12 @@ def speed() -> Table:
     timings["NumPy reference"] = timed(
         lambda: tuned_predictions(seen, target, new, AVERAGED_COUNTS, folds), repeats=1
     )
-    twins = {"NumPy reference": "rrjax, adaptive=False"}
+    twins = {"NumPy reference": ("rrjax, adaptive=False", 1e-3)}  # rrjax tracks the mode's leading axes
     if installed("ikpls"):
         timings["ikpls"] = timed(lambda: tuned_ikpls(seen, target, new), repeats=7)
-        twins["ikpls"] = "scikit-learn PLS"
-    for name, twin in twins.items():
-        require_agreement(name, np.abs(timings[name].result - timings[twin].result).max(), 1e-6)
+        twins["ikpls"] = "scikit-learn PLS", 1e-6
+    for name, (twin, tolerance) in twins.items():
+        require_agreement(name, np.abs(timings[name].result - timings[twin].result).max(), tolerance)
 
     rows = [
         {
@@ -117,7 +117,8 @@ def speed() -> Table:
         f"One tuned fit and its predictions on gasoline ({len(seen)} x {X.shape[1]} for training), warm. PLS "
         f"tries 1 to {COMPONENTS} components by 10-fold cross-validation, and RidgeCV 49 penalties by "
         "leave-one-out. rrjax tries 276 pairs of penalties for each of 7 factor models by 10-fold "
-        "cross-validation. The NumPy reference does the work of adaptive=False and gives its predictions."
+        "cross-validation. The NumPy reference does the work of adaptive=False with full "
+        "decompositions, and gives its predictions to 0.001 octane."
     )
     return Table("Partial factor regression: a tuned fit", method, rows)
 
