@@ -83,7 +83,7 @@ def test_a_part_knows_nothing_that_it_should_not(package, unknown):
 def test_files_and_folders_stay_small():
     assert not [path for path in FILES.values() if len(path.read_text().splitlines()) > 300]
     folders = [path.parent for path in FILES.values() if path.name != "__init__.py"]
-    assert not {folder for folder in folders if folders.count(folder) > 15}
+    assert not {folder for folder in folders if folders.count(folder) > 13}
 
 
 def test_interfaces_are_declared_and_not_probed():

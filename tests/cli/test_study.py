@@ -273,7 +273,7 @@ class Maker:
 
 @pytest.mark.parametrize(
     "name",
-    ["os:mkdir", "numpy:save", "rrjax.cli.writing:write_table", "rrjax.__main__:main"]
+    ["os:mkdir", "numpy:save", "rrjax.cli.writing:check_destination", "rrjax.__main__:main"]
     + [f"other_code:{name}" for name in ("mkdir", "copy", "make", "Maker")],
 )
 def test_a_file_calls_only_designs_and_methods(tmp_path, name):
@@ -346,10 +346,12 @@ def test_the_manuals_commands_and_files_run(tmp_path, monkeypatch):
 
 @pytest.mark.thorough
 def test_the_manuals_cluster_examples(loopback_cluster):
-    [code], [slurm] = (blocks("how-to/large-studies.md", language) for language in ("py", "sh"))
+    [code], scripts = (blocks("how-to/large-studies.md", language) for language in ("py", "sh"))
     names = {"rrjax": sys.modules["rrjax"], "designs": DESIGNS, "methods": METHODS}
     exec(
         code.replace("tcp://HOST:8786", loopback_cluster(1).scheduler.address).replace("100_000", "9"), names
     )
     assert_frame_equal(names["result"].table(), simulate(DESIGNS, METHODS, 9).table())
-    subprocess.run(["bash", "-n"], input=slurm, text=True, check=True)
+    assert len(scripts) == 2
+    for script in scripts:
+        subprocess.run(["bash", "-n"], input=script, text=True, check=True)
