@@ -50,8 +50,8 @@ def examine(
     import numpy as np
 
     import rrjax
-    from rrjax.cli import writing
-    from rrjax.cli.reading import Options, Reading, read_by_formula
+    from rrjax.cli.files import writing
+    from rrjax.cli.files.reading import Options, Reading, read_by_formula
     from rrjax.matched.analyses.dose_response import against_text, observed_values
     from rrjax.matched.data.formula.syntax import parse
     from rrjax.matched.results.journal.odds_ratios import ratio_text

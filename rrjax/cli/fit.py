@@ -71,8 +71,9 @@ def fit(
     decimal: shared.Decimal = None,
 ) -> None:
     """Analyse a matched case-control study."""
-    from rrjax.cli import fit_report, writing
-    from rrjax.cli.reading import Options, Reading, read_by_formula, read_matched
+    from rrjax.cli import fit_report
+    from rrjax.cli.files import writing
+    from rrjax.cli.files.reading import Options, Reading, read_by_formula, read_matched
     from rrjax.matched.analyses.comparison import compare, fit_each
 
     inputs = [path for path in (file, themes, labels) if path]

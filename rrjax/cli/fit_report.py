@@ -8,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 import typer
 
-from rrjax.cli import writing
-from rrjax.cli.formats import Wanted
-from rrjax.cli.reading import Reading, read_table
+from rrjax.cli.files import writing
+from rrjax.cli.files.formats import Wanted
+from rrjax.cli.files.reading import Reading, read_table
 from rrjax.matched.analyses.sensitivity import ODDS_RATIOS, prior_sensitivity
 from rrjax.matched.data.columns import label, require_columns, tidy
 from rrjax.matched.data.matched_data import MatchedData

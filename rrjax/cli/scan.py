@@ -64,10 +64,10 @@ def scan(
 ) -> None:
     """Fit one adjusted model for each of many exposures."""
     from rrjax import plots
-    from rrjax.cli import writing
+    from rrjax.cli.files import writing
+    from rrjax.cli.files.formats import Wanted
+    from rrjax.cli.files.reading import Reading, read_table, read_themes
     from rrjax.cli.fit_report import read_labels
-    from rrjax.cli.formats import Wanted
-    from rrjax.cli.reading import Reading, read_table, read_themes
     from rrjax.core.checks import number_between, whole_number
     from rrjax.matched.analyses.scanning.scan import scan as scan_frame
     from rrjax.matched.data.columns import label

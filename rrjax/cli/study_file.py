@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rrjax.cli.reading import Reading, read_matched
+from rrjax.cli.files.reading import Reading, read_matched
 from rrjax.core.method import Method, MethodLike
 from rrjax.core.python_state import is_library
 from rrjax.core.text import suggestion

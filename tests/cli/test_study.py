@@ -273,7 +273,7 @@ class Maker:
 
 @pytest.mark.parametrize(
     "name",
-    ["os:mkdir", "numpy:save", "rrjax.cli.writing:check_destination", "rrjax.__main__:main"]
+    ["os:mkdir", "numpy:save", "rrjax.cli.files.writing:check_destination", "rrjax.__main__:main"]
     + [f"other_code:{name}" for name in ("mkdir", "copy", "make", "Maker")],
 )
 def test_a_file_calls_only_designs_and_methods(tmp_path, name):

@@ -8,8 +8,8 @@ from typing import NamedTuple, TypedDict, Unpack
 
 import pandas as pd
 
-from rrjax.cli import formats, number_marks
-from rrjax.cli.formats import Wanted, key
+from rrjax.cli.files import formats, number_marks
+from rrjax.cli.files.formats import Wanted, key
 from rrjax.core.checks import choice
 from rrjax.errors import DataError, RrjaxError, SettingsError
 from rrjax.matched.data.assembly import Scale

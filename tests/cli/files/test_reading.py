@@ -6,8 +6,8 @@ import polars
 import pyreadstat
 import pytest
 
+from rrjax.cli.files.reading import Reading, read_by_formula, read_matched
 from rrjax.cli.fit_report import FitReport
-from rrjax.cli.reading import Reading, read_by_formula, read_matched
 from rrjax.errors import DataError, SettingsError
 from tests.matched.support import EXPOSURES, assert_same_arrays, quietly, read, study
 
