@@ -15,7 +15,7 @@ from rrjax.core.devices import Devices, accelerator_bytes, devices_of, over_rows
 from rrjax.core.method import Estimates, Method, MethodLike, name_of
 from rrjax.core.status import Status
 from rrjax.core.threads import cpu_cores, map_on_threads
-from rrjax.core.tracing import as_it_is_now
+from rrjax.core.user_code.tracing import as_it_is_now
 from rrjax.errors import SettingsError
 
 CPU_BLOCK_VALUES = 2**16  # of data: with their working copies, a block should stay near the cache

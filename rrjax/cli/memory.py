@@ -87,7 +87,7 @@ def _programs(plan: Plan) -> Iterator[tuple[str, BlockProgram]]:
     from rrjax.core.accelerator import BlockProgram
     from rrjax.core.devices import local_devices
     from rrjax.core.method import Method
-    from rrjax.core.tracing import as_it_is_now
+    from rrjax.core.user_code.tracing import as_it_is_now
     from rrjax.study.engine.planning import TRACED_RETRIES, plan_study
     from rrjax.study.engine.programs import generate
     from rrjax.study.simulation import labelled, resolve

@@ -16,8 +16,8 @@ from typing import Any
 
 from rrjax.cli.files.reading import Reading, read_matched
 from rrjax.core.method import Method, MethodLike
-from rrjax.core.python_state import is_library
 from rrjax.core.text import suggestion
+from rrjax.core.user_code.python_state import is_library
 from rrjax.errors import RrjaxError, SettingsError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.study.engine.design import Design, DesignLike, Plan, grid

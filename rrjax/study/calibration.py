@@ -18,7 +18,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from rrjax.core.checks import choice, number_between, whole_number
 from rrjax.core.method import Estimates, Method, MethodLike, as_method, name_of
-from rrjax.core.tracing import checked_fit
+from rrjax.core.user_code.tracing import checked_fit
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays, log_likelihood
 from rrjax.matched.methods.bayes import BayesLasso, BayesRidge, TwoStageLasso

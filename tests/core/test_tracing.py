@@ -17,7 +17,7 @@ from rrjax import Bayes, Estimates, MatchedData, Method, Prior, Status, fit
 from rrjax.batching import run_batch
 from rrjax.core import compiling
 from rrjax.core.seeds import numbered_keys
-from rrjax.core.tracing import as_it_is_now, is_built_in
+from rrjax.core.user_code.tracing import as_it_is_now, is_built_in
 from rrjax.errors import SettingsError
 from rrjax.matched.priors.ridge import Ridge
 
@@ -119,7 +119,7 @@ def test_a_digest_is_the_same_in_another_process():
     code = """
 import jax, numpy as np, pandas as pd, rrjax
 from scipy.stats import norm
-from rrjax.core.tracing import as_it_is_now, is_built_in
+from rrjax.core.user_code.tracing import as_it_is_now, is_built_in
 TABLE, ONE = pd.DataFrame({"a": [1.0], "b": ["x"]}), jax.ShapeDtypeStruct((), "float32")
 def python(x):
     return np.float32(norm.cdf(x) * TABLE.a[0] * (TABLE.b[0] in {"x", "y", "z"}))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rrjax
-from rrjax.core.tracing import abstract_key
+from rrjax.core.user_code.tracing import abstract_key
 from rrjax.study import Design, make_dataset
 from rrjax.study.engine import programs
 from rrjax.study.engine.design import as_design

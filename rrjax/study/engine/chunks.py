@@ -25,7 +25,7 @@ from rrjax.core.compiling import reserve_programs
 from rrjax.core.devices import Devices, accelerator_bytes, local_devices, sharded_by_rows
 from rrjax.core.method import Method
 from rrjax.core.status import Status
-from rrjax.core.tracing import Program
+from rrjax.core.user_code.tracing import Program
 from rrjax.errors import SettingsError
 from rrjax.study.engine import programs
 from rrjax.study.engine.design import Truth

@@ -10,10 +10,10 @@ import numpy as np
 from jaxtyping import PyTree
 
 from rrjax.core.method import Method, MethodLike
-from rrjax.core.python_state import python_state
 from rrjax.core.seeds import digest, key_data
 from rrjax.core.text import listed
-from rrjax.core.tracing import Program, TracedMethod, abstract_key, as_it_is_now, is_built_in
+from rrjax.core.user_code.python_state import python_state
+from rrjax.core.user_code.tracing import Program, TracedMethod, abstract_key, as_it_is_now, is_built_in
 from rrjax.errors import SettingsError
 from rrjax.study.engine import programs
 from rrjax.study.engine.chunks import Family

@@ -18,10 +18,10 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 from rrjax.core.checks import choice
 from rrjax.core.compiling import compiled
 from rrjax.core.devices import Devices, matmul_precision, over_rows
-from rrjax.core.python_state import python_state
 from rrjax.core.seeds import key_data
 from rrjax.core.status import Status
-from rrjax.core.tracing import Program, Trace, abstract_key, is_built_in, trace
+from rrjax.core.user_code.python_state import python_state
+from rrjax.core.user_code.tracing import Program, Trace, abstract_key, is_built_in, trace
 from rrjax.errors import SettingsError
 from rrjax.study.engine.design import DesignLike, Measure, Scores, Truth, as_design, assign
 from rrjax.study.engine.identity import describe, fields_of, settings_of

@@ -25,7 +25,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxtyping import PRNGKeyArray, PyTree
 
 from rrjax.core.method import Estimates, Method, MethodLike, as_method, name_of
-from rrjax.core.python_state import PythonState, is_library, python_state
+from rrjax.core.user_code.python_state import PythonState, is_library, python_state
 from rrjax.errors import SettingsError
 
 # JAX also keeps the traces of a user's own `jit` helpers and loop bodies. Its caches follow this value.
