@@ -14,9 +14,9 @@ from rrjax.cli.files.reading import Reading, read_table
 from rrjax.matched.analyses.sensitivity import ODDS_RATIOS, prior_sensitivity
 from rrjax.matched.data.columns import label, require_columns, tidy
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.results.codebook import Codebook
+from rrjax.matched.results.codebook import Codebook, increments
 from rrjax.matched.results.comparison import Comparison
-from rrjax.matched.results.increments import Per, increments
+from rrjax.matched.results.increments import Per
 from rrjax.matched.results.journal.descriptive import describe
 from rrjax.matched.results.journal.odds_ratios import journal_table, mixture_table, shares_table
 from rrjax.matched.results.journal.side_by_side import titled

@@ -29,14 +29,23 @@ def plot_dose_response(
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draw `dose_response`, whose arguments and errors these are.
+    """Draw the curve of `dose_response` with its band, over the column's histogram.
 
     Args:
+        fit: A Bayesian fit, or one with Wald intervals.
+        column: A column of numbers, which may enter through a spline, powers or any other terms.
+        values: Where to evaluate the curve, in the column's own units. By default, its distinct values if
+            there are at most 101, or else 101 from its 1st to its 99th percentile; and the reference.
+        reference: Where the odds ratio is 1. By default, the column's median in the analysed rows.
+        at: The values of the columns that it interacts with. By default, their medians or commonest levels.
         label: The text under the axis, if not the column's name.
         ax: Axes to draw on, in place of a new figure.
 
     Returns:
         The figure.
+
+    Raises:
+        RrjaxError: As `dose_response` does.
     """
     curve = dose_response(fit, column, values=values, reference=reference, at=at).dropna(subset="estimate")
     curve = curve.sort_index()

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections import UserDict, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from rrjax.core.text import listed
+from rrjax.errors import RrjaxWarning, SettingsError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.data.selection import Usage
 from rrjax.matched.data.terms import Model, Term, Terms
 from rrjax.matched.data.themes import Themes
-from rrjax.matched.results.increments import Spread
+from rrjax.matched.results.increments import Per, Spread, check_per, is_per_unit, plain_increment
 
 
 class Codebook(NamedTuple):
@@ -117,3 +122,32 @@ def _entangled(terms: Terms) -> set[Term]:
         if names and len(sharing := set.intersection(*(users[name] for name in names))) > 1:
             found |= sharing
     return found
+
+
+def increments(codebook: Codebook, per: Per, standardised: bool = False) -> tuple[np.ndarray, list[str]]:
+    """Each term's increment, and its words, such as "per IQR (1.3)". A product's is that of its variables.
+
+    Raises:
+        SettingsError: If `per` is unknown, names no numeric column, or comes with `standardised`.
+    """
+    if standardised and not is_per_unit(per):
+        raise SettingsError("Give per= or standardised=True, not both.")
+    if standardised:
+        sizes = [plain_increment(float(f"{unit:.3g}")).label for unit in codebook.scale]
+        return codebook.scale, [size and f"per {size}" for size in sizes]
+    if is_per_unit(per):
+        return np.ones(len(codebook.terms)), [""] * len(codebook.terms)
+
+    choices = check_per(per, codebook.spreads, [*codebook.terms, *chain(*codebook.variables)])
+    chosen = {name: codebook.spreads[name].increment(choice) for name, choice in choices.items()}
+    if flat := [name for name, each in chosen.items() if choices[name] == "iqr" and "SD" in each.label]:
+        warnings.warn(
+            f"The IQR of {listed(flat)} is zero, as most people have one value, so its effect is per SD. "
+            "To choose another increment, give per= as a dict.",
+            RrjaxWarning,
+            stacklevel=3,
+        )
+    parts = [[chosen[name] for name in names if name in chosen] for names in codebook.variables]
+    sizes = [" by ".join(part.label for part in each if part.label) for each in parts]
+    amounts = np.array([math.prod(part.amount for part in each) for each in parts], float)
+    return amounts, [size and f"per {size}" for size in sizes]

@@ -9,9 +9,10 @@ import pandas as pd
 
 from rrjax.errors import RrjaxError
 from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.results.codebook import increments
 from rrjax.matched.results.display import Printable, Report, by_theme, decimals_for, interval, number
 from rrjax.matched.results.fit import Fit
-from rrjax.matched.results.increments import Per, increments
+from rrjax.matched.results.increments import Per
 from rrjax.matched.results.journal.odds_ratios import journal_table
 
 STRONG_ASSOCIATION, MODERATE_ASSOCIATION = 0.95, 0.80  # the paper's two cutoffs

@@ -14,8 +14,9 @@ from rrjax.core.checks import flag
 from rrjax.errors import SettingsError
 from rrjax.matched.data.columns import Names, Table
 from rrjax.matched.results import export, mixture, prediction, reports, tables
+from rrjax.matched.results.codebook import increments
 from rrjax.matched.results.display import Printable, Report
-from rrjax.matched.results.increments import Per, increments, is_per_unit
+from rrjax.matched.results.increments import Per, is_per_unit
 from rrjax.matched.results.outputs import WITHOUT_ROWS, FitOutputs
 from rrjax.matched.results.rotation import leading, varimax
 from rrjax.matched.results.saving.writing import write_fit

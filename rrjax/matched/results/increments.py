@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Collection, Mapping
-from itertools import chain
 from numbers import Real
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from rrjax.core.text import listed, suggestion
-from rrjax.errors import RrjaxWarning, SettingsError
-
-if TYPE_CHECKING:
-    from rrjax.matched.results.codebook import Codebook
+from rrjax.errors import SettingsError
 
 Choice: TypeAlias = Literal["unit", "sd", "iqr"] | float
 Per: TypeAlias = Literal["unit", "sd", "iqr"] | Mapping[str, Choice]
@@ -47,9 +42,9 @@ class Spread(NamedTuple):
     def increment(self, choice: Choice) -> Increment:
         """A binary column keeps its step. Where the IQR is zero, the SD takes its place."""
         if not isinstance(choice, str):
-            return _plain(choice)
+            return plain_increment(choice)
         if choice == "unit" or self.step or not self.sd:
-            return _plain(1.0 if choice == "unit" else float(self.step) or 1.0)
+            return plain_increment(1.0 if choice == "unit" else float(self.step) or 1.0)
         name, amount = ("IQR", self.iqr) if choice == "iqr" and self.iqr else ("SD", self.sd)
         return Increment(amount, f"{name} ({_rounded(amount)})")
 
@@ -71,35 +66,6 @@ def quantiles(values: np.ndarray, copies: np.ndarray, shares: list[float]) -> np
 
 def is_per_unit(per: Per) -> bool:
     return isinstance(per, str) and per == "unit"
-
-
-def increments(codebook: Codebook, per: Per, standardised: bool = False) -> tuple[np.ndarray, list[str]]:
-    """Each term's increment, and its words, such as "per IQR (1.3)". A product's is that of its variables.
-
-    Raises:
-        SettingsError: If `per` is unknown, names no numeric column, or comes with `standardised`.
-    """
-    if standardised and not is_per_unit(per):
-        raise SettingsError("Give per= or standardised=True, not both.")
-    if standardised:
-        sizes = [_plain(float(f"{unit:.3g}")).label for unit in codebook.scale]
-        return codebook.scale, [size and f"per {size}" for size in sizes]
-    if is_per_unit(per):
-        return np.ones(len(codebook.terms)), [""] * len(codebook.terms)
-
-    choices = check_per(per, codebook.spreads, [*codebook.terms, *chain(*codebook.variables)])
-    chosen = {name: codebook.spreads[name].increment(choice) for name, choice in choices.items()}
-    if flat := [name for name, each in chosen.items() if choices[name] == "iqr" and "SD" in each.label]:
-        warnings.warn(
-            f"The IQR of {listed(flat)} is zero, as most people have one value, so its effect is per SD. "
-            "To choose another increment, give per= as a dict.",
-            RrjaxWarning,
-            stacklevel=3,
-        )
-    parts = [[chosen[name] for name in names if name in chosen] for names in codebook.variables]
-    sizes = [" by ".join(part.label for part in each if part.label) for each in parts]
-    amounts = np.array([math.prod(part.amount for part in each) for each in parts], float)
-    return amounts, [size and f"per {size}" for size in sizes]
 
 
 def check_per(per: Per, names: Collection[str], others: Collection[str] = ()) -> Mapping[str, Choice]:
@@ -130,7 +96,7 @@ def check_per(per: Per, names: Collection[str], others: Collection[str] = ()) ->
     return choices
 
 
-def _plain(amount: float) -> Increment:
+def plain_increment(amount: float) -> Increment:
     return Increment(float(amount), "" if amount == 1 else f"{amount:g}")
 
 

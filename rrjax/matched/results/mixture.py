@@ -8,8 +8,8 @@ import pandas as pd
 from rrjax.core.text import listed, suggestion
 from rrjax.errors import SettingsError
 from rrjax.matched.data.columns import Names, as_names
-from rrjax.matched.results.codebook import Codebook
-from rrjax.matched.results.increments import Per, increments
+from rrjax.matched.results.codebook import Codebook, increments
+from rrjax.matched.results.increments import Per
 
 ALL = "all"
 

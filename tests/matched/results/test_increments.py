@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import rrjax
 from rrjax import MatchedData, RrjaxWarning
 from rrjax.errors import SettingsError
-from rrjax.matched.results.codebook import Codebook
-from rrjax.matched.results.increments import Spread, increments
+from rrjax.matched.results.codebook import Codebook, increments
+from rrjax.matched.results.increments import Spread
 from tests.matched.support import answers, measured, mixture_study, quietly
 
 R = answers("matched/bdendo/mixture.json")

@@ -55,11 +55,14 @@ def scan(
 ) -> pd.DataFrame:
     """Fit one model for each exposure, adjusted for the confounders and for no other exposure.
 
-    Each model uses its own complete rows, and is the one that `fit` gives for that exposure alone. The
-    arguments that are not listed here are those of `MatchedData.from_frame`.
+    Each model uses its own complete rows, and is the one that `fit` gives for that exposure alone.
 
     Args:
+        frame: A pandas or Polars frame with a row for each person.
+        case: The outcome column.
+        strata: The column, or columns, that identify the matched set.
         exposures: Columns of numbers, or of two categories. By default, those that `themes` names.
+        confounders: Columns that every model adjusts for.
         per: The increment that effects are given for, as in `Fit.summary`, from each exposure's own rows.
         quantiles: Split each exposure into this many groups at the controls' quantiles, such as 4.
         trend: The score of each group in the test for trend: its controls' median, or its rank.
@@ -67,6 +70,12 @@ def scan(
         level: The coverage of the intervals.
         interval: "wald" or "profile", if not the method's default.
         themes: They label the rows, and change no estimate.
+        case_value: The value of `case` that marks a case.
+        reference: The reference level of categorical columns.
+        offset: A column that is added to the log odds with a coefficient of one.
+        weights: A column of sampling weights, one for each set.
+        counts: A column that says how many identical sets each stands for.
+        cluster: Columns that group dependent sets, for robust standard errors.
 
     Returns:
         A row for each exposure, with the columns of `Fit.summary`; `q_value`, by Benjamini and Hochberg's

@@ -65,8 +65,12 @@ def mixture_table(
     """`Fit.mixture_effect` as odds ratios, with a column for each fit.
 
     Args:
-        fits: As for `journal_table`, like `labels`, `p_values` and `decimals`.
-        per: As for `Fit.mixture_effect`, like `exposures`. Each fit uses its own people's SD or IQR.
+        fits: As for `journal_table`.
+        per: As for `Fit.mixture_effect`. Each fit uses its own people's SD or IQR.
+        exposures: The terms to raise, if not all the exposures.
+        labels: What to call each theme, if not by its name.
+        p_values: Whether to add a column of p-values for each fit that has them.
+        decimals: As for `journal_table`.
 
     Returns:
         The table. A footnote names the fits that are left out for being neither Bayesian nor Wald fits.

@@ -11,10 +11,10 @@ import pandas as pd
 from rrjax.core.text import repeated
 from rrjax.errors import SettingsError
 from rrjax.matched.results import reports, tables
-from rrjax.matched.results.codebook import Codebook
+from rrjax.matched.results.codebook import Codebook, increments
 from rrjax.matched.results.display import by_theme
 from rrjax.matched.results.fit import Fit
-from rrjax.matched.results.increments import Per, increments, is_per_unit
+from rrjax.matched.results.increments import Per, is_per_unit
 
 Fits: TypeAlias = Fit | Sequence[Fit] | Mapping[str, Fit]
 Labels: TypeAlias = Mapping[str, str] | None
