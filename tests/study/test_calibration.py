@@ -64,14 +64,18 @@ def test_a_method_that_ignores_the_data_is_caught_by_the_likelihood():
 
 
 @pytest.mark.parametrize(
-    ("method", "replicates"),
+    ("loop", "method", "replicates"),
     [
-        pytest.param("ridge", 200, marks=pytest.mark.thorough),
-        pytest.param("ridge", 2000, marks=pytest.mark.slow),
-        pytest.param("lasso", 2000, marks=pytest.mark.slow),
+        pytest.param("native loop", "ridge", 200, marks=pytest.mark.thorough),
+        *(
+            pytest.param(loop, method, 2000, marks=pytest.mark.slow)
+            for loop in ("native loop", "JAX")
+            for method in ("ridge", "lasso")
+        ),
     ],
+    indirect=["loop"],
 )
-def test_the_samplers_are_calibrated(method, replicates):
+def test_the_samplers_are_calibrated(loop, method, replicates):
     calibration = calibrate(method, replicates=replicates)
     print(calibration.table())
     assert len(calibration.table()) == {"ridge": 11, "lasso": 12}[method]

@@ -76,6 +76,15 @@ def test_posteriors_match_jags(name, model):
     check_posterior(read(name), model)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("loop", ["JAX"], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "model"), [pytest.param(*each.values, id=each.id) for each in models("posterior.json")]
+)
+def test_posteriors_match_jags_without_the_native_loop(loop, name, model):
+    check_posterior(read(name), model)
+
+
 @pytest.mark.parametrize(
     "model", answers("awkward/large_sets.json").values(), ids=lambda model: model["data_file"]
 )
