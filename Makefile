@@ -13,7 +13,7 @@ test: $(VENV)/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 test-thorough: $(VENV)/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 -m thorough $(ARGS)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile -m "thorough and not slow" $(ARGS)
 
 test-slow: $(VENV)/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 -m slow $(ARGS)

@@ -11,7 +11,7 @@ from benchmarks.harness import Table, from_baseline, main, run_python
 from benchmarks.matched_cases import check_posteriors, peer_arrays, worst_ess
 
 ALL_CORES = True
-ROUNDS = 3
+ROUNDS = 2
 
 READ = """
 import sys, numpy, rrjax
@@ -90,7 +90,7 @@ def run():
         rows.append(against_baseline("`rrjax study`", STUDY, folder, 1, cached=False))
         peer = against_numpyro(folder)
     method = (
-        "Whole processes on `diabetes11`, imports and compiling included, on all cores: the median of "
+        "Whole processes on `diabetes11`, imports and compiling included, on all cores: the mean of "
         f"{ROUNDS} runs, and one of the default study with its tables and figures. The baseline is release "
         "0.1.0, whose `compare` fits one method fewer. Only the cached run has a compilation cache. In one "
         f"more run of `ridge`, {peer} (one chain of 300 + 1,500, from ready-made arrays)."

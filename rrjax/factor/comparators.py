@@ -31,7 +31,8 @@ def _in_users_units(fit: Callable[[Array, Array, Array], Array], X: Array, y: Ar
     settings.require_float64()
     scaling = find_scaling(X, y)
     y, y_mean, y_scale = standardise(y)
-    trust = scaling.reliability
+    # Squared, since these fits learn nothing else about a column, and follow it however far out it goes.
+    trust = scaling.reliability**2
     coef = fit(scaling.apply(X) * trust, y, scaling.used) * trust * scaling.used / scaling.scale * y_scale
     return Linear(coef, y_mean - coef @ X[: len(y)].mean(axis=0))
 

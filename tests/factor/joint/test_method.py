@@ -10,7 +10,7 @@ from rrjax.factor.joint.method import BayesianPartialFactorMethod
 from tests.factor.examples import sparse_factor_data
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_batch_agrees_with_the_estimator_and_keeps_each_status(direct_fit, direct_data):
     X, y = direct_data[0][:50].to_numpy(), direct_data[1][:50]
     twice = np.r_[:48, :2]

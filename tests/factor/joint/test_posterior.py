@@ -114,7 +114,7 @@ def test_unlabelled_rows_help_to_learn_the_factors():
     assert helped.score(X[500:], y[500:]) > alone.score(X[500:], y[500:])
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_jumps_bring_chains_together_on_spectra():
     """Without jumps, each chain stays in the orientation that it first finds."""
     X, y = real_data("gasoline")
