@@ -258,5 +258,5 @@ def test_labelled_settings_are_matched_to_the_terms_by_name():
 def test_a_large_data_sets_working_unit_is_found_column_by_column(monkeypatch, float64):
     x = np.random.default_rng(0).normal(size=(50, 3, 4))
     expected = 2 * np.sqrt(x.var(axis=1, ddof=1).mean(axis=0))
-    monkeypatch.setattr("rrjax.matched.data.scaling.CELLS_AT_ONCE", 10)
+    monkeypatch.setattr("rrjax.matched.data.wild_values.CELLS_AT_ONCE", 10)
     np.testing.assert_allclose(jax.jit(lambda x: working_unit(x, resistant=False))(x), expected)

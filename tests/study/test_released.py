@@ -35,6 +35,10 @@ def test_a_seed_gives_the_data_sets_that_it_gave(name):
 
 def test_built_in_methods_are_described_as_they_were():
     for method, released in zip(make.methods(), RELEASED["methods"], strict=True):
+        if isinstance(method, rrjax.PartialFactorPrior):
+            # Its prior changed, so no setting may resume a store that holds the former one's fits.
+            assert describe(replace(method, **released["settings"])) != released
+            continue
         # A default may change: a store lists the value that it had, and resumes when that is given.
         same = replace(method, **released["settings"], **FORMER_VALUES.get(released["type"], {}))
         assert json.dumps(describe(same)) == json.dumps(released)
