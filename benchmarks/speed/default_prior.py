@@ -16,7 +16,8 @@ def study(seed):
     return rrjax.MatchedData.from_arrays(x.reshape(2 * pairs, -1), case, strata, themes=np.eye(5)[theme])
 
 datasets = [study(seed) for seed in range(count)]
-rrjax.fit(datasets[0], method)
+for data in datasets:  # any of them may need a program that the others do not
+    rrjax.fit(data, method)
 start = time.perf_counter()
 fits = [rrjax.fit(data, method) for data in datasets]
 print((time.perf_counter() - start) / count)

@@ -15,7 +15,7 @@ def comparison():
     return rrjax.compare(study(), ["full", "reduced", "eb2", "ridge"], seed=3)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_default_and_the_seven_are_those_of_fit():
     comparison = rrjax.compare(study(), seed=3)
     assert tuple(comparison) == ("partial_factor", *PAPER_METHODS) and not comparison.failures

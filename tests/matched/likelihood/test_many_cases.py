@@ -54,7 +54,14 @@ def test_sets_and_chains_taken_in_turn_give_the_same(monkeypatch):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", ["full", "firth", "eb2", "ridge", "partial_factor"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "full",
+        "ridge",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("firth", "eb2", "partial_factor")),
+    ],
+)
 def test_a_set_of_50000_needs_under_a_gigabyte(name):
     rows = make_rows([(25_000, 50_000)] + [(1, 2)] * 10)
     arrays = MatchedArrays(pack_sets(*rows)[0], np.ones((3, 1)))

@@ -74,7 +74,7 @@ def test_resamples_draw_every_set_equally_and_no_padding():
     assert stats.chisquare(np.bincount(drawn.ravel())).pvalue > 1e-3
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_bca_limits_match_scipy_on_the_same_resamples():
     data = study()
     fit = rrjax.fit(data, "eb2", interval="bca")

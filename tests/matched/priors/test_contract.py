@@ -90,7 +90,7 @@ def test_the_numpyro_programs_are_the_same_models(name):
     assert np.ptp(jax.jit(jax.vmap(gap))(np.random.default_rng(0).normal(size=(8, 7)))) < 1e-8
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_users_prior_on_the_fast_sampler_agrees_with_nuts():
     data = small_study(PAIRS * 2)
     fast, slow = (rrjax.fit(data, rrjax.Bayes(prior=StudentT(), sampler=each)) for each in ("auto", "nuts"))
