@@ -323,7 +323,7 @@ def blocks(page, language):
     )
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_manuals_commands_and_files_run(tmp_path, monkeypatch):
     """With four data sets for each design, and one of the paper's methods."""
     monkeypatch.setattr("rrjax.study.threshold.PAPER_METHODS", ("reduced",))

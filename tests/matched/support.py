@@ -21,9 +21,10 @@ TERMS = [*EXPOSURES, "age"]
 THEMES = {"condition": ["gall", "hyp", "ob"], "drug": ["est", "non"]}
 
 
-def tiered(names, quick=("full", "reduced", "eb2", "ridge")):
+def tiered(names, quick=("full", "reduced", "eb2", "ridge"), slow=()):
     """Each method takes seconds to compile, so the quick tier runs one of each family."""
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.thorough) for name in names]
+    marks = dict.fromkeys(quick, ()) | dict.fromkeys(slow, pytest.mark.slow)
+    return [pytest.param(name, marks=marks.get(name, pytest.mark.thorough)) for name in names]
 
 
 def read(name):

@@ -69,7 +69,7 @@ def test_given_penalties_and_folds_that_leave_rows_unused():
         )
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_evidence_is_maximised_at_the_90_percent_rule():
     X, y, _, _ = factor_data(3, noise=0.6)
     (Z,) = standardised(X)

@@ -158,7 +158,7 @@ def test_leaving_out_dropping_the_offset_and_the_scatter(example):
     assert found["scatter"].degrees_of_freedom == len(x) - 5
 
 
-@pytest.mark.parametrize("name", tiered(NAMES, quick=("full", "reduced")))
+@pytest.mark.parametrize("name", tiered(NAMES, quick=("full", "reduced"), slow=("eb1", "lasso", "two_stage")))
 def test_a_new_likelihood_fits_under_every_method(name):
     """A logistic row has the likelihood of a pair whose control is zero."""
     rng, themes = np.random.default_rng(0), np.array([[1.0], [1], [0]])

@@ -63,7 +63,7 @@ class Mine(Ridge):
     pass
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_users_prior_is_kept_as_text(again):
     fit = rrjax.fit(study(), rrjax.Bayes(prior=Mine(3.0, 1.0)))
     assert_same(loaded := again(fit), fit)
