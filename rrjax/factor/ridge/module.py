@@ -19,9 +19,9 @@ from rrjax.errors import DataError, EstimationError, SettingsError
 from rrjax.factor import settings
 from rrjax.factor.limits import check_size
 from rrjax.factor.replicates import find_samples
-from rrjax.factor.ridge.fitting import Members, Plan, fit_fields
-from rrjax.factor.ridge.folds import Splits, make_folds, number_groups
-from rrjax.factor.ridge.tuning import Penalties, checked_penalties
+from rrjax.factor.ridge.solver.fitting import Members, Plan, fit_fields
+from rrjax.factor.ridge.solver.folds import Splits, make_folds, number_groups
+from rrjax.factor.ridge.solver.tuning import Penalties, checked_penalties
 from rrjax.factor.ridge.uncertainty import Uncertainty
 
 _compiled_fit = compiled("plan")(fit_fields)

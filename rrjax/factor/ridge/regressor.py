@@ -19,9 +19,9 @@ from rrjax.errors import SettingsError, StoreError
 from rrjax.factor.estimator import LinearEstimator, RandomState, key_words, tails
 from rrjax.factor.inputs import check_new_rows, check_training, column_names
 from rrjax.factor.ridge import saving
-from rrjax.factor.ridge.folds import Splits
 from rrjax.factor.ridge.module import PartialFactorRidge
-from rrjax.factor.ridge.tuning import Penalties
+from rrjax.factor.ridge.solver.folds import Splits
+from rrjax.factor.ridge.solver.tuning import Penalties
 from rrjax.factor.settings import FactorCounts
 
 

@@ -17,9 +17,9 @@ from numpy.lib.npyio import NpzFile
 
 from rrjax.core.files import write_atomically
 from rrjax.errors import StoreError
-from rrjax.factor.ridge.fitting import Members
 from rrjax.factor.ridge.module import PartialFactorRidge
-from rrjax.factor.ridge.tuning import Surface
+from rrjax.factor.ridge.solver.fitting import Members
+from rrjax.factor.ridge.solver.tuning import Surface
 from rrjax.factor.ridge.uncertainty import Uncertainty
 
 FORMAT = "rrjax partial factor regression"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from rrjax.factor.arrays import map_over, namespace
-from rrjax.factor.ridge.folds import Folds
+from rrjax.factor.ridge.solver.folds import Folds
 from rrjax.factor.spectral import decompose, ridge_path
 
 MIN_DEGREES = 2.0

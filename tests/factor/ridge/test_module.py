@@ -151,7 +151,7 @@ def test_tracking_the_leading_axes_finds_the_mode(name):
 def test_the_short_search_does_about_as_well_as_the_whole_grid(monkeypatch):
     X, y = real_data("meats")
     short = PartialFactorRidge.fit(X, y, adaptive=False)
-    monkeypatch.setattr("rrjax.factor.ridge.tuning.WHOLE_GRID", len(y))
+    monkeypatch.setattr("rrjax.factor.ridge.solver.tuning.WHOLE_GRID", len(y))
     whole = PartialFactorRidge.fit(X, y, adaptive=False)
     assert [model.members.surface.error.shape[-1] for model in (short, whole)] == [10, 23]
     found, best = (np.min(np.asarray(model.members.surface.error), axis=(1, 2)) for model in (short, whole))

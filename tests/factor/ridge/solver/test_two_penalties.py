@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rrjax.factor import spectral
-from rrjax.factor.ridge import two_penalties
-from rrjax.factor.ridge.folds import make_folds
+from rrjax.factor.ridge.solver import two_penalties
+from rrjax.factor.ridge.solver.folds import make_folds
 from tests.factor.examples import factor_data
 
 

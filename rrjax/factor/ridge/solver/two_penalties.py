@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rrjax.factor.arrays import eigh, map_over, namespace
-from rrjax.factor.ridge.folds import Folds
+from rrjax.factor.ridge.solver.folds import Folds
 from rrjax.factor.spectral import RANK_TOLERANCE, TINY, Spectrum, decompose
 
 SMALL_SYSTEM = 8

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rrjax.factor.arrays import eigh, either, known_size, map_over, namespace, put, repeat
-from rrjax.factor.ridge.folds import Folds
+from rrjax.factor.ridge.solver.folds import Folds
 from rrjax.factor.spectral import RANK_TOLERANCE, TINY, decompose, penalty_grid
 
 STAGES = 3

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rrjax.factor.estimator import key_words
-from rrjax.factor.ridge.folds import make_folds, number_groups
+from rrjax.factor.ridge.solver.folds import make_folds, number_groups
 
 
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)

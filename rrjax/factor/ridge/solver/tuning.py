@@ -15,9 +15,9 @@ from jaxtyping import Array, ArrayLike, Float, Int
 from rrjax.core.checks import choice
 from rrjax.errors import SettingsError
 from rrjax.factor.arrays import either, known_size, namespace
-from rrjax.factor.ridge import two_penalties
-from rrjax.factor.ridge.folds import Folds
-from rrjax.factor.ridge.two_penalties import Problem, Solution
+from rrjax.factor.ridge.solver import two_penalties
+from rrjax.factor.ridge.solver.folds import Folds
+from rrjax.factor.ridge.solver.two_penalties import Problem, Solution
 from rrjax.factor.settings import is_traced
 from rrjax.factor.spectral import Spectrum, decompose, penalty_grid
 

@@ -11,9 +11,9 @@ from rrjax.core.status import Status
 from rrjax.factor.arrays import map_over, namespace, put
 from rrjax.factor.gibbs import sample_factor_model
 from rrjax.factor.latent import Principal, find_mode
-from rrjax.factor.ridge.adaptive import STAGES, blend, reweighted_ridges
-from rrjax.factor.ridge.folds import Folds
-from rrjax.factor.ridge.tuning import Surface, tune
+from rrjax.factor.ridge.solver.adaptive import STAGES, blend, reweighted_ridges
+from rrjax.factor.ridge.solver.folds import Folds
+from rrjax.factor.ridge.solver.tuning import Surface, tune
 from rrjax.factor.ridge.uncertainty import calibrate
 from rrjax.factor.scaling import find_scaling, standardise
 from rrjax.factor.spectral import decompose

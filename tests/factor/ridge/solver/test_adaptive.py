@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from rrjax.factor.ridge import adaptive
-from rrjax.factor.ridge.adaptive import blend, reweighted_ridges
-from rrjax.factor.ridge.folds import make_folds
+from rrjax.factor.ridge.solver import adaptive
+from rrjax.factor.ridge.solver.adaptive import blend, reweighted_ridges
+from rrjax.factor.ridge.solver.folds import make_folds
 from rrjax.reference import factor_ridge as reference
 from tests.factor.examples import factor_data, interleaved_folds, real_data, standardised
 
