@@ -41,6 +41,7 @@ class PartialFactorRidge(eqx.Module):
         x_scale: Each column's standard deviation.
         uncertainty: What `standard_error` needs, and the `degrees` of freedom for Student's t.
         status: A `rrjax.Status` code. Under `jit` or `vmap` bad data cannot raise, and give NaN.
+        held_out: Each training row's prediction by the folds that left it out, or NaN if none did.
     """
 
     coef: Float[Array, "*responses columns"]
@@ -51,6 +52,7 @@ class PartialFactorRidge(eqx.Module):
     x_scale: Float[Array, " columns"]
     uncertainty: Uncertainty
     status: Int[Array, ""]
+    held_out: Float[Array, "rows *responses"] | None = None
 
     def __call__(self, x: Float[ArrayLike, " columns"]) -> Float[Array, "*responses"]:
         """Predict from one row. Use `jax.vmap(model)` for many.

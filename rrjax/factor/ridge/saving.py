@@ -41,6 +41,7 @@ def write(path: str | PathLike[str], model: PartialFactorRidge, about: About) ->
     """Replace `path` in one step, so that a failure leaves an earlier file whole."""
     header = {"format": FORMAT, "version": VERSION, **about}
     arrays = {".".join(step.name for step in place): leaf for place, leaf in jax.tree.leaves_with_path(model)}
+    arrays.pop("held_out", None)
     arrays["header"] = np.array(json.dumps(header, default=lambda value: np.asarray(value).tolist()))
     content = io.BytesIO()
     np.savez(content, **arrays)
@@ -74,4 +75,4 @@ def _build(kind: type[Part], archive: NpzFile, prefix: str) -> Part:
     def field(name: str) -> object:
         return _build(NESTED[name], archive, f"{prefix}{name}.") if name in NESTED else archive[prefix + name]
 
-    return kind(**{name: field(name) for name in inspect.get_annotations(kind)})
+    return kind(**{name: field(name) for name in inspect.get_annotations(kind) if name != "held_out"})

@@ -126,6 +126,7 @@ def fit_fields(
         "members": Members(*members[:3], *jax.tree.map(lambda field: like_y(field, 1), members[3:])),
         "shares": like_y(shares),
         "cv_rmse": like_y(y_scale * xp.sqrt(xp.sum(held_out**2, axis=(1, 2)) / folds.real.sum())),
+        "held_out": y - like_y(y_scale[:, None] * map_over(folds.by_row, held_out)).T,
         "x_scale": scaling.scale,
         "uncertainty": uncertainty._replace(
             penalty=like_y(uncertainty.penalty), noise=like_y(uncertainty.noise * y_scale)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from numpy.typing import ArrayLike
 
 from rrjax.core.checks import whole_number
@@ -42,6 +42,15 @@ class Folds(NamedTuple):
         scored = put(xp.zeros((folds, rows + 1), bool), places, True)
         with_representative = xp.take_along_axis(scored, samples[self.held], axis=1)
         return Folds(self.train & self.train[:, samples], self.held, self.real & with_representative)
+
+    def by_row(self, values: Float[Array, "folds size"]) -> Float[Array, " rows"]:
+        """Each row's mean over the folds that score it, or NaN if none does."""
+        xp, rows = namespace(self, values), self.train.shape[1]
+        places = xp.arange(len(values))[:, None], xp.where(self.real, self.held, rows)
+        totals, counts = (
+            put(xp.zeros((len(values), rows + 1)), places, part).sum(axis=0)[:-1] for part in (values, 1.0)
+        )
+        return xp.where(counts > 0, totals / xp.maximum(counts, 1), xp.nan)
 
 
 def make_folds(cv: int | Splits, groups: Int[np.ndarray, " rows"] | None, rows: int) -> Folds:
