@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from typing import TYPE_CHECKING
 
-import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_random_state
@@ -15,6 +14,9 @@ from rrjax.core.checks import number_between, whole_number
 from rrjax.core.text import counted, listed
 from rrjax.errors import RrjaxWarning
 from rrjax.factor.inputs import column_names
+
+if TYPE_CHECKING:
+    from jaxtyping import PRNGKeyArray
 
 RandomState = int | np.random.RandomState | None
 
@@ -62,6 +64,8 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
 
 def key_from(random_state: RandomState) -> PRNGKeyArray:
     """The key for a `random_state`. For a number it is the key that users of the JAX interface would make."""
+    import jax
+
     return jax.random.wrap_key_data(jax.device_put(key_words(random_state)), impl="threefry2x32")
 
 

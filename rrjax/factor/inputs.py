@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,9 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, RrjaxWarning
 from rrjax.factor.limits import check_size
-from rrjax.factor.scaling import Scaling, find_scaling
+
+if TYPE_CHECKING:
+    from rrjax.factor.scaling import Scaling
 
 
 @runtime_checkable
@@ -49,6 +51,8 @@ def check_training(
 
     `several` says whether y may have more than one column.
     """
+    from rrjax.factor.scaling import find_scaling  # imports JAX, which prediction does without
+
     if y is None:
         raise DataError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     _check_same_order(X, y)

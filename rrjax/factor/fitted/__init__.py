@@ -1,0 +1,1 @@
+"""What a fitted regression needs in use: its preprocessing, diagnostics and file. None of it imports JAX."""
