@@ -60,7 +60,7 @@ from .study.regression_example import WeakFactorDesign as WeakFactorDesign
 from .study.regression_methods import PartialFactorMethod as PartialFactorMethod
 from .study.resampled import ResampledDesign as ResampledDesign
 from .study.resampled import simulate_power as simulate_power
-from .study.result import StudyResult as StudyResult
+from .study.results.result import StudyResult as StudyResult
 from .study.simulation import load_study as load_study
 from .study.simulation import simulate as simulate
 from .study.threshold import ThresholdDesign as ThresholdDesign

@@ -18,7 +18,7 @@ FILES = {
 # From the top down: a part imports only from later ones. "*" stands for the modules that are not named.
 LAYERS = {
     "rrjax": "__main__ cli plots study matched factor sampling batching core reference datasets errors",
-    "rrjax.study": "* engine",
+    "rrjax.study": "* results engine",
     "rrjax.matched": "* analyses results methods priors data likelihood",
     "rrjax.factor": "joint ridge *",
 }

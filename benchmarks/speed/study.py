@@ -11,7 +11,7 @@ import time
 from benchmarks.harness import Table, main, require_agreement, run_python
 from rrjax.core.threads import cpu_cores
 from rrjax.study import paper_study, simulate
-from rrjax.study.engine.store import Folder
+from rrjax.study.engine.store.folder import Folder
 
 ALL_CORES = True
 REPLICATES = {"ridge": 48, "full": 1024}  # for each of the paper's 12 designs

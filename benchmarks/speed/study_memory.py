@@ -68,7 +68,7 @@ def paper_memory() -> Table:
 def long_study() -> list[dict[str, float]]:
     """Run in a process of its own. The rate in each fifth of the study, from its first finished chunk."""
     import rrjax
-    from rrjax.study.engine.store import Folder
+    from rrjax.study.engine.store.folder import Folder
 
     add, log = Folder.add, []
 

@@ -18,7 +18,7 @@ from rrjax.matched.results.journal.formats import as_csv
 from rrjax.plots.power import plot_power
 from rrjax.plots.study import plot_measure, plot_posterior_summaries, plot_selection
 from rrjax.study.engine.design import Plan
-from rrjax.study.result import StudyResult
+from rrjax.study.results.result import StudyResult
 from rrjax.study.threshold import ThresholdDesign
 
 PAPER_PSI = 2.0

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from rrjax.errors import SettingsError
 from rrjax.plots.curves import MEASURE_TITLES, add_legend, designs_along, draw_curves, failure_note
 from rrjax.plots.style import add_note, panels
-from rrjax.study.result import StudyResult
+from rrjax.study.results.result import StudyResult
 
 MEASURES = ("power", "false_positive_rate")
 

@@ -20,7 +20,7 @@ from rrjax.plots.curves import (
     method_style,
 )
 from rrjax.plots.style import add_note, panels
-from rrjax.study.result import StudyResult
+from rrjax.study.results.result import StudyResult
 
 RHO2 = "Explained variation, \N{GREEK SMALL LETTER RHO}²"
 BARS = "Bars are 95% Monte Carlo intervals."

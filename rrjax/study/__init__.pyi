@@ -16,7 +16,7 @@ from .matched_sets import matched_arrays as matched_arrays
 from .matched_sets import working_unit as working_unit
 from .resampled import ResampledDesign as ResampledDesign
 from .resampled import simulate_power as simulate_power
-from .result import StudyResult as StudyResult
+from .results.result import StudyResult as StudyResult
 from .simulation import load_study as load_study
 from .simulation import simulate as simulate
 from .threshold import ThresholdDesign as ThresholdDesign

@@ -17,7 +17,7 @@ from rrjax.core.method import MethodLike
 from rrjax.factor.limits import MIN_ROWS, check_size
 from rrjax.study.engine.design import Design, Measure, Plan, Scores
 from rrjax.study.regression_methods import METHODS, RegressionData, look_up
-from rrjax.study.result import StudyResult
+from rrjax.study.results.result import StudyResult
 
 NOISE_SCALE = 0.1
 T_DEGREES = 5

@@ -16,7 +16,7 @@ from rrjax.core.method import Estimates, Method, MethodLike
 from rrjax.core.status import Status
 from rrjax.study.engine.design import Design, Measure, Plan, Scores
 from rrjax.study.regression_methods import look_up
-from rrjax.study.result import StudyResult
+from rrjax.study.results.result import StudyResult
 
 MAX_ROWS = 1_000_000
 MSE = Measure("prediction_mse")

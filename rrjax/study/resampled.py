@@ -29,7 +29,7 @@ from rrjax.study.matched_sets import (
     matched_frame,
     split_key,
 )
-from rrjax.study.result import StudyResult
+from rrjax.study.results.result import StudyResult
 from rrjax.study.simulation import RunOptions, simulate
 
 MAX_MEMBERS = 1_000

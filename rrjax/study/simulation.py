@@ -19,8 +19,8 @@ from rrjax.study.engine.design import DesignLike, Methods, as_design
 from rrjax.study.engine.identity import describe, fields_of
 from rrjax.study.engine.planning import plan_study
 from rrjax.study.engine.runner import check_executor, run_study
-from rrjax.study.engine.store import open_for_reading
-from rrjax.study.result import StudyResult
+from rrjax.study.engine.store.folder import open_for_reading
+from rrjax.study.results.result import StudyResult
 
 MAX_DATA_SETS = 10**8
 

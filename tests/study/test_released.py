@@ -15,10 +15,10 @@ from pandas.testing import assert_frame_equal
 import rrjax
 from rrjax.errors import StoreError
 from rrjax.study import load_study, make_dataset, simulate
-from rrjax.study.engine import store
 from rrjax.study.engine.identity import FORMER_VALUES, describe
 from rrjax.study.engine.records import Outline
-from rrjax.study.engine.resuming import check_same_study
+from rrjax.study.engine.store import folder as store
+from rrjax.study.engine.store.editions import check_same_study
 from tests.study.stores import make
 from tests.study.toys import average, marked
 

@@ -20,8 +20,8 @@ from rrjax.core.threads import cpu_cores, thread_pool
 from rrjax.errors import RrjaxError, SettingsError, StoreError
 from rrjax.study.engine.chunks import Family, chunk_rows, missing_chunks, run_chunk
 from rrjax.study.engine.records import Finished, Outline, Records
-from rrjax.study.engine.resuming import check_by_refitting, refit
-from rrjax.study.engine.store import open_for_writing
+from rrjax.study.engine.store.editions import check_by_refitting, refit
+from rrjax.study.engine.store.folder import open_for_writing
 
 Result = TypeVar("Result")
 

@@ -14,7 +14,8 @@ from pandas.testing import assert_frame_equal
 from rrjax import RrjaxWarning
 from rrjax.errors import SettingsError, StoreError
 from rrjax.study import load_study, simulate
-from rrjax.study.engine import runner, store
+from rrjax.study.engine import runner
+from rrjax.study.engine.store import folder as store
 from tests.study.toys import DESIGNS, METHODS, Noisy, Normal, average, wald
 
 

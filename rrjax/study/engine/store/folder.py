@@ -22,7 +22,6 @@ from filelock import FileLock, Timeout
 from rrjax.core.files import write_atomically
 from rrjax.core.seeds import digest
 from rrjax.errors import RrjaxWarning, StoreError
-from rrjax.study.engine.chunk_files import from_parquet, to_parquet
 from rrjax.study.engine.records import (
     DesignEntry,
     Digests,
@@ -32,7 +31,8 @@ from rrjax.study.engine.records import (
     design_id,
     software_versions,
 )
-from rrjax.study.engine.resuming import check_same_study
+from rrjax.study.engine.store.chunk_files import from_parquet, to_parquet
+from rrjax.study.engine.store.editions import check_same_study
 
 FORMAT = 1
 SETTINGS = "_study.json"

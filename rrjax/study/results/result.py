@@ -12,13 +12,13 @@ import pandas as pd
 from rrjax.core.checks import choice, whole_number
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
-from rrjax.study import measures, tables
 from rrjax.study.engine.datasets import Dataset, dataset_of_study
 from rrjax.study.engine.design import DesignLike, as_design
 from rrjax.study.engine.identity import describe
 from rrjax.study.engine.records import KEPT_VALUES, Finished, Outline, Records, design_id
-from rrjax.study.measures import GroupAverages, Moments, ScoreMatrix
-from rrjax.study.tables import fit_columns, measure_columns, rows_where
+from rrjax.study.results import measures, tables
+from rrjax.study.results.measures import GroupAverages, Moments, ScoreMatrix
+from rrjax.study.results.tables import fit_columns, measure_columns, rows_where
 
 By = Literal["group", "term"]
 Failed = Literal["omit", "omit_replicate", "not_selected"]
