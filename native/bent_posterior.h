@@ -54,7 +54,7 @@ class BentPosterior {
     locate(position);
     undo_effects();
     Floats density = -float(heavy_) * log(kappa());
-    for (const Floats hyper : hyper_) density -= hyper * hyper / 2;
+    for (const Floats& hyper : hyper_) density -= hyper * hyper / 2;
     for (size_t i = 0; i < heavy_; ++i) {
       const Floats normal = undone_[i].result / kappa();
       density += log(bends_[i].slope * undone_[i].slope) - normal * normal / 2;

@@ -5,6 +5,7 @@
 #include "diagnostics.h"
 #include "split_hmc.h"
 #include "standard_posterior.h"
+#include "wide_posterior.h"
 
 namespace {
 
@@ -34,6 +35,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* call, void (*job)(Arrays, Arrays)) {
 
 EXPORT XLA_FFI_Error* rrjax_ridge(XLA_FFI_CallFrame* call) { return handle(call, run_round<StandardPosterior<Ridge>>); }
 EXPORT XLA_FFI_Error* rrjax_lasso(XLA_FFI_CallFrame* call) { return handle(call, run_round<StandardPosterior<Lasso>>); }
+EXPORT XLA_FFI_Error* rrjax_wide_lasso(XLA_FFI_CallFrame* call) { return handle(call, run_round<WideLassoPosterior>); }
 EXPORT XLA_FFI_Error* rrjax_partial_factor(XLA_FFI_CallFrame* call) { return handle(call, run_round<BentPosterior>); }
 EXPORT XLA_FFI_Error* rrjax_diagnose(XLA_FFI_CallFrame* call) { return handle(call, diagnose); }
 EXPORT XLA_FFI_Error* rrjax_summarise(XLA_FFI_CallFrame* call) { return handle(call, summarise); }

@@ -30,6 +30,12 @@ struct Lanes {
   Part part[kParts];
 
   INLINE Lanes(Value value = 0) { FOR_PARTS part[k] = value - Part{}; }
+  // Left to itself, GCC copies in halves of a register, and the next whole load of them stalls.
+  INLINE Lanes(const Lanes& other) { *this = other; }
+  INLINE Lanes& operator=(const Lanes& other) {
+    FOR_PARTS part[k] = other.part[k];
+    return *this;
+  }
   // The same bits, as another type.
   template <class Other>
   INLINE explicit Lanes(const Lanes<Other>& other) { FOR_PARTS part[k] = Part(other.part[k]); }

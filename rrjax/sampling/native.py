@@ -20,7 +20,7 @@ from rrjax.core import checks
 from rrjax.core.devices import on_cpu
 
 BUILDS = {"avx512": 16, "avx2": 8, "baseline": 4}  # and the lanes of each one's vectors
-HANDLERS = ("ridge", "lasso", "partial_factor", "diagnose", "summarise")
+HANDLERS = ("ridge", "lasso", "wide_lasso", "partial_factor", "diagnose", "summarise")
 WIDTH = 16  # the chains and the draws must fill vectors of this many lanes
 _LOADED: list[ctypes.CDLL] = []
 

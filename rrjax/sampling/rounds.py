@@ -42,6 +42,8 @@ class Effort(NamedTuple):
 
 
 ONCE, DOUBLED, CONTINUED, THOROUGH = Effort(1), Effort(1, doubled=True), Effort(10), Effort(4000, adapts=True)
+# Adapting costs the native loop nothing to compile, so this takes the place of CONTINUED there.
+ADAPTING = Effort(400, adapts=True, starts_plain=True)
 
 
 class Schedule(NamedTuple):

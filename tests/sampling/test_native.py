@@ -13,7 +13,7 @@ from scipy.special import erf
 import rrjax
 from rrjax.matched.likelihood.conditional import occupied, with_weights
 from rrjax.sampling import kernels, native, rounds, split_hmc
-from tests.matched.priors.studies import ONE_CASE, PAIRS, small_study
+from tests.matched.priors.studies import FEW_PAIRS, ONE_CASE, PAIRS, small_study
 
 pytestmark = pytest.mark.skipif(native.build() is None, reason="the native loop is not built")
 CHAINS, DRAWS, KEY = 16, 4, np.array([7, 11], "uint32")
@@ -57,6 +57,7 @@ def noise_in_jaxs_order(dimension, adapts):
             pytest.param(*case, marks=pytest.mark.thorough)
             for case in [
                 (rrjax.BayesRidge(), PAIRS, rounds.THOROUGH, True),
+                (rrjax.BayesLasso(), FEW_PAIRS, rounds.ADAPTING._replace(starts_plain=False), True),
                 (rrjax.TwoStageLasso(), ONE_CASE, rounds.ONCE, True),
                 (rrjax.PartialFactorPrior(factors=0, max_kappa=0), ONE_CASE, rounds.THOROUGH, False),
             ]
@@ -77,7 +78,7 @@ def test_both_loops_make_the_same_chains_from_the_same_random_numbers(
 
     @jax.jit
     def both(data):
-        target, key = method.standardised(method.problem(data)), jax.random.wrap_key_data(KEY)
+        target, key = method.standardised(method.problem(data), effort), jax.random.wrap_key_data(KEY)
         noise = noise_in_jaxs_order(target.dimension, effort.adapts)
         monkeypatch.setattr(split_hmc, "open_uniform", lambda index, count, like: noise[count][index])
         shift = jnp.full((target.dimension, 1), 0.1 * effort.adapts, "float32")

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
-from rrjax.matched.likelihood.conditional import MatchedArrays, reparametrise
+from rrjax.matched.likelihood.conditional import Groups, MatchedArrays, reparametrise
 from rrjax.matched.likelihood.newton import maximise
 from rrjax.matched.methods.base import Outputs
 from rrjax.matched.methods.mle import ReducedMLE
@@ -18,9 +18,12 @@ from rrjax.matched.methods.posterior import CHAINS, BayesianMethod, Problem, ste
 from rrjax.matched.priors.base import Model, Prior
 from rrjax.matched.priors.lasso import Lasso
 from rrjax.matched.priors.ridge import Ridge
-from rrjax.sampling.rounds import Effort, Schedule
+from rrjax.matched.priors.wide import WideLassoPosterior
+from rrjax.sampling.rounds import MAX_STEPS, THOROUGH, Effort, Schedule
+from rrjax.sampling.target import Target
 
 MAX_HYPERPARAMETERS = 3  # the Gaussian approximation lays a grid over them
+WIDE_UP_TO = 3  # comparisons for each exposure. With two, even noise can be separated half the time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +112,23 @@ class BayesLasso(BayesianMethod):
 
     def make_prior(self) -> Prior:
         return Lasso(self.c1, self.c2, self.a, self.b)
+
+    def standardised(self, problem: Problem, effort: Effort) -> Target:
+        if _starts_wide(problem.model.groups, len(problem.model.centre), effort):
+            return WideLassoPosterior(problem.model, cast(Lasso, problem.prior))
+        return super().standardised(problem, effort)
+
+    def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
+        schedule = super().schedule(data, draws, effort)
+        if _starts_wide(data.groups, data.n_exposures, effort):
+            return schedule._replace(steps=min(steps_for(data, at_twenty=10, growth=0.42), MAX_STEPS))
+        return schedule
+
+
+def _starts_wide(groups: Groups, exposures: int, effort: Effort) -> bool:
+    """The last attempt with split HMC is in the usual coordinates, in case the data are stiff in these."""
+    comparisons = sum(group.offset.size for group in groups)
+    return comparisons <= WIDE_UP_TO * exposures and effort != THOROUGH
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,7 +73,7 @@ class PartialFactorPrior(BayesianMethod):
         prior = replace(self.make_prior(), themes=themes, factors=directions.shape[1])
         return Problem(model, prior, constants={"loadings": loadings})
 
-    def standardised(self, problem: Problem) -> Target:
+    def standardised(self, problem: Problem, effort: Effort) -> Target:
         return BentPosterior(problem.model, cast(PartialFactor, problem.prior))
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:

@@ -101,7 +101,7 @@ class BayesianMethod(MatchedMethod):
         model = Model(data.groups, data.themes, data.themes.shape[1], centre, self.confounder_sd)
         return Problem(model, self.make_prior())
 
-    def standardised(self, problem: Problem) -> Target:
+    def standardised(self, problem: Problem, effort: Effort) -> Target:
         """The posterior in coordinates that make it nearly a standard normal."""
         return StandardPosterior(problem.model, problem.prior)
 
@@ -151,7 +151,7 @@ class BayesianMethod(MatchedMethod):
                 nuts.sample_nuts(key, target, nuts.draws_for(CHAINS * self._draws), precision),
             )
         else:
-            target = self.standardised(problem)
+            target = self.standardised(problem, effort)
             sampler, runner, effort = self._plan(target, effort)
             sample = rounds.sample(key, target, runner, self.schedule(data, self._draws, effort), precision)
         status = jnp.where(precision.shortfall(sample.diagnostics) <= 1, Status.OK, Status.NOT_CONVERGED)
@@ -162,8 +162,7 @@ class BayesianMethod(MatchedMethod):
     def _plan(self, target: Target, effort: Effort) -> tuple[str, rounds.Runner, Effort]:
         """The sampler's name, what runs a round of it, and the effort to spend."""
         if self.sampler == "auto" and native.serves(target.dtype) and (form := target.native()):
-            # Adapting costs the native loop nothing to compile, so its first attempt can go all the way.
-            effort = rounds.THOROUGH._replace(starts_plain=True) if effort is rounds.CONTINUED else effort
+            effort = rounds.ADAPTING if effort is rounds.CONTINUED else effort
             return "split HMC (native loop)", partial(rounds.run_natively, form), effort
         from rrjax.sampling import kernels  # BlackJAX is slow to import
 

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from rrjax.matched.likelihood import many_points
 from rrjax.matched.priors.base import Hyper, Model, Rows, named, reported_scales
 from rrjax.matched.priors.gaussian import approximate
-from rrjax.matched.priors.native import native_form
+from rrjax.matched.priors.native import HANDLERS, native_form
 from rrjax.matched.priors.partial_factor import (
     KAPPA_SHIFT,
     LEAST_KAPPA,
@@ -85,7 +85,7 @@ class BentPosterior(Target):
         numbers = map(float, [*tails, self.model.confounder_sd, HYPER_SD])
         scales = np.array([*SCALES.values()]) * [prior.size, prior.size, 1]
         arrays = [scales, self.hyper_centre, self.centre, self.data_sd, self.mixer, self.model.shared]
-        return native_form(prior, [*counts, *numbers, *arrays], self.model.groups)
+        return native_form(HANDLERS.get(type(prior)), [*counts, *numbers, *arrays], self.model.groups)
 
     def _locate(self, position: Position) -> tuple[Hyper, Rows, ByChain]:
         """The hyperparameters, the latent vector, and the log Jacobian of the map to it."""

@@ -23,11 +23,11 @@ def has_likelihood(groups: Groups) -> bool:
     return {type(group) for group in groups} <= LIKELIHOODS
 
 
-def native_form(prior: Prior, arguments: list[ArrayLike], groups: Groups) -> NativeForm | None:
+def native_form(handler: str | None, arguments: list[ArrayLike], groups: Groups) -> NativeForm | None:
     """A posterior's own arguments, then its likelihood's; or None if the loop lacks either."""
-    if type(prior) not in HANDLERS or not has_likelihood(groups):
+    if handler is None or not has_likelihood(groups):
         return None
     for group in groups:
         weight = np.ones(group.n_units) if group.weight is None else group.weight
         arguments = [*arguments, group.x.reshape(-1, *group.x.shape[-2:]), group.offset, weight]
-    return NativeForm(HANDLERS[type(prior)], arguments)
+    return NativeForm(handler, arguments)

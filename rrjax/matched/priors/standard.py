@@ -94,7 +94,9 @@ class StandardPosterior(Target):
         numbers = map(float, (*vars(self.prior).values(), self.model.confounder_sd))
         approximation = [fit.pivot, fit.hyper_mean, fit.hyper_root, fit.mean, fit.share]
         latent = [self.mode, 1 / self.blur, fit.basis, self.observed_at_mode, self.observed_basis]
-        return native_form(self.prior, [*counts, *numbers, *approximation, *latent], self.groups)
+        return native_form(
+            HANDLERS[type(self.prior)], [*counts, *numbers, *approximation, *latent], self.groups
+        )
 
     def _locate(self, position: Position) -> _Point:
         fit, standard = self.fit, position[self.hypers :]

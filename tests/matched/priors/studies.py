@@ -16,6 +16,7 @@ from tests.matched.support import reference_sets
 THEMES = np.array([[1.0], [0.5], [0.0]])
 MIXED = [(1, 2)] * 6 + [(1, 4), (3, 4), (2, 5), (3, 6)]
 PAIRS = [(1, 2)] * 16
+FEW_PAIRS = [(1, 2)] * 8  # so few that the lassos are sampled in the prior's own coordinates
 CHANCES = np.array([0.025, 0.25, 0.5, 0.75, 0.975])
 ONE_CASE = [(1, 2)] * 8 + [(1, 4), (1, 3), (3, 4), (1, 4)]
 

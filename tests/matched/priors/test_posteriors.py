@@ -19,6 +19,7 @@ from rrjax.reference.matched_gibbs import gibbs
 from rrjax.sampling import rounds
 from tests.matched.priors.studies import (
     CHANCES,
+    FEW_PAIRS,
     MIXED,
     ONE_CASE,
     PAIRS,
@@ -45,6 +46,8 @@ def label(value):
     [
         (BayesRidge(ess=4000, c1=4, c2=1, confounder_sd=1), PAIRS, False),
         pytest.param(BayesLasso(ess=4000, a=3, b=2, c1=3), ONE_CASE, False, marks=thorough),
+        pytest.param(BayesLasso(ess=4000, a=3, b=2, c1=3), FEW_PAIRS, True, marks=thorough),
+        pytest.param(TwoStageLasso(ess=10_000), FEW_PAIRS, False, marks=slow),
         pytest.param(BayesRidge(ess=4000), PAIRS, True, marks=slow),
         pytest.param(PartialFactorPrior(ess=4000, factors=1), PAIRS, False, marks=thorough),
         pytest.param(TwoStageLasso(ess=4000), PAIRS, False, marks=slow),
