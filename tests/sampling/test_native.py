@@ -57,7 +57,7 @@ def noise_in_jaxs_order(dimension, adapts):
             pytest.param(*case, marks=pytest.mark.thorough)
             for case in [
                 (rrjax.BayesRidge(), PAIRS, rounds.THOROUGH, True),
-                (rrjax.BayesLasso(), FEW_PAIRS, rounds.ADAPTING._replace(starts_plain=False), True),
+                (rrjax.BayesLasso(), FEW_PAIRS, rounds.ADAPTING._replace(starts_plain=False), False),
                 (rrjax.TwoStageLasso(), ONE_CASE, rounds.ONCE, True),
                 (rrjax.PartialFactorPrior(factors=0, max_kappa=0), ONE_CASE, rounds.THOROUGH, False),
             ]
