@@ -15,7 +15,7 @@ from rrjax.cli import app
 from rrjax.core import devices
 from rrjax.core.seeds import numbered_keys
 from rrjax.sampling import diagnostics, rounds
-from tests.matched.priors.studies import MIXED, PAIRS, small_study
+from tests.matched.priors.studies import FEW_PAIRS, MIXED, PAIRS, small_study
 
 
 def listen(monkeypatch, module, name, argument):
@@ -65,7 +65,12 @@ def fitted(method, shapes):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("method", "shapes"), [(rrjax.FullMLE(), MIXED), (rrjax.EB2(interval="bca", resamples=100), PAIRS * 3)]
+    ("method", "shapes"),
+    [
+        (rrjax.FullMLE(), MIXED),
+        (rrjax.EB2(interval="bca", resamples=100), PAIRS * 3),
+        pytest.param(rrjax.Firth(), FEW_PAIRS, marks=pytest.mark.slow),
+    ],
 )
 def test_exact_methods_give_the_cpus_answers(monkeypatch, accelerator, method, shapes):
     expected = fitted(method, shapes)
@@ -78,15 +83,22 @@ def test_exact_methods_give_the_cpus_answers(monkeypatch, accelerator, method, s
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("retries", [0, 2])
-def test_the_fixed_and_the_adapting_attempt_find_the_cpus_posterior(monkeypatch, accelerator, retries):
-    method = rrjax.BayesRidge()
-    expected = fitted(method, PAIRS).values
+@pytest.mark.parametrize(
+    ("method", "shapes", "retries"),
+    [
+        (rrjax.BayesRidge(), PAIRS, 0),
+        (rrjax.BayesRidge(), PAIRS, 2),
+        pytest.param(rrjax.BayesRidge(), PAIRS, 3, marks=pytest.mark.slow),
+        pytest.param(rrjax.BayesLasso(), FEW_PAIRS, 0, marks=pytest.mark.slow),
+    ],
+)
+def test_every_attempt_finds_the_cpus_posterior(monkeypatch, accelerator, method, shapes, retries):
+    expected = fitted(method, shapes).values
     monkeypatch.setattr(batching, "ACCELERATOR_BLOCK_LEAST", 2)
     accelerator()
     for _ in range(retries):
         method = method.retry()
-    found = fitted(method, PAIRS)
+    found = fitted(method, shapes)
     assert found.status.tolist() == [Status.OK] * 2
     error = expected["se"] * np.sqrt(1 / expected["ess"] + 1 / found.values["ess"])
     assert np.abs((found.values["estimate"] - expected["estimate"]) / error).max() < 4

@@ -35,6 +35,9 @@ def sample_nuts(key: PRNGKeyArray, target: Target, draws: int, precision: Precis
             carry = jax.lax.fori_loop(0, thinning + jnp.maximum(WARMUP - carry[0].i, 0), step, carry)
             return carry, carry[0].z
 
+        # Under `vmap` a fit that is done stays in the loop. An endless step ends each of its trees at once.
+        step_size = jnp.where(thinning > 0, state.adapt_state.step_size, jnp.inf)
+        state = state._replace(adapt_state=state.adapt_state._replace(step_size=step_size))
         (state, divergences), positions = jax.lax.scan(next_draw, (state, jnp.zeros(())), length=draws)
         return state, target.observe(positions.T), divergences / (draws * thinning)
 

@@ -116,7 +116,8 @@ def _explore(
     """
 
     def advance(old: _Exploration) -> _Exploration:
-        end = climb(groups, old.start, held, tolerance)
+        # Under `vmap` a search that is done stays in the loop. From NaN its climb ends at once.
+        end = climb(groups, jnp.where(old.more, old.start, jnp.nan), held, tolerance)
         higher = end.height > old.best.height + SAME_HEIGHT
         best, first_peak = end.where(higher, old.best), usual or end.where(old.turn == 0, old.usual)
         seen = (jnp.abs(old.heights - end.height) <= SAME_HEIGHT).any()
