@@ -15,8 +15,8 @@ from rich.text import Text
 
 from rrjax.cli.study_folder import write_results
 from rrjax.matched.results.journal.formats import as_csv
-from rrjax.plots.power import plot_power
-from rrjax.plots.study import plot_measure, plot_posterior_summaries, plot_selection
+from rrjax.plots.simulation.measures import plot_measure, plot_posterior_summaries, plot_selection
+from rrjax.plots.simulation.power import plot_power
 from rrjax.study.engine.design import Plan
 from rrjax.study.results.result import StudyResult
 from rrjax.study.threshold import ThresholdDesign

@@ -9,10 +9,10 @@ from .joint_factor import plot_factors_used as plot_factors_used
 from .joint_factor import plot_inclusion as plot_inclusion
 from .joint_factor import plot_slab_sensitivity as plot_slab_sensitivity
 from .loadings import plot_loadings as plot_loadings
-from .power import plot_power as plot_power
+from .simulation.power import plot_power as plot_power
 from .scan import plot_scan as plot_scan
 from .scan import plot_volcano as plot_volcano
-from .study import plot_measure as plot_measure
-from .study import plot_posterior_summaries as plot_posterior_summaries
-from .study import plot_selection as plot_selection
+from .simulation.measures import plot_measure as plot_measure
+from .simulation.measures import plot_posterior_summaries as plot_posterior_summaries
+from .simulation.measures import plot_selection as plot_selection
 from .trace import plot_trace as plot_trace

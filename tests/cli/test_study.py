@@ -20,8 +20,8 @@ from rrjax.cli import study as command
 from rrjax.cli.study_file import read_study
 from rrjax.datasets import load_diabetes11
 from rrjax.errors import SettingsError, StoreError
-from rrjax.plots.power import plot_power
-from rrjax.plots.study import plot_posterior_summaries, plot_selection
+from rrjax.plots.simulation.measures import plot_posterior_summaries, plot_selection
+from rrjax.plots.simulation.power import plot_power
 from rrjax.study import load_study, simulate, simulation
 from rrjax.study.engine import runner
 from tests.study.toys import DESIGNS, METHODS, Noisy, average

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from rrjax.errors import SettingsError
-from rrjax.plots.study import plot_measure
+from rrjax.plots.simulation.measures import plot_measure
 from rrjax.study import simulate
 from tests.study.toys import DESIGNS, METHODS, Noisy
 

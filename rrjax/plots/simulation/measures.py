@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.plots.curves import (
+from rrjax.plots.simulation.curves import (
     KNOWN_METHODS,
     MEASURE_TITLES,
     add_legend,

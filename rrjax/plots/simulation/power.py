@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rrjax.errors import SettingsError
-from rrjax.plots.curves import MEASURE_TITLES, add_legend, designs_along, draw_curves, failure_note
+from rrjax.plots.simulation.curves import MEASURE_TITLES, add_legend, designs_along, draw_curves, failure_note
 from rrjax.plots.style import add_note, panels
 from rrjax.study.results.result import StudyResult
 
