@@ -25,8 +25,12 @@ from .matched.analyses.fitting import fit_many as fit_many
 from .matched.analyses.influence import influence as influence
 from .matched.analyses.joint import joint_test as joint_test
 from .matched.analyses.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
+from .matched.analyses.proportional_hazards import proportional_hazards_test as proportional_hazards_test
 from .matched.analyses.scanning.scan import scan as scan
 from .matched.analyses.sensitivity import prior_sensitivity as prior_sensitivity
+from .matched.data.kinds.base import StudyData as StudyData
+from .matched.data.kinds.cohort import CohortData as CohortData
+from .matched.data.kinds.unmatched import UnmatchedData as UnmatchedData
 from .matched.data.matched_data import MatchedData as MatchedData
 from .matched.distribution import ConditionalLogistic as ConditionalLogistic
 from .matched.methods.bayes import Bayes as Bayes

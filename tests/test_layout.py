@@ -145,5 +145,5 @@ def test_editors_see_the_signatures_of_public_names():
         capture_output=True,
         text=True,
     ).stdout
-    assert re.search(r"def \(data: .*MatchedData.* -> .*Fit", report)
+    assert re.search(r"def \(data: .*StudyData.* -> .*Fit", report)
     assert re.search(r"def \(.* -> .*Figure", report)

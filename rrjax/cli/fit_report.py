@@ -13,7 +13,7 @@ from rrjax.cli.files.formats import Wanted
 from rrjax.cli.files.reading import Reading, read_table
 from rrjax.matched.analyses.sensitivity import ODDS_RATIOS, prior_sensitivity
 from rrjax.matched.data.columns import label, require_columns, tidy
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.results.codebook import Codebook, increments
 from rrjax.matched.results.comparison import Comparison
 from rrjax.matched.results.increments import Per
@@ -35,7 +35,7 @@ def read_labels(path: Path | None, reading: Reading) -> dict[str, str]:
 class FitReport:
     """Prints each table as it is made, and keeps it for the files. Each has its own default for `per`."""
 
-    def __init__(self, data: MatchedData, per: Per | None, labels: Mapping[str, str], p_values: bool) -> None:
+    def __init__(self, data: StudyData, per: Per | None, labels: Mapping[str, str], p_values: bool) -> None:
         self.data, self.per, self.labels, self.p_values = data, per, labels, p_values
         self.tables: list[JournalTable] = []
         self.figures: dict[str, pd.DataFrame] = {}

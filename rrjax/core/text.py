@@ -19,7 +19,8 @@ def listed(values: Iterable[object], most: int = 8) -> str:
 
 
 def counted(count: int | np.integer, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    plural = "people" if noun == "person" else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def repeated(names: Iterable[Name]) -> list[Name]:

@@ -40,7 +40,7 @@ class ConditionalLogistic(Distribution):
         validate_args: As for any NumPyro distribution.
 
     Raises:
-        DataError: If there is not one coefficient for each term.
+        DataError: If the data are not matched, or there is not one coefficient for each term.
         SettingsError: If the data have counts, weights or clusters.
     """
 
@@ -52,6 +52,8 @@ class ConditionalLogistic(Distribution):
     def __init__(
         self, data: MatchedData, coefficients: ArrayLike, *, validate_args: bool | None = None
     ) -> None:
+        if not isinstance(data, MatchedData):
+            raise DataError(f"ConditionalLogistic is for MatchedData, not {type(data).__name__}.")
         if data.has_counts or data.has_sampling_weights or data.has_clusters:
             raise SettingsError("ConditionalLogistic cannot honour set weights or clusters.")
         self.coefficients = jnp.asarray(coefficients)

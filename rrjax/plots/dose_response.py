@@ -51,7 +51,7 @@ def plot_dose_response(
     curve = curve.sort_index()
     x, (estimate, lower, upper) = curve.index.to_numpy(), curve[["estimate", "lower", "upper"]].to_numpy().T
     with panels(1, 1, (5.4, 3.8), ax) as (figure, grid):
-        axes = grid[0, 0]
+        axes, kind = grid[0, 0], fit.codebook.kind
         axes.axhline(0, color="#333333", linewidth=0.7)
         if len(x) < FEWEST_FOR_A_LINE:
             axes.vlines(x, lower, upper, STRONG, linewidth=1.2)
@@ -74,9 +74,11 @@ def plot_dose_response(
             width = min(width, np.diff(places).min())
         heights = HISTOGRAM_SHARE * span * people / people.max(initial=1)
         axes.bar(places, heights, 0.9 * width, floor, color="#c8ccd1", linewidth=0)
-        axes.set(ylim=(floor, high + 0.04 * span), xlabel=label or str(column), ylabel="Odds ratio")
+        axes.set(
+            ylim=(floor, high + 0.04 * span), xlabel=label or str(column), ylabel=kind.ratio.capitalize()
+        )
         odds_ratio_ticks(axes.yaxis, low, high)
 
         band = f"pointwise {reports.intervals(fit.codebook, fit.method)} intervals"
-        add_note(figure, f"Odds ratios {against_text(curve)}, with {band}. Grey: the analysed values.", ax)
+        add_note(figure, f"{kind.ratios} {against_text(curve)}, with {band}. Grey: the analysed values.", ax)
     return figure

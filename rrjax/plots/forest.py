@@ -15,7 +15,7 @@ from rrjax.matched.results import reports
 from rrjax.matched.results.display import LARGEST_LOG, decimals_for, odds_ratio
 from rrjax.matched.results.increments import Per
 from rrjax.matched.results.journal.odds_ratios import ratio_text
-from rrjax.matched.results.journal.side_by_side import Fits, Labels, side_by_side
+from rrjax.matched.results.journal.side_by_side import Fits, Labels, kind_of, side_by_side
 from rrjax.plots.style import add_note, panels
 
 MOST_ROWS, MOST_WITH_FIGURES = 300, 3
@@ -73,7 +73,7 @@ def plot_forest(
     standardised: bool | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """A forest plot of odds ratios, by theme.
+    """A forest plot of odds ratios or hazard ratios, by theme.
 
     Args:
         result: A fit; or a comparison, a list of fits or a dict of them by label, which get a panel each.
@@ -107,10 +107,8 @@ def plot_forest(
             if with_figures:
                 _write_figures(axes, summaries[label], rows.places)
         levels = " or ".join(dict.fromkeys(reports.level_text(fit.method) for fit in fits.values()))
-        sizes = dict.fromkeys(
-            f"{fit.usage.rows:,} people in {fit.usage.sets:,} sets" for fit in fits.values()
-        )
-        note = f"Odds ratios {units}, from {' or '.join(sizes)}.\nFilled: the {levels} interval excludes 1."
+        sizes = " or ".join(dict.fromkeys(fit.usage.size for fit in fits.values()))
+        note = f"{kind_of(fits).ratios} {units}, from {sizes}.\nFilled: the {levels} interval excludes 1."
         add_note(figure, note, ax)
     return figure
 

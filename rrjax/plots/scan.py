@@ -11,7 +11,7 @@ from matplotlib.transforms import Bbox
 from rrjax.core.checks import number_between, whole_number
 from rrjax.core.text import counted
 from rrjax.errors import SettingsError
-from rrjax.matched.analyses.scanning.display import by_exposure, figures, group_names, units
+from rrjax.matched.analyses.scanning.display import by_exposure, figures, group_names, units, words
 from rrjax.matched.results.journal.side_by_side import Labels
 from rrjax.plots import forest
 from rrjax.plots.style import add_note, odds_ratio_ticks, panels
@@ -58,7 +58,8 @@ def plot_scan(table: pd.DataFrame, *, top: int = 40, labels: Labels = None, ax: 
         level = f"{100 * table.attrs['level']:g}% " if "level" in table.attrs else ""
         add_note(
             figure,
-            f"{part}Odds ratios {units(table)}, a model each. Filled: the {level}interval excludes 1.",
+            f"{part}{words(table).ratios} {units(table)}, a model each. "
+            f"Filled: the {level}interval excludes 1.",
             ax,
         )
     return figure
@@ -97,7 +98,8 @@ def plot_volcano(
         axes.set(xlim=(-reach, reach), ylim=(0, 1.08 * y.max(initial=bound)))
         odds_ratio_ticks(axes.xaxis, -reach, reach)
         axes.set_xlabel(
-            "Odds ratio" + (", highest group against lowest" if by_quantile else f" {units(table)}")
+            words(table).ratio.capitalize()
+            + (", highest group against lowest" if by_quantile else f" {units(table)}")
         )
         axes.set_ylabel("\N{MINUS SIGN}log10 p" + (" for trend" if by_quantile else ""))
         share = f"{found.sum():,} of {counted(len(tests), 'exposure')}"

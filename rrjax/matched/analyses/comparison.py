@@ -9,7 +9,7 @@ from rrjax.core.text import listed
 from rrjax.core.threads import cpu_cores, thread_pool
 from rrjax.errors import RrjaxError, SettingsError
 from rrjax.matched.analyses.fitting import by_name, check_is_data, fit_many
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.methods.registry import PAPER_METHODS, compared_by_default, resolve
 from rrjax.matched.results.comparison import Comparison
@@ -19,7 +19,7 @@ MOST_THREADS = 4  # each holds a compiler's memory
 
 
 def compare(
-    data: MatchedData, methods: Methods | None = None, *, seed: int = 0, **options: object
+    data: StudyData, methods: Methods | None = None, *, seed: int = 0, **options: object
 ) -> Comparison:
     """Fit several methods and set them side by side.
 
@@ -50,7 +50,7 @@ def compare(
 
 
 def fit_each(
-    data: MatchedData, methods: Methods, seed: int, options: Mapping[str, object], all_needed: bool
+    data: StudyData, methods: Methods, seed: int, options: Mapping[str, object], all_needed: bool
 ) -> Comparison:
     """A method that cannot honour the data is an error if `all_needed`, and is otherwise listed as failed."""
     chosen = _labelled(methods, options)

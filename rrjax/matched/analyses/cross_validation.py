@@ -55,7 +55,7 @@ def cross_validate(
     labelled = _labelled(fits)
     first = next(iter(labelled.values()))
     for label, fit in labelled.items():
-        if not _design(fit).sort_index().equals(_design(first).sort_index()):
+        if fit.data.kind != first.data.kind or not _design(fit).equals(_design(first)):
             raise DataError(
                 f"Fit {label!r} used other rows or sets than the first fit ({fit.usage} The first: "
                 f"{first.usage}) Drop the rows with a missing value in any model before building the data."
@@ -91,6 +91,9 @@ def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.D
     The fit's draws are reweighted, which is trusted where Pareto's k is at most 0.7. Other sets are refitted
     without the set; any that remain bring a warning.
 
+    Without matching, each person is a set. In a cohort a person leaves every risk set, with all their rows,
+    and is scored by what they add to the log partial likelihood.
+
     Args:
         fit: A Bayesian fit.
         max_refits: The most sets to refit.
@@ -110,7 +113,7 @@ def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.D
         )
     whole_number("max_refits", max_refits)
     data = fit.data
-    log_likelihood = pointwise_log_likelihood(data, _pooled(fit, "coefficients")).T
+    log_likelihood = pointwise_log_likelihood(data, _pooled(fit, fit.working_coefficients())).T
     log_ratios = -log_likelihood
     if pilot := fit.method.pilot():
         log_ratios += _moved_centre(fit, pilot)
@@ -129,20 +132,21 @@ def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.D
     reliable = refitted | (pareto_k <= RELIABLE_K)
     if not reliable.all():
         warnings.warn(
-            f"Cross-validation of {fit.method.name!r} is unreliable for {counted((~reliable).sum(), 'set')} "
+            f"Cross-validation of {fit.method.name!r} is unreliable for "
+            f"{counted((~reliable).sum(), data.kind.unit)} "
             f"({listed(data.set_labels[~reliable], 4)}): reweighting failed, and no refit replaced it "
             f"(max_refits={max_refits}).",
             RrjaxWarning,
             stacklevel=2,
         )
-    guess = pointwise_log_likelihood(data, np.zeros(len(data.terms)))
+    guess = pointwise_log_likelihood(data, np.zeros(data.arrays.n_terms))
     table = {"elpd": elpd, "guess": guess, "pareto_k": pareto_k, "refitted": refitted, "reliable": reliable}
     return pd.DataFrame(table, data.set_labels).iloc[pd.unique(data.rows.set_index)]
 
 
-def _pooled(fit: Fit, name: str) -> np.ndarray:
+def _pooled(fit: Fit, by_chain: np.ndarray) -> np.ndarray:
     """All chains' draws. With very many sets, each of which then matters little, they are thinned."""
-    draws = np.concatenate(fit.working(name))
+    draws = np.concatenate(by_chain)
     return draws[:: max(len(draws) // max(CELLS_KEPT // len(fit.data.set_labels), LEAST_DRAWS), 1)]
 
 
@@ -171,7 +175,7 @@ def _moved_centre(fit: Fit, pilot: MatchedMethod) -> np.ndarray:
     batches = _without_each(fit, pilot, np.arange(-1, len(fit.data.set_labels)), 0)
     centres = np.concatenate([batch.values["estimate"][:, : len(fit.data.exposures)] for _, batch in batches])
     names = {"coefficients", *fit.draw_names} - {"beta", "confounders"}
-    draws = {name: _pooled(fit, name) for name in names}
+    draws = {name: _pooled(fit, fit.working(name)) for name in names}
     log_priors = np.array([fit.method.log_prior_about(centre, draws) for centre in centres])
     return log_priors[1:] - log_priors[0]
 
@@ -199,7 +203,12 @@ def _without_each(
 def _design(fit: Fit) -> pd.DataFrame:
     rows = fit.data.rows
     counts = {"members": np.bincount(rows.set_index), "cases": np.bincount(rows.set_index, rows.case)}
-    return pd.DataFrame(counts, [repr(label) for label in fit.data.set_labels])
+    if rows.follow_up is not None:
+        counts["risk sets"] = np.bincount(
+            rows.set_index, np.subtract(*rows.follow_up.ranges(rows.case)[::-1])
+        )
+    table = pd.DataFrame(counts).assign(label=[repr(label) for label in fit.data.set_labels])
+    return table.sort_values(["label", *counts], ignore_index=True)
 
 
 def _labelled(fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> Mapping[str, Fit]:

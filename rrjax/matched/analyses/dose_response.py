@@ -13,7 +13,7 @@ from rrjax.core.text import listed, suggestion
 from rrjax.errors import DataError, SettingsError
 from rrjax.matched.analyses.fitting import check_is_fit
 from rrjax.matched.data import columns
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.data.terms import Values, Variable
 from rrjax.matched.results.fit import Fit
 from rrjax.matched.results.tables import effect_table
@@ -32,7 +32,7 @@ def dose_response(
     reference: float | None = None,
     at: Mapping[str, object] | None = None,
 ) -> pd.DataFrame:
-    """The odds ratio at each value of a column against a reference value, with a pointwise band.
+    """The odds or hazard ratio at each value of a column against a reference, with a pointwise band.
 
     Args:
         fit: A Bayesian fit, or one with Wald intervals.
@@ -70,7 +70,7 @@ def dose_response(
     at_reference = ~contrasts.any(axis=1)
     found |= {name: np.where(at_reference, 0, found[name]) for name in ("se", "lower", "upper")}
     found |= {name: np.where(at_reference, np.nan, found[name]) for name in found.keys() & {"p_positive"}}
-    table = effect_table(found, 1.0, pd.Index(grid, name=column))
+    table = effect_table(found, 1.0, pd.Index(grid, name=column), fit.data.kind)
     table.attrs = {"reference": reference, "at": held}
     return table
 
@@ -84,7 +84,7 @@ def against_text(curve: pd.DataFrame) -> str:
     return f"{against} at {', '.join(held)}" if held else against
 
 
-def observed_values(data: MatchedData, column: Hashable) -> np.ndarray:
+def observed_values(data: StudyData, column: Hashable) -> np.ndarray:
     """A model's column of numbers, in the analysed rows that have a value."""
     model = data.recipe.terms.model
     used = {name for term in data.recipe.terms.spans for name in model.sources(term)}
@@ -98,7 +98,7 @@ def observed_values(data: MatchedData, column: Hashable) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
-def partners(data: MatchedData, column: Hashable) -> list[Hashable]:
+def partners(data: StudyData, column: Hashable) -> list[Hashable]:
     """The other columns that share a term with this one."""
     terms = data.recipe.terms
     sharing = [sources for term in terms.spans if column in (sources := terms.model.sources(term))]
@@ -106,7 +106,7 @@ def partners(data: MatchedData, column: Hashable) -> list[Hashable]:
 
 
 def curve_contrasts(
-    data: MatchedData, column: Hashable, grid: np.ndarray, reference: float, held: Mapping[Hashable, object]
+    data: StudyData, column: Hashable, grid: np.ndarray, reference: float, held: Mapping[Hashable, object]
 ) -> np.ndarray:
     """For each value, how the terms change from the reference, on the working scale."""
     terms, _, _, cutoffs, aliased = data.recipe
@@ -125,7 +125,7 @@ def curve_contrasts(
     if (unknown := (aliased.matched_on | aliased.constant) & change.any(axis=0)).any():
         raise SettingsError(
             f"The curve of {column!r} needs the effect of {listed(np.array(terms.names, object)[unknown])}, "
-            "which never differs within a set and has no estimate."
+            f"which never differs {data.kind.within} and has no estimate."
         )
     return change[:, aliased.kept] / data.scale
 

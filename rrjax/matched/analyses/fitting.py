@@ -1,4 +1,4 @@
-"""Fit one matched data set or many, on the batching core."""
+"""Fit one data set or many, on the batching core."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from rrjax.core.seeds import numbered_keys
 from rrjax.core.text import listed, repeated
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
 from rrjax.matched.analyses.stacking import stacks
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.methods.registry import DEFAULT, resolve
 from rrjax.matched.results.fit import Fit
@@ -27,7 +27,7 @@ QUICK_FIT_CELLS = 50_000
 FEW_FITS = 8
 
 
-def fit(data: MatchedData, method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object) -> Fit:
+def fit(data: StudyData, method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object) -> Fit:
     """Fit one data set.
 
     Args:
@@ -41,7 +41,7 @@ def fit(data: MatchedData, method: str | MethodLike = DEFAULT, *, seed: int = 0,
         The fit. If its intervals are withheld, a warning says why.
 
     Raises:
-        DataError: If `data` is not `MatchedData`.
+        DataError: If `data` is not `MatchedData`, `CohortData` or `UnmatchedData`.
         SettingsError: If the method or an option is unknown, or the method cannot honour the data.
         EstimationError: If there is no estimate. The message names the cause.
     """
@@ -53,7 +53,7 @@ def fit(data: MatchedData, method: str | MethodLike = DEFAULT, *, seed: int = 0,
 
 
 def fit_many(
-    datasets: Iterable[MatchedData], method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object
+    datasets: Iterable[StudyData], method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object
 ) -> list[Fit]:
     """Fit many data sets, in a few batched runs. Those of like size are padded to one shape.
 
@@ -68,11 +68,11 @@ def fit_many(
             asked for estimates.
 
     Raises:
-        DataError: If an item is not `MatchedData`.
+        DataError: If an item is not `MatchedData`, `CohortData` or `UnmatchedData`.
         SettingsError: If the method or an option is unknown, or the method cannot honour some of the data.
     """
     settings = resolve(method, **options)
-    if isinstance(datasets, MatchedData):
+    if isinstance(datasets, StudyData):
         raise DataError("fit_many takes a list of data sets. For one, use fit.")
     datasets = list(datasets)
     for data in datasets:
@@ -94,9 +94,7 @@ def fit_many(
     return [fits[index] for index in range(len(datasets))]
 
 
-def _progress(
-    method: MatchedMethod, datasets: list[MatchedData], blocks: list[int]
-) -> AbstractContextManager:
+def _progress(method: MatchedMethod, datasets: list[StudyData], blocks: list[int]) -> AbstractContextManager:
     """Counts the fits in `blocks`, or for a single data set, the sampler's transitions."""
     task = f"Fitting {method.name}"
     if len(datasets) != 1:
@@ -113,9 +111,10 @@ def _progress(
 
 
 def check_is_data(data: object) -> None:
-    if not isinstance(data, MatchedData):
+    if not isinstance(data, StudyData):
         raise DataError(
-            f"Expected MatchedData, not {type(data).__name__}. Build it with MatchedData.from_frame."
+            f"Expected MatchedData, CohortData or UnmatchedData, not {type(data).__name__}. Build it with "
+            "from_frame, as in MatchedData.from_frame."
         )
 
 
@@ -126,14 +125,14 @@ def check_is_fit(result: object) -> None:
 
 
 def free_directions(result: Fit, purpose: str) -> np.ndarray:
-    """The map from a maximum likelihood fit's free coefficients to its terms'."""
+    """The map from a maximum likelihood fit's free coefficients to those of its terms and any intercept."""
     check_is_fit(result)
     if result.method.name not in ("full", "reduced"):
         raise SettingsError(
             f"{purpose} needs a fit by maximum likelihood, such as 'full', not {result.method.name!r}."
         )
     data = result.data
-    terms, count = np.eye(len(data.terms)), len(data.exposures)
+    terms, count = np.eye(data.arrays.n_terms), len(data.exposures)
     if result.method.name == "full":
         return terms
     return np.column_stack([terms[:, :count] @ data.themes.matrix, terms[:, count:]])

@@ -18,6 +18,7 @@ def influence(fit: Fit, *, standardised: bool = False) -> pd.DataFrame:
     """Each set's dfbeta: to first order, the estimate less the one that the other sets alone would give.
 
     These are R's `residuals(fit, "dfbeta", collapse = set)`. A set is left out with all its weight or count.
+    Without matching each person is a set. In a cohort with sampling weights each row is.
 
     Args:
         fit: A fit of "full" or "reduced".
@@ -32,13 +33,15 @@ def influence(fit: Fit, *, standardised: bool = False) -> pd.DataFrame:
     """
     free, data = free_directions(fit, "Influence"), fit.data
     with jax.enable_x64(True):
-        scores, curvature = jax.device_get(_derivatives(data.arrays.groups, fit.values["estimate"]))
+        scores, curvature = jax.device_get(_derivatives(data.arrays.groups, fit.working_coefficients()))
     covariance = free @ np.linalg.solve(free.T @ curvature @ free, free.T)
     sets = data.slots[data.slots >= 0]
-    changes = scores[data.slots >= 0] @ covariance
+    changes = scores[data.slots >= 0] @ covariance[:, : len(data.terms)]
     if data.sets.weight is not None:
         changes *= data.sets.weight[sets, None]
-    unit = np.sqrt(np.diag(covariance)) if flag("standardised", standardised) else data.scale
+    unit = data.scale
+    if flag("standardised", standardised):
+        unit = np.sqrt(np.diag(covariance))[: len(data.terms)]
     table = pd.DataFrame(
         changes / np.where(unit > 0, unit, 1), data.set_labels[sets], pd.Index(data.terms, name="term")
     )

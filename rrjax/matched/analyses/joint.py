@@ -15,7 +15,7 @@ from rrjax.errors import SettingsError
 from rrjax.matched.analyses.dose_response import curve_contrasts, observed_values, partners
 from rrjax.matched.analyses.fitting import check_is_fit
 from rrjax.matched.data.columns import Names, as_names
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.data.themes import compact
 from rrjax.matched.methods.robust import joint_small_sample
 from rrjax.matched.results.fit import Fit
@@ -86,7 +86,10 @@ def joint_test(fit: Fit, terms: Names, *, nonlinear: bool = False) -> JointTest:
     inflation, denominator = 1.0, np.inf
     if data.arrays.cluster is not None:
         with jax.enable_x64(True):
-            correction = _joint_small_sample(data.arrays.groups, estimate, data.arrays.cluster, contrasts)
+            whole = np.pad(contrasts, [(0, 0), (0, data.arrays.n_terms - len(estimate))])  # for any intercept
+            correction = _joint_small_sample(
+                data.arrays.groups, fit.working_coefficients(), data.arrays.cluster, whole
+            )
         inflation, denominator = float(correction.inflation), float(correction.degrees_of_freedom) - df + 1
         spread = np.sqrt(np.diag(covariance))
         if not denominator > 0 or np.linalg.eigvalsh(covariance / np.outer(spread, spread))[0] < NEGLIGIBLE:
@@ -102,7 +105,7 @@ def joint_test(fit: Fit, terms: Names, *, nonlinear: bool = False) -> JointTest:
     return JointTest(hypothesis, statistic, df, p_value, uncorrected)
 
 
-def _places(data: MatchedData, name: Hashable) -> list[int]:
+def _places(data: StudyData, name: Hashable) -> list[int]:
     """The estimates that a name stands for."""
     terms, kept, wanted = data.recipe.terms, data.recipe.aliased.kept, compact(str(name))
     made_of = [term for term, span in terms.spans.items() for column in span if kept[column]]
@@ -120,7 +123,7 @@ def _places(data: MatchedData, name: Hashable) -> list[int]:
     raise SettingsError(f"The fit has no estimate for {name!r}. {suggestion(name, known)}")
 
 
-def _bends(data: MatchedData, column: Hashable) -> np.ndarray:
+def _bends(data: StudyData, column: Hashable) -> np.ndarray:
     """Independent contrasts that are all zero exactly when the column's curve is straight."""
     grid = np.unique(observed_values(data, column))
     if others := partners(data, column):

@@ -15,8 +15,9 @@ from rrjax.core.compiling import compiled
 from rrjax.core.text import counted, listed
 from rrjax.errors import SettingsError
 from rrjax.matched.analyses.fitting import check_is_data, fit, free_directions
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.likelihood.conditional import Groups, information, reparametrise
+from rrjax.matched.results.codebook import people_per_row
 from rrjax.matched.results.fit import Fit
 
 MAX_DIRECTIONS = 64  # with more terms, Bartlett's factor is averaged over this many fixed random directions
@@ -60,7 +61,7 @@ class ThemeTest(LikelihoodRatioTest):
 
 
 def likelihood_ratio_test(
-    smaller: Fit | MatchedData, larger: Fit | None = None, *, bartlett: bool | None = None
+    smaller: Fit | StudyData, larger: Fit | None = None, *, bartlett: bool | None = None
 ) -> LikelihoodRatioTest:
     """Test whether a larger model fits better than one that it contains. A small p-value says it does.
 
@@ -95,7 +96,7 @@ def likelihood_ratio_test(
     return ThemeTest(*_compare(*fits, corrected))
 
 
-def _refuse_clusters(data: MatchedData) -> None:
+def _refuse_clusters(data: StudyData) -> None:
     if data.sets.cluster is not None:
         raise SettingsError(
             "A likelihood-ratio test cannot honour clusters or sampling weights. Use joint_test, which can."
@@ -114,13 +115,14 @@ def _compare(first: object, second: object, corrected: bool) -> LikelihoodRatioT
 
     # The smaller model's columns, and then its fitted predictor, as combinations of the larger one's columns.
     order, rows = _same_rows(smaller.data, larger.data), larger.data.rows
-    x, offset = smaller.data.rows.x[order], smaller.data.rows.offset[order] - rows.offset
-    wanted, available = np.column_stack([x @ few, x @ smaller.values["estimate"] + offset]), rows.x @ many
+    x, offset = smaller.data.matrix[order], smaller.data.rows.offset[order] - rows.offset
+    wanted = np.column_stack([x @ few, x @ smaller.working_coefficients() + offset])
+    available = larger.data.matrix @ many
     lengths = np.linalg.norm(available, axis=0)
     weights = np.linalg.lstsq(available / lengths, wanted)[0] / lengths[:, None]
     lacking = np.linalg.norm(wanted - available @ weights, axis=0) > NESTED * np.linalg.norm(wanted, axis=0)
     if lacking.any():
-        terms = np.array(smaller.data.terms, object)[few[:, lacking[:-1]].any(axis=1)]
+        terms = np.array(smaller.data.terms, object)[few[: len(smaller.data.terms), lacking[:-1]].any(axis=1)]
         raise SettingsError(
             f"The models are not nested: the larger cannot express {listed(terms) or 'the other offset'}. "
             "Add that to it, or compare the fits by their aic."
@@ -137,19 +139,18 @@ def _compare(first: object, second: object, corrected: bool) -> LikelihoodRatioT
     return LikelihoodRatioTest(statistic, df, p_value, correction, uncorrected)
 
 
-def _same_rows(first: MatchedData, second: MatchedData) -> np.ndarray:
+def _same_rows(first: StudyData, second: StudyData) -> np.ndarray:
     """The place in `first` of each row of `second`: by the rows' labels, or else by their order."""
     ours, theirs = first.rows, second.rows
 
     def agree(order: np.ndarray) -> bool:
-        pairings = len(np.unique(ours.set_index[order] * len(order) + theirs.set_index))
-        counts = [
-            np.ones(len(order)) if data.sets.weight is None else data.sets.weight[data.rows.set_index]
-            for data in (first, second)
-        ]
-        same_sets = pairings == len(first.set_labels) == len(second.set_labels)
-        return same_sets and (ours.case[order] == theirs.case).all() and (counts[0][order] == counts[1]).all()
+        pairings = len(np.unique(ours.blocks[order] * len(order) + theirs.blocks))
+        same_sets = pairings == ours.blocks.max() + 1 == theirs.blocks.max() + 1
+        return same_sets and np.array_equal(_outcomes(first)[order], _outcomes(second))
 
+    same_model = (first.kind, first.recipe.roles.ties) == (second.kind, second.recipe.roles.ties)
+    if not same_model:
+        raise SettingsError("The fits have different likelihoods: the kind of data, or the ties, differ.")
     if len(ours.labels) == len(theirs.labels):
         orders = [np.arange(len(ours.labels))]
         if ours.labels.is_unique and theirs.labels.is_unique:
@@ -161,6 +162,15 @@ def _same_rows(first: MatchedData, second: MatchedData) -> np.ndarray:
         f"The fits are not of the same rows, sets and outcomes: one has {first.usage.rows:,} rows and the "
         f"other {second.usage.rows:,}. Fit both to one table, without the rows that either model lacks."
     )
+
+
+def _outcomes(data: StudyData) -> np.ndarray:
+    """For each row, whether it is a case, its count, and in a cohort the number of its risk sets."""
+    rows, outcomes = data.rows, [data.rows.case, people_per_row(data)]
+    if rows.follow_up is not None:
+        start, stop = rows.follow_up.ranges(rows.case)
+        outcomes.append(stop - start)
+    return np.column_stack(outcomes)
 
 
 @compiled()

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 from rrjax.errors import SettingsError
 from rrjax.matched.analyses.comparison import compare
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.analyses.fitting import check_is_data
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.methods.registry import resolve
 from rrjax.matched.results.comparison import Comparison
 
@@ -14,7 +15,7 @@ ODDS_RATIOS = (2, 6, 30)
 
 
 def prior_sensitivity(
-    data: MatchedData, odds_ratios: Iterable[float] = ODDS_RATIOS, *, seed: int = 0, **options: object
+    data: StudyData, odds_ratios: Iterable[float] = ODDS_RATIOS, *, seed: int = 0, **options: object
 ) -> Comparison:
     """Fit `partial_factor` under priors of several widths, side by side.
 
@@ -25,7 +26,7 @@ def prior_sensitivity(
         **options: Other settings of `PartialFactorPrior`, for every fit.
 
     Returns:
-        The fits, labelled like "prior OR 6". Print them, tabulate them or pass them to `plots.plot_forest`.
+        The fits, labelled like "prior OR 6" or "prior HR 6", to print, tabulate or plot.
 
     Raises:
         SettingsError: If an odds ratio or an option is out of range.
@@ -34,4 +35,6 @@ def prior_sensitivity(
     if "odds_ratio" in options or not isinstance(odds_ratios, Iterable):
         raise SettingsError("Give the prior's widths as a list, such as odds_ratios=[2, 6, 30].")
     methods = {each: resolve("partial_factor", odds_ratio=each, **options) for each in odds_ratios}
-    return compare(data, {f"prior OR {each:g}": method for each, method in methods.items()}, seed=seed)
+    check_is_data(data)
+    labelled = {f"prior {data.kind.short} {each:g}": method for each, method in methods.items()}
+    return compare(data, labelled, seed=seed)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.likelihood.conditional import MatchedArrays
 
 # Another program costs as much as thousands of small fits. So a data set may be padded to this many times its
@@ -27,7 +27,7 @@ class _Stack:
     most_cells: float
 
 
-def stacks(datasets: Sequence[MatchedData]) -> Iterator[tuple[list[int], MatchedArrays]]:
+def stacks(datasets: Sequence[StudyData]) -> Iterator[tuple[list[int], MatchedArrays]]:
     """The places in the list of each stack's data sets, and the stack."""
     same_shape = defaultdict(list)
     for index, data in enumerate(datasets):
@@ -37,7 +37,8 @@ def stacks(datasets: Sequence[MatchedData]) -> Iterator[tuple[list[int], Matched
         data = datasets[indices[0]]
         arrays, shapes = data.arrays, _shapes(data)
         # Clusters are listed slot by slot, so padding would move them.
-        fixed = (arrays.themes.shape, arrays.n_terms) if arrays.cluster is None else data.shape_key
+        grows = arrays.cluster is None and all(group.can_be_padded for group in arrays.groups)
+        fixed = (arrays.themes.shape, arrays.n_terms) if grows else data.shape_key
         open_stacks = by_kind[jax.tree.structure(arrays), fixed]
         for each in open_stacks:
             wider = [tuple(map(max, *pair)) for pair in zip(each.shapes, shapes, strict=True)]
@@ -57,7 +58,7 @@ def stack(arrays: Sequence[MatchedArrays]) -> MatchedArrays:
     return jax.tree.map(lambda *leaves: np.array(leaves), *arrays)
 
 
-def _shapes(data: MatchedData) -> Shapes:
+def _shapes(data: StudyData) -> Shapes:
     return [group.x.shape for group in data.arrays.groups]
 
 

@@ -8,9 +8,16 @@ import numpy as np
 
 from rrjax.core.text import listed
 from rrjax.errors import DataError
+from rrjax.matched.data.kinds.words import COHORT, MATCHED, UNMATCHED, Kind
 from rrjax.matched.data.terms import Terms
 
 DEPENDENT = 1e-10  # the share of a column's variance that earlier columns leave unexplained
+_OR_INTERACT = "and none can be estimated. Leave it out, or use its interaction with an exposure."
+CONSTANT = {
+    MATCHED: f"the matching has already removed its effect {_OR_INTERACT}",
+    COHORT: f"its effect is part of the baseline hazard {_OR_INTERACT}",
+    UNMATCHED: "it has no effect to estimate. Leave it out: the model has an intercept already.",
+}
 
 
 class Aliased(NamedTuple):
@@ -25,7 +32,7 @@ class Aliased(NamedTuple):
         return ~(self.matched_on | self.constant | self.dependent)
 
 
-def find_aliased(terms: Terms, centred: np.ndarray, names: list[str]) -> Aliased:
+def find_aliased(terms: Terms, centred: np.ndarray, names: list[str], kind: Kind) -> Aliased:
     """Refuse a term that was asked for by name and has nothing left.
 
     Dependence between different terms is not looked for: the Bayesian methods fit such models, and the
@@ -45,10 +52,7 @@ def find_aliased(terms: Terms, centred: np.ndarray, names: list[str]) -> Aliased
             ]
             dependent[span] = _dependent_on_earlier(centred[:, [*margins, *span]])[len(margins) :]
     if refused:
-        raise DataError(
-            f"Column {listed(refused)} does not vary within sets, so the matching has already removed its "
-            "effect and none can be estimated. Leave it out, or use its interaction with an exposure."
-        )
+        raise DataError(f"Column {listed(refused)} does not vary {kind.within}, so {CONSTANT[kind]}")
     return Aliased(matched_on, flat & ~matched_on, dependent & ~flat)
 
 

@@ -8,16 +8,18 @@ import numpy as np
 import pandas as pd
 
 from rrjax.core.checks import choice
-from rrjax.core.text import counted, listed
+from rrjax.core.text import listed
 from rrjax.errors import DataError
 from rrjax.matched.data.aliasing import Aliased, find_aliased
+from rrjax.matched.data.kinds.follow_up import FollowUp
+from rrjax.matched.data.kinds.people import select_people
+from rrjax.matched.data.kinds.words import COHORT, MATCHED, UNMATCHED, Kind
 from rrjax.matched.data.scaling import SetLayout, control_medians, within_sets
 from rrjax.matched.data.selection import Roles, Selection, select_rows
 from rrjax.matched.data.terms import Model, Terms, Values, used_levels
 from rrjax.matched.data.wild_values import without_wild_values
 
 Scale = Literal["auto", "none", "median"]
-FEW_CLUSTERS = 30
 CELLS_AT_ONCE = 2**21  # scaling makes several copies, so it takes a few columns at a time
 
 
@@ -25,12 +27,14 @@ class Rows(NamedTuple):
     """The analysed rows, in the table's order.
 
     Attributes:
-        x: The terms, on the working scale and centred within sets.
-        offset: Centred within sets, and zero if there is none.
-        case: True for a case.
-        set_index: Each row's place in `MatchedData.set_labels`.
+        x: The terms, on the working scale and centred within `blocks`.
+        offset: Centred likewise, and zero if there is none. For unmatched people, plus the overall log odds.
+        case: True for a case, or for an event.
+        set_index: Each row's place in `StudyData.set_labels`.
         labels: Each row's label in the table.
         columns: The columns from which the terms are made, in their own units.
+        block: Each row's place among the `blocks`, where they are not the sets.
+        follow_up: When each row of a cohort is at risk.
     """
 
     x: np.ndarray
@@ -39,6 +43,25 @@ class Rows(NamedTuple):
     set_index: np.ndarray
     labels: pd.Index
     columns: Values
+    block: np.ndarray | None = None
+    follow_up: FollowUp | None = None
+
+    @property
+    def blocks(self) -> np.ndarray:
+        """Numbers the groups of rows that are compared: a set, linked risk sets, or all unmatched people."""
+        return self.set_index if self.block is None else self.block
+
+
+class Origin(NamedTuple):
+    """Without matching, the point from which a new row's predictor is measured.
+
+    Attributes:
+        terms: Their means, in their own units.
+        offset: What is taken off a row's offset.
+    """
+
+    terms: np.ndarray
+    offset: float
 
 
 class Sets(NamedTuple):
@@ -81,16 +104,21 @@ class Assembled(NamedTuple):
     order: np.ndarray  # of the rows, by their content
     recipe: Recipe
     cautions: list[str]  # on wild values, and on levels without an estimate
+    origin: Origin | None
 
 
 def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> Assembled:
     """Select the rows that can be analysed, and put their terms on the working scale."""
     choice("scale", scale, get_args(Scale))
-    if not roles.strata:
-        raise DataError("Name the column that identifies the matched sets, as strata.")
+    kind = roles.kind
+    if kind == MATCHED and not roles.strata:
+        raise DataError(
+            "Name the column that identifies the matched sets, as strata. If there are none, use "
+            "UnmatchedData (--unmatched on the command line)."
+        )
     table = model.read(frame)
     everyone, missing = model.compute(table, len(frame))
-    used = select_rows(frame, roles, missing)
+    used = (select_rows if kind == MATCHED else select_people)(frame, roles, missing)
     values, labels = everyone, frame.index
     if used.usage.left_out:
         values = {name: column[used.positions] for name, column in everyone.items()}
@@ -101,41 +129,53 @@ def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> A
 
     cutoffs, names = None, list(terms.names)
     count = sum(len(terms.spans[term]) for term in model.exposures)
+    row_weight = None if used.weight is None else used.weight[used.set_index]
     if scale == "median":
-        row_weight = None if used.weight is None else used.weight[used.set_index]
-        cutoffs = control_medians(x[:, :count], used.case, row_weight)
+        cutoffs = control_medians(x[:, :count], used.case & (kind != COHORT), row_weight)
         x[:, :count] = x[:, :count] > cutoffs
         names[:count] = [f"{name} > {cutoff:g}" for name, cutoff in zip(names, cutoffs, strict=False)]
-    x, unit, wild_notes = _standardise(x, used, names, labels)
+    raw, raw_offset = x, offset
+    x, unit, wild_notes = _standardise(x, used, names, labels, roles.counts is not None)
     if model.offsets:
-        offset = SetLayout(used.set_index).centre(offset)
-    aliased = find_aliased(terms, x, names)
+        offset = SetLayout(used.set_index if used.block is None else used.block).centre(offset)
+    aliased, origin = find_aliased(terms, x, names, kind), None
+    if kind == UNMATCHED:
+        share = np.average(used.case, weights=row_weight)
+        offset = offset + np.log(share / (1 - share))
+    if kind != MATCHED:
+        means = np.average(raw, axis=0, weights=row_weight)[aliased.kept]
+        origin = Origin(means, float(np.mean(raw_offset - offset)))
     if names and not aliased.kept[: count or None].any():
-        raise DataError("Name at least one exposure that varies within sets.")
+        raise DataError(f"Name at least one exposure that varies {kind.within}.")
     if not aliased.kept.all():
         x, unit = x[:, aliased.kept], unit[aliased.kept]
     used, order = _in_content_order(used, x, offset)
     if scale == "none":
         x *= unit
         unit = np.ones(len(unit))
-    cautions = [*_left_out_notes(terms, everyone, aliased), *wild_notes]
-    rows = Rows(x, offset, used.case, used.set_index, labels, table)
-    return Assembled(rows, unit, used, order, Recipe(terms, roles, scale, cutoffs, aliased), cautions)
+    cautions = [*_left_out_notes(terms, everyone, aliased, kind), *wild_notes]
+    rows = Rows(x, offset, used.case, used.set_index, labels, table, used.block, used.follow_up)
+    return Assembled(rows, unit, used, order, Recipe(terms, roles, scale, cutoffs, aliased), cautions, origin)
 
 
 def _standardise(
-    x: np.ndarray, used: Selection, names: list[str], labels: pd.Index
+    x: np.ndarray, used: Selection, names: list[str], labels: pd.Index, counted: bool
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
-    """`x` centred within sets and scaled, the working units, and notes on wild values."""
-    order = np.argsort(used.set_index, kind="stable")  # sums over sets are quickest with their rows together
-    layout = SetLayout(used.set_index[order])
+    """`x` centred within blocks and scaled, the working units, and notes on wild values."""
+    blocks, weight, copies = used.set_index, used.weight, None
+    if used.block is not None:
+        blocks, weight = used.block, None
+        if used.weight is not None:  # sampling weights may be on any scale, so the lightest counts once
+            copies = used.weight[used.set_index] / (1 if counted else used.weight.min())
+    order = np.argsort(blocks, kind="stable")  # sums over blocks are quickest with their rows together
+    layout = SetLayout(blocks[order], None if copies is None else copies[order])
     working, unit, notes = np.empty(x.shape), np.ones(len(names)), []
     step = max(CELLS_AT_ONCE // len(x), 1)
     for start in range(0, len(names), step):
         part = slice(start, start + step)
         block = x[:, part].take(order, axis=0)
-        plain = within_sets(block, layout, used.weight)
-        sizes, wild = without_wild_values(block, plain, layout, used.weight)
+        plain = within_sets(block, layout, weight)
+        sizes, wild = without_wild_values(block, plain, layout, weight)
         for column in np.flatnonzero(wild.any(axis=0)):
             rows = _to_blame(block[:, column], wild[:, column], layout)
             notes.append(
@@ -156,39 +196,18 @@ def _to_blame(values: np.ndarray, wild: np.ndarray, layout: SetLayout) -> np.nda
     return wild & (farthest_in_set | (distance > 2 * distance[~wild].max()))
 
 
-def design_notes(recipe: Recipe, used: Selection) -> list[str]:
-    """The user's own choices, restated for whoever reads the results."""
-    notes, terms, roles = [], recipe.terms, recipe.roles
-    if references := [f"{name} = {level}" for name, level in terms.references.items()]:
-        notes.append(f"Reference levels: {', '.join(references)}.")
-    if matched_on := [terms.names[column] for column in np.flatnonzero(recipe.aliased.matched_on)]:
-        notes.append(f"No estimate for {listed(matched_on)} alone: it is constant within sets.")
-    if terms.model.offsets:
-        notes.append("The model has an offset.")
-    if roles.counts is not None:
-        distinct = counted(len(used.labels), "set")
-        notes.append(f"The totals count each of {distinct} as many times as {roles.counts!r} says.")
-    if roles.weights is not None:
-        notes.append(f"Sets are weighted by {roles.weights!r}, read as sampling weights.")
-    if used.cluster is not None:
-        count = int(used.cluster.max()) + 1
-        notes.append(f"Standard errors are robust to dependence within {counted(count, 'cluster')}.")
-        if count < FEW_CLUSTERS:
-            notes[-1] += " With so few they are too small, which the limits and p-values allow for."
-    return notes
-
-
-def _left_out_notes(terms: Terms, everyone: Values, aliased: Aliased) -> list[str]:
+def _left_out_notes(terms: Terms, everyone: Values, aliased: Aliased, kind: Kind) -> list[str]:
     names, notes = np.array(terms.names, object), []
     for name, levels in terms.levels.items():
         if lost := [level for level in used_levels(everyone[name]) if level not in levels]:
             notes.append(f"No estimate for level {listed(lost)} of {name!r}: it is in no analysed row.")
     if aliased.constant.any():
-        notes.append(f"No estimate for {listed(names[aliased.constant], 20)}: it never differs within a set.")
+        where = "within a set" if kind == MATCHED else kind.within
+        notes.append(f"No estimate for {listed(names[aliased.constant], 20)}: it never differs {where}.")
     if aliased.dependent.any():
         notes.append(
-            f"No estimate for {listed(names[aliased.dependent], 20)}: within sets it follows from the other "
-            "levels. It is held at zero, so the levels that share its sets are compared with it."
+            f"No estimate for {listed(names[aliased.dependent], 20)}: {kind.within} it follows from the "
+            "other levels. It is held at zero, so the levels that share its sets are compared with it."
         )
     return notes
 
@@ -199,7 +218,10 @@ def _in_content_order(used: Selection, x: np.ndarray, offset: np.ndarray) -> tup
     A seed then draws the same resamples whatever the set labels and the order of the table.
     """
     blend = np.cos(np.arange(1, x.shape[1] + 1))  # no two different rows get the same sum in practice
-    content = np.arctan(x @ blend + offset + 0.3)
+    content = x @ blend + offset + 0.3
+    if used.follow_up is not None:
+        content += np.cos(used.follow_up.time) + np.arctan(used.follow_up.entry)
+    content = np.arctan(content)
     sets = np.argsort(np.bincount(used.set_index, content * (1 + used.case)))
     renumbered = used._replace(
         set_index=np.argsort(sets)[used.set_index],

@@ -92,8 +92,8 @@ def arrange_sets(
 
     for many in (False, True):
         for sets in _like_sizes(np.flatnonzero(several == many), sizes):
-            width = _round_up(sizes[sets].max() - (not many)) + (not many)
-            count = _round_up(len(sets), least_step=1 if width > 16 else 8)
+            width = round_up(sizes[sets].max() - (not many)) + (not many)
+            count = round_up(len(sets), least_step=1 if width > 16 else 8)
             slots = np.concatenate([sets, np.full(count - len(sets), -1)])
             present = np.arange(width) < np.where(slots < 0, 0, sizes[slots])[:, None]
             rows = order[starts[slots][:, None] + np.arange(width) * present]
@@ -119,7 +119,7 @@ def pack_sets(
     return tuple(groups), np.concatenate(slots)
 
 
-def _round_up(count: int, least_step: int = 1) -> int:
+def round_up(count: int, least_step: int = 1) -> int:
     """One of eight sizes in each doubling, so that data sets of nearby sizes share compiled code."""
     step = max(1 << max(int(count).bit_length() - 4, 0), least_step)
     return -(-int(count) // step) * step

@@ -16,10 +16,13 @@ SAME_SIZE = 1e-6  # binary columns keep their one size when stored in single pre
 
 
 class SetLayout:
-    """Reductions over the rows of each set. `set_index` numbers the sets from 0."""
+    """Reductions over the rows of each set. `set_index` numbers the sets from 0.
 
-    def __init__(self, set_index: np.ndarray) -> None:
-        self.set_index = set_index
+    `copies` says how many people each row stands for in `within_sets`, if that differs within a set.
+    """
+
+    def __init__(self, set_index: np.ndarray, copies: np.ndarray | None = None) -> None:
+        self.set_index, self.copies = set_index, copies
         self.sizes = np.bincount(set_index)
         in_order = (np.diff(set_index) >= 0).all()
         self._order = slice(None) if in_order else np.argsort(set_index, kind="stable")
@@ -60,12 +63,16 @@ def within_sets(
     pooled within-set standard deviation. The values that `aside` marks count as if they were not there.
     """
     xp = x.__array_namespace__()
-    members = layout.sizes[:, None]
+
+    def repeated(values: Numbers) -> Numbers:
+        return values if layout.copies is None else values * layout.copies[:, None]
+
+    members = (layout.sizes if layout.copies is None else layout.reduce(np.add, layout.copies))[:, None]
     if aside is not None:
         # The lowest other value of its set stands in for each, which changes no span and adds to no sum.
         lowest = layout.spread(layout.reduce(np.minimum, xp.where(aside, xp.inf, x)))
         x = xp.where(aside, xp.where(xp.isfinite(lowest), lowest, 0), x)
-        members = xp.maximum(members - layout.reduce(np.add, 1 * aside), 1)
+        members = xp.maximum(members - layout.reduce(np.add, repeated(1 * aside)), 1)
     low, high = layout.reduce(np.minimum, x), layout.reduce(np.maximum, x)
     noise = ROUNDING * xp.maximum(xp.abs(low), xp.abs(high))
     spans = xp.where(high - low > noise, high - low, 0)
@@ -77,14 +84,14 @@ def within_sets(
         from_an_end = xp.minimum(above_low, layout.spread(high) - x)
         binary &= (layout.reduce(np.maximum, from_an_end) <= slack).all(axis=0)
 
-    mean = layout.reduce(np.add, above_low) / members
+    mean = layout.reduce(np.add, repeated(above_low)) / members
     centred = (above_low - layout.spread(mean)) * layout.spread(spans > 0)
     if aside is not None:
         centred *= ~aside
     weight = np.ones(len(spans)) if set_weight is None else set_weight
     relative = centred / xp.where(largest > 0, largest, 1)  # squares of the raw values could overflow
     degrees = weight @ (members - 1)
-    variance = (layout.spread(weight) @ relative**2) / xp.where(degrees > 0, degrees, 1)
+    variance = (layout.spread(weight) @ repeated(relative**2)) / xp.where(degrees > 0, degrees, 1)
     return Spread(centred, spans, largest * xp.where(binary, 1, 2 * xp.sqrt(variance)))
 
 

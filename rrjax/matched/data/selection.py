@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import compress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,10 @@ import pandas as pd
 from rrjax.core.text import counted, listed
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
+from rrjax.matched.data.kinds.follow_up import FollowUp
+from rrjax.matched.data.kinds.words import COHORT, MATCHED, Kind
 
+Ties = Literal["efron", "breslow"]
 MAX_MANY_CASES_SIZE = 50_000  # members of a set that has several cases and several controls
 
 
@@ -25,11 +28,26 @@ class Roles(NamedTuple):
     weights: Hashable
     counts: Hashable
     cluster: Sequence[Hashable]
+    kind: Kind = MATCHED
+    time: Hashable = None  # this and the rest are a cohort's, whose `case` is the event
+    entry: Hashable = None
+    id: Sequence[Hashable] = ()
+    ties: Ties = "efron"
 
     @property
     def names(self) -> list[Hashable]:
-        weighting = [name for name in (self.weights, self.counts) if name is not None]
-        return [self.case, *self.strata, *weighting, *self.cluster]
+        given = [name for name in (self.weights, self.counts, self.time, self.entry) if name is not None]
+        return [self.case, *self.strata, *given, *self.cluster, *self.id]
+
+    @property
+    def identifiers(self) -> dict[str, Sequence[Hashable]]:
+        """The columns that group rows, by their role."""
+        return {"strata": self.strata, "cluster": self.cluster, "id": self.id}
+
+    @property
+    def weighting(self) -> Hashable:
+        """The column of counts or of sampling weights, if there is one."""
+        return self.weights if self.counts is None else self.counts
 
 
 class LeftOut(NamedTuple):
@@ -54,9 +72,17 @@ class Usage(NamedTuple):
     cases: int
     left_out: Mapping[str, LeftOut]
 
-    def __str__(self) -> str:
+    @property
+    def size(self) -> str:
+        """Such as "400 people in 200 sets"."""
+        return f"{counted(self.rows, 'person')} in {counted(self.sets, 'set')}"
+
+    def _used(self) -> str:
         rows, sets, cases = map(counted, self[:3], ("row", "set", "case"))
-        used = f"{rows} in {sets} used ({cases})."
+        return f"{rows} in {sets} used ({cases})."
+
+    def __str__(self) -> str:
+        used = self._used()
         return f"{used} Left out: {_reasons(self.left_out)}." if self.left_out else used
 
 
@@ -70,6 +96,8 @@ class Selection(NamedTuple):
     weight: np.ndarray | None
     cluster: np.ndarray | None
     usage: Usage
+    block: np.ndarray | None = None  # of rows that are compared with one another, where that is not the set
+    follow_up: FollowUp | None = None
 
 
 def _reasons(left_out: Mapping[str, LeftOut]) -> str:
@@ -85,19 +113,16 @@ def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.nd
     outcome = columns.outcome(frame[roles.case], roles.case_value)
     missing = {roles.case: np.isnan(outcome), **gaps}
     weight = cluster = None
-    weighting, noun = (roles.weights, "weight") if roles.counts is None else (roles.counts, "count")
+    weighting, noun = roles.weighting, "weight" if roles.counts is None else "count"
     if weighting is not None:
-        weight = _weights(frame[weighting], roles)
+        weight = read_weights(frame[weighting], roles)
         missing[weighting] = np.isnan(weight)
     copies = np.ones(len(frame)) if weight is None or roles.counts is None else np.fmax(weight, 1)
     if roles.cluster:
         cluster, _ = columns.identifiers(frame, roles.cluster)
         missing[roles.cluster[0]] = missing.get(roles.cluster[0], False) | (cluster < 0)
 
-    lacking = np.array(list(missing.values()))
-    if len(frame) and (empty := list(compress(missing, np.all(lacking, axis=1)))):
-        raise DataError(f"Column {listed(empty)} has no values. Fill it in, or leave it out of the model.")
-
+    lacking = check_not_empty(missing)
     kept = np.ones(len(frame), bool)
     left_out: dict[str, LeftOut] = {}
 
@@ -148,10 +173,20 @@ def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.nd
     return Selection(np.flatnonzero(kept), case, set_index, analysed_labels, weight, cluster, usage)
 
 
-def _weights(column: pd.Series, roles: Roles) -> np.ndarray:
+def check_not_empty(missing: Mapping[Hashable, np.ndarray]) -> np.ndarray:
+    """Refuse a column that is missing in every row. Returns the masks, stacked."""
+    lacking = np.array(list(missing.values()))
+    if lacking.size and (empty := list(compress(missing, np.all(lacking, axis=1)))):
+        raise DataError(f"Column {listed(empty)} has no values. Fill it in, or leave it out of the model.")
+    return lacking
+
+
+def read_weights(column: pd.Series, roles: Roles) -> np.ndarray:
     """The counts or the sampling weights. The two give very different standard errors, so none is guessed."""
     if roles.weights is not None and roles.counts is not None:
-        raise DataError("Give counts or weights, not both. To use both, repeat each set as its count says.")
+        raise DataError(
+            f"Give counts or weights, not both. To use both, repeat each {roles.kind.unit} as its count says."
+        )
     values = columns.numbers(column)
     if (values < 0).any():
         raise DataError(f"Column {column.name!r} has a negative weight or count, {values[values < 0][0]:g}.")
@@ -161,12 +196,17 @@ def _weights(column: pd.Series, roles: Roles) -> np.ndarray:
             f"Counts are whole numbers, but column {column.name!r} has {fractions[0]:g}. For sampling "
             "weights use weights= (--weights on the command line)."
         )
-    if roles.counts is None and not roles.cluster and not len(fractions):
-        sets = roles.strata[0] if len(roles.strata) == 1 else list(roles.strata)
+    if roles.counts is None and not (roles.cluster or roles.id or len(fractions)):
+        units, sampled = "people", "'id'"
+        if roles.kind == MATCHED:
+            units, sampled = "sets", repr(roles.strata[0] if len(roles.strata) == 1 else list(roles.strata))
+        counting = f"pass counts={column.name!r} in place of weights"
+        options = "--counts, --cluster" if roles.kind != COHORT else "--cluster"
         raise DataError(
             f"The weights in {column.name!r} are whole numbers, which can mean two things. If they count "
-            f"identical sets, pass counts={column.name!r} in place of weights. If they are sampling weights, "
-            f"also name the sampled unit, as in cluster={sets!r}. (On the command line: --counts, --cluster.)"
+            f"identical {units}, {'repeat their rows' if roles.kind == COHORT else counting}. If they are "
+            f"sampling weights, also name the sampled unit, as in cluster={sampled}. (On the command line: "
+            f"{options}.)"
         )
     return values
 

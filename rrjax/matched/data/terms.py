@@ -220,7 +220,7 @@ def _levels(name: Hashable, column: pd.Categorical, reference: object) -> list[s
         )
     if len(levels) == 1:
         raise DataError(
-            f"Column {name!r} does not vary within sets: it is always {levels[0]!r}. Leave it out."
+            f"Column {name!r} does not vary: it is {levels[0]!r} in every analysed row. Leave it out."
         )
     first = levels[0] if reference is None else columns.find_level(reference, levels)
     if first is None:

@@ -93,6 +93,11 @@ class Likelihood(ABC):
         """Whether single precision gives each unit's log likelihood to about five decimals."""
         return True
 
+    @property
+    def can_be_padded(self) -> bool:
+        """Whether `padded` serves, so that data sets of different sizes can be fitted in one batch."""
+        return True
+
     def sum_by_unit(self, values: Float[Array, "*rows_and_more"]) -> Float[Array, "units *more"]:
         """Add up, within each unit, values that are laid out like `offset` or like `x`."""
         return values

@@ -54,7 +54,7 @@ def maximise(groups: Groups, start: Float[Array, " terms"] | None = None) -> Max
     gain shrinks by a constant factor. Near a maximum both vanish quadratically. That difference is the test,
     so a large but finite estimate is never mistaken for separation.
     """
-    groups, mean_weight = _with_mean_weight_one(groups)
+    given, (groups, mean_weight) = groups, _with_mean_weight_one(groups)
     zero = jnp.zeros(groups[0].x.shape[-1])
     basis, identified = orthonormal_basis(groups)
     groups = reparametrise(groups, basis, start)
@@ -102,11 +102,14 @@ def maximise(groups: Groups, start: Float[Array, " terms"] | None = None) -> Max
         lambda search: (search.status == RUNNING) & (search.evaluations < MAX_EVALUATIONS), advance, first
     )
     root = solve_triangular(end.factor, basis.T, lower=True)
+    coefficients = basis @ (end.point + end.step) + (0 if start is None else start)
+    # Scaling the weights adds a constant to Cox's likelihood, besides multiplying it.
+    height = end.value if isinstance(mean_weight, float) else log_likelihood(given, coefficients)
     return Maximum(
         status=jnp.where(end.status == RUNNING, Status.NOT_CONVERGED, end.status).astype("int32"),
-        coefficients=basis @ (end.point + end.step) + (0 if start is None else start),
+        coefficients=coefficients,
         covariance=root.T @ root / mean_weight,
-        log_likelihood=end.value * mean_weight,
+        log_likelihood=height,
         direction=basis @ end.step,
     )
 

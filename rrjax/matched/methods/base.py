@@ -15,7 +15,9 @@ from rrjax.core.method import Estimates, Method, MethodLike, PlainMethod
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays, occupied
+from rrjax.matched.likelihood.risk_sets import RiskSets
 
+PEOPLE = " If the clusters are only each person's rows, name them as id in place of cluster."
 Outputs = Mapping[str, np.ndarray]  # one fit's values or draws, by name, on the working scale
 
 
@@ -85,6 +87,7 @@ class MatchedMethod(Method):
             raise SettingsError(
                 f"{opening} with {self.interval_kind} intervals cannot honour sampling weights or clusters, "
                 "which need robust standard errors. Use 'full' or 'reduced' with Wald intervals."
+                + (PEOPLE if isinstance(data.groups[0], RiskSets) else "")
             )
         weighted = any(group.weight is not None for group in data.groups)
         if weighted and data.cluster is None and not self.takes_counts:

@@ -59,8 +59,9 @@ def small_sample(
 
     def unit_information(group: Likelihood, direction: Array) -> Array:
         change = group.x @ direction
-        _, slope = jax.jvp(group.residual, (group.predictor(best.coefficients),), (change,))
-        return group.weighted(group.sum_by_unit(-slope * change))
+        along = group.replace(x=change[..., None])
+        _, slope = jax.jvp(along.unit_scores, (group.predictor(best.coefficients),), (change,))
+        return group.weighted(-slope[:, 0])
 
     def correction(contrast: Array) -> SmallSample:
         held = _by_cluster([unit_information(group, best.covariance @ contrast) for group in groups], cluster)

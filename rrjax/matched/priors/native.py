@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike
 from rrjax.matched.likelihood.conditional import Groups
 from rrjax.matched.likelihood.one_case import OneCase
 from rrjax.matched.likelihood.pairs import Pairs
+from rrjax.matched.likelihood.unmatched import Unmatched
 from rrjax.matched.priors.base import Prior
 from rrjax.matched.priors.lasso import Lasso
 from rrjax.matched.priors.partial_factor import PartialFactor
@@ -16,7 +17,7 @@ from rrjax.sampling.target import NativeForm
 
 # A subclass may compute something else, so only these very classes count.
 HANDLERS: dict[type[Prior], str] = {Ridge: "ridge", Lasso: "lasso", PartialFactor: "partial_factor"}
-LIKELIHOODS = {Pairs, OneCase}
+LIKELIHOODS = {Pairs, OneCase, Unmatched}
 
 
 def has_likelihood(groups: Groups) -> bool:

@@ -14,7 +14,9 @@ import numpy as np
 
 from rrjax.core.text import listed
 from rrjax.errors import RrjaxWarning, SettingsError
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.assembly import Origin
+from rrjax.matched.data.kinds.base import StudyData
+from rrjax.matched.data.kinds.words import MATCHED, Kind
 from rrjax.matched.data.selection import Usage
 from rrjax.matched.data.terms import Model, Term, Terms
 from rrjax.matched.data.themes import Themes
@@ -22,7 +24,7 @@ from rrjax.matched.results.increments import Per, Spread, check_per, is_per_unit
 
 
 class Codebook(NamedTuple):
-    """The names and units of a fit's terms. The first six members are those of `MatchedData`.
+    """The names and units of a fit's terms. The first six members are those of `StudyData`.
 
     Attributes:
         variables: For each term, the variables that are multiplied to make it. An exposure that is split at
@@ -31,6 +33,8 @@ class Codebook(NamedTuple):
         entangled: The exposures that cannot rise on their own: levels, splines, powers and interactions.
         dichotomised: Whether exposures are split at the controls' median.
         robust: Whether there are clusters or sampling weights.
+        kind: The kind of study, with its words.
+        origin: Without matching, the point from which predictions are measured.
     """
 
     exposures: tuple[str, ...]
@@ -44,9 +48,11 @@ class Codebook(NamedTuple):
     entangled: Sequence[str]
     dichotomised: bool
     robust: bool
+    kind: Kind = MATCHED
+    origin: Origin | None = None
 
     @classmethod
-    def of(cls, data: MatchedData) -> Codebook:
+    def of(cls, data: StudyData) -> Codebook:
         terms, kept, dichotomised = data.recipe.terms, data.recipe.aliased.kept, data.cutoffs is not None
         made_of = [term for term, span in terms.spans.items() for column in span if kept[column]]
         variables = [tuple(map(str, term)) for term in made_of]
@@ -65,6 +71,8 @@ class Codebook(NamedTuple):
             [name for name, term in zip(data.exposures, made_of, strict=False) if term in entangled],
             dichotomised,
             data.has_clusters or data.has_sampling_weights,
+            data.kind,
+            data.origin,
         )
 
     @property
@@ -74,14 +82,14 @@ class Codebook(NamedTuple):
 
     @property
     def theme_of(self) -> list[str]:
-        """Each term's themes, as in `MatchedData`."""
+        """Each term's themes, as in `StudyData`."""
         return self.themes.of_each() + ["confounder"] * len(self.confounders)
 
 
 class _Spreads(UserDict[str, Spread]):
     """Worked out when first asked for, since most summaries are per unit."""
 
-    def __init__(self, study: MatchedData, names: set[str]) -> None:
+    def __init__(self, study: StudyData, names: set[str]) -> None:
         self._study, self._names = study, names
 
     @cached_property
@@ -95,18 +103,25 @@ class _Spreads(UserDict[str, Spread]):
         }
 
 
-def people_per_row(data: MatchedData) -> np.ndarray:
+def people_per_row(data: StudyData) -> np.ndarray:
     """How many people each analysed row stands for. Sampling weights are not counts."""
     if data.sets.weight is None or not data.has_counts:
         return np.ones(len(data.rows.case))
     return data.sets.weight[data.rows.set_index]
 
 
-def case_totals(data: MatchedData) -> np.ndarray:
-    """The sum over the cases of each working term and of the offset, by which data are recognised."""
+def case_totals(data: StudyData) -> np.ndarray:
+    """The sum over the cases of each working term and of the offset, by which data are recognised.
+
+    A cohort adds each term's sum over all the risk sets.
+    """
     rows, weight = data.rows, data.sets.weight
     cases = rows.case * (1.0 if weight is None else weight[rows.set_index])
-    return np.append(cases @ rows.x, cases @ rows.offset)
+    totals = np.append(cases @ rows.x, cases @ rows.offset)
+    if rows.follow_up is None:
+        return totals
+    start, stop = rows.follow_up.ranges(rows.case)
+    return np.append(totals, (stop - start) @ rows.x)
 
 
 def _entangled(terms: Terms) -> set[Term]:

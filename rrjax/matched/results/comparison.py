@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from rrjax.errors import RrjaxError
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.results.codebook import increments
 from rrjax.matched.results.display import Printable, Report, by_theme, decimals_for, interval, number
 from rrjax.matched.results.fit import Fit
@@ -28,7 +28,7 @@ class Comparison(Printable, Mapping[str, Fit]):
         failures: The error of each method that gave no estimate.
     """
 
-    def __init__(self, data: MatchedData, fits: dict[str, Fit], failures: dict[str, RrjaxError]) -> None:
+    def __init__(self, data: StudyData, fits: dict[str, Fit], failures: dict[str, RrjaxError]) -> None:
         self.data, self.usage, self.fits, self.failures = data, data.usage, fits, failures
 
     def __getitem__(self, method: str) -> Fit:

@@ -6,36 +6,25 @@ from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from rrjax import __version__
-from rrjax.core.compiling import compiled
-from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.likelihood.conditional import Groups, unit_log_likelihoods
+from rrjax.matched.data.kinds.base import StudyData
+from rrjax.matched.likelihood.held_out import held_out
 from rrjax.matched.methods.base import MatchedMethod, Outputs
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
 
-@compiled()
-def _at_each_draw(groups: Groups, draws: Array, slots: Array) -> Array:
-    return jax.lax.map(lambda coefficients: unit_log_likelihoods(groups, coefficients)[slots], draws)
-
-
-def pointwise_log_likelihood(data: MatchedData, coefficients: np.ndarray) -> np.ndarray:
-    """Each set's log likelihood, in the order of `data.set_labels`, at working coefficients (..., terms)."""
+def pointwise_log_likelihood(data: StudyData, coefficients: np.ndarray) -> np.ndarray:
+    """What each set adds, in the order of `data.set_labels`, at working coefficients (..., terms)."""
     slots = np.argsort(data.slots)[-len(data.set_labels) :]
+    draws = coefficients.reshape(-1, data.arrays.n_terms).astype(float)
     with jax.enable_x64(True):
-        values = _at_each_draw(
-            data.arrays.groups, coefficients.reshape(-1, len(data.terms)).astype(float), slots
-        )
-    return np.asarray(values).reshape(*coefficients.shape[:-1], -1)
+        return held_out(data.arrays.groups, draws, slots).reshape(*coefficients.shape[:-1], -1)
 
 
-def to_datatree(
-    data: MatchedData, method: MatchedMethod, coefficients: np.ndarray, named: Outputs
-) -> DataTree:
+def to_datatree(data: StudyData, method: MatchedMethod, coefficients: np.ndarray, named: Outputs) -> DataTree:
     """`coefficients` are the draws on the working scale, and `named` holds those that the user sees."""
     import xarray
 
@@ -57,7 +46,8 @@ def to_datatree(
     sets = [
         ", ".join(map(str, id_)) if isinstance(id_, tuple) else str(id_) for id_ in data.set_labels[order]
     ]
-    by_set = xarray.DataArray(log_likelihood[..., order], sampled | {"set": sets}, [*sampled, "set"])
+    unit = data.kind.unit
+    by_set = xarray.DataArray(log_likelihood[..., order], sampled | {unit: sets}, [*sampled, unit])
     attributes = {
         "inference_library": "rrjax",
         "inference_library_version": __version__,

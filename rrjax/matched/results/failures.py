@@ -9,13 +9,14 @@ import numpy as np
 from rrjax.core.status import Status
 from rrjax.core.text import listed
 from rrjax.errors import ConvergenceError, EstimationError, NotIdentifiedError, SeparationError
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
+from rrjax.matched.data.kinds.words import COHORT, MATCHED
 from rrjax.matched.data.scaling import SetLayout
 from rrjax.matched.methods.base import MatchedMethod
 
 
 def explain(
-    data: MatchedData, method: MatchedMethod, status: Status, direction: np.ndarray | None
+    data: StudyData, method: MatchedMethod, status: Status, direction: np.ndarray | None
 ) -> EstimationError:
     """The error for a status other than OK. `direction` is the one in which a separated fit ran off."""
     x, names, model = data.rows.x, list(data.terms), "full"
@@ -30,19 +31,20 @@ def explain(
 
     if status == Status.SEPARATED:
         culprits = _separating(data, x, names, direction)
+        what = "each event from the others at risk" if data.kind == COHORT else "cases from controls"
         return SeparationError(
-            f"{opening} in the {model} model, {culprits} separates cases from controls, so the likelihood "
+            f"{opening} in the {model} model, {culprits} separates {what}, so the likelihood "
             "has no finite maximum. The methods 'firth', 'ridge' and 'lasso' give finite estimates."
         )
     if status == Status.NOT_IDENTIFIED:
-        comparisons = len(data.rows.x) - len(data.set_labels)
+        comparisons = len(data.rows.x) - data.rows.blocks.max() - 1
         if len(names) > comparisons:
-            cause = (
-                f"the {model} model has {len(names)} terms, but the sets allow only {comparisons} comparisons"
-            )
+            units = "sets" if data.kind == MATCHED else "rows"
+            cause = f"the {model} model has {len(names)} terms, but the {units} allow only "
+            cause += f"{comparisons} comparisons"
         else:
             kind = "columns" if model == "full" else "themes and confounders"
-            cause = f"the {kind} {listed(_dependent(x, names), 20)} are linearly dependent within sets"
+            cause = f"the {kind} {listed(_dependent(x, names), 20)} are linearly dependent {data.kind.within}"
         return NotIdentifiedError(f"{opening} {cause}. Remove some of them, or use 'ridge' or 'lasso'.")
     if status == Status.NOT_CONVERGED:
         return ConvergenceError(
@@ -60,19 +62,19 @@ def _dependent(x: np.ndarray, names: Sequence[str]) -> list[str]:
     return [name for name, part in zip(names, share, strict=True) if part > 1e-4]
 
 
-def _separating(data: MatchedData, x: np.ndarray, names: Sequence[str], direction: np.ndarray | None) -> str:
-    layout, case = SetLayout(data.rows.set_index), data.rows.case[:, None]
+def _separating(data: StudyData, x: np.ndarray, names: Sequence[str], direction: np.ndarray | None) -> str:
+    layout, case = SetLayout(data.rows.blocks), data.rows.case[:, None]
 
     def cases_lead(values: np.ndarray) -> np.ndarray:
         lowest_case = layout.reduce(np.minimum, np.where(case, values, np.inf))
         highest_control = layout.reduce(np.maximum, np.where(case, -np.inf, values))
         return (lowest_case >= highest_control - 1e-12 * np.abs(values).max(axis=0)).all(axis=0)
 
-    if (alone := cases_lead(x) | cases_lead(-x)).any():
+    # In a cohort, someone who has an event is among the others at each earlier one.
+    if data.kind != COHORT and (alone := cases_lead(x) | cases_lead(-x)).any():
         return ("each of " if alone.sum() > 1 else "") + listed(np.array(names, object)[alone])
     if direction is None:
         return "a combination of the terms"
-    size = np.abs(direction) * np.linalg.norm(x, axis=0)
-    return "a combination of " + listed(
-        names[term] for term in np.argsort(-size) if size[term] > 1e-3 * size.max()
-    )
+    size = np.abs(direction[: len(names)]) * np.linalg.norm(x, axis=0)
+    moving = [names[term] for term in np.argsort(-size) if size[term] > 1e-3 * size.max()]
+    return ("a combination of " if len(moving) > 1 else "") + listed(moving)

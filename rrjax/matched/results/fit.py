@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from rrjax.core.checks import flag
 from rrjax.errors import SettingsError
 from rrjax.matched.data.columns import Names, Table
+from rrjax.matched.data.kinds.words import UNMATCHED
 from rrjax.matched.results import export, mixture, prediction, reports, tables
 from rrjax.matched.results.codebook import increments
 from rrjax.matched.results.display import Printable, Report
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 
 class Fit(FitOutputs, Printable):
     """The result of one method on one data set. Effects are log odds ratios for one unit of a column.
+
+    For a cohort they are log hazard ratios, and the columns `odds_ratio`, `or_lower` and `or_upper` become
+    `hazard_ratio`, `hr_lower` and `hr_upper`.
 
     Whatever gives estimates raises the fit's `error` if it has one, and a `SettingsError` if the method does
     not give what was asked for.
@@ -59,7 +63,8 @@ class Fit(FitOutputs, Printable):
         amounts, _ = increments(book, per, standardised)
         more = {"per": amounts.copy()} if standardised or not is_per_unit(per) else {}
         index, theme = tables.text_index(book.terms).rename("term"), tables.text_index(tuple(book.theme_of))
-        return tables.effect_table(self.values, book.scale / amounts, index, **more, theme=theme.array.copy())
+        unit = book.scale / amounts
+        return tables.effect_table(self.values, unit, index, book.kind, **more, theme=theme.array.copy())
 
     def mixture_effect(self, per: Per = "iqr", *, exposures: Names = None) -> pd.DataFrame:
         """The effect of raising all the exposures at once, and of raising all the members of each theme.
@@ -77,7 +82,7 @@ class Fit(FitOutputs, Printable):
         """
         rises = mixture.rises(self.codebook, per, exposures)
         values = self.working_contrasts(rises.to_numpy() / self.codebook.scale)
-        return tables.effect_table(values, 1.0, rises.index)
+        return tables.effect_table(values, 1.0, rises.index, self.codebook.kind)
 
     def mixture_shares(self, per: Per = "iqr", *, exposures: Names = None) -> pd.DataFrame:
         """Each exposure's share of the mixture's effect: the weights of quantile g-computation.
@@ -117,10 +122,12 @@ class Fit(FitOutputs, Printable):
             tables.theme_contrasts(themes.matrix), [(0, 0), (0, len(self.codebook.confounders))]
         )
         values = {name.removeprefix("theme_"): own[name] for name in own} or self.working_contrasts(contrasts)
-        return tables.effect_table(values, themes.scale, pd.Index(themes.names, name="theme"))
+        return tables.effect_table(
+            values, themes.scale, pd.Index(themes.names, name="theme"), self.codebook.kind
+        )
 
     def contrast(self, weights: Mapping[str, float]) -> pd.Series:
-        """The log odds ratio for changing several terms at once.
+        """The effect of changing several terms at once.
 
         Args:
             weights: The change in each term, in its own units, such as `{"lead": 1, "cadmium": -0.5}`.
@@ -133,7 +140,8 @@ class Fit(FitOutputs, Printable):
             SettingsError: If the fit is not Bayesian and has no Wald intervals.
         """
         vector = tables.contrast_vector(weights, self.codebook.terms) / self.codebook.scale
-        return tables.effect_table(self.working_contrasts(vector[None]), 1.0, pd.Index(["contrast"])).iloc[0]
+        values = self.working_contrasts(vector[None])
+        return tables.effect_table(values, 1.0, pd.Index(["contrast"]), self.codebook.kind).iloc[0]
 
     def working_contrasts(self, contrasts: np.ndarray) -> dict[str, np.ndarray]:
         """Many contrasts at once, on the working scale.
@@ -163,7 +171,7 @@ class Fit(FitOutputs, Printable):
                 "AIC needs a fit of 'full' or 'reduced', with no clusters or sampling weights."
             )
         effects = book.exposures if self.method.name == "full" else book.themes.names
-        return 2 * (len(effects) + len(book.confounders) - self.log_likelihood)
+        return 2 * (len(effects) + len(book.confounders) + (book.kind == UNMATCHED) - self.log_likelihood)
 
     def loadings(self) -> pd.DataFrame:
         """The factors that `partial_factor` found, after a varimax rotation.
@@ -188,13 +196,17 @@ class Fit(FitOutputs, Printable):
     def predict(self, frame: Table | np.ndarray, *, strata: Names | ArrayLike = None) -> pd.Series:
         """Each row's probability of being the case, given that its set has one case.
 
+        For unmatched data it is the probability of being a case, at the study's own share of cases. For a
+        cohort it is the hazard relative to that of someone with the analysed rows' mean values.
+
         Args:
             frame: New rows, which need no outcome: a pandas or Polars frame, or an array whose columns are
                 the exposures, the confounders and then any offset.
             strata: The set column, if it differs from the fitted data's. With an array, each row's set.
 
         Returns:
-            Probabilities, averaged over any posterior. A set with a missing value gets NaN and a warning.
+            Probabilities, averaged over any posterior, or relative hazards at the estimate. A row with a
+                missing value, and any set that it is in, gets NaN and a warning.
 
         Raises:
             DataError: If a column is missing, or holds what the fitted one did not.
@@ -205,20 +217,17 @@ class Fit(FitOutputs, Printable):
                 "This fit reads new rows by something that it learned from the old ones, such as knots, a "
                 f"median or a factor's levels, and it was saved without them. {WITHOUT_ROWS}"
             )
-        draws = self.working("coefficients") if self.is_bayesian else self.values["estimate"]
-        draws = draws.reshape(-1, len(self.codebook.terms))
-        return prediction.within_set_probabilities(self._recipe, self.codebook.scale, draws, frame, strata)
+        return prediction.predict(self._recipe, self.codebook, self.working_coefficients(), frame, strata)
 
     def to_datatree(self) -> DataTree:
         """The posterior in the layout that ArviZ reads.
 
         Returns:
-            A tree with the groups `posterior` and `log_likelihood`, which has a value for each set.
+            A tree with the groups `posterior` and `log_likelihood`, which has a value for each set or person.
         """
         draws = {name: self.draws(name) for name in self.draw_names}
-        return export.to_datatree(
-            self.data, self.method, self.draws("coefficients") * self.codebook.scale, draws
-        )
+        self._need("coefficients", "posterior draws")
+        return export.to_datatree(self.data, self.method, self.working_coefficients(), draws)
 
     def save(self, path: str | PathLike[str], *, with_data: bool = False) -> None:
         """Write the fit for `load_fit`, replacing any file of that name in one step.

@@ -12,13 +12,16 @@ from rrjax.core.status import Status
 from rrjax.core.text import listed
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.matched.data.assembly import Recipe
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
+from rrjax.matched.data.kinds.words import UNMATCHED
+from rrjax.matched.likelihood.unmatched import INTERCEPT
 from rrjax.matched.methods.base import MatchedMethod, Outputs
 from rrjax.matched.results import tables
 from rrjax.matched.results.codebook import Codebook
 from rrjax.matched.results.failures import explain
 
 WITHOUT_ROWS = "Give the data when you load it, as in load_fit(path, data=data)."
+BY_TERM = ("coefficients", "covariance", "direction", "resampled")  # outputs whose last axis is the terms
 
 
 class Saved(NamedTuple):
@@ -34,7 +37,7 @@ class FitOutputs:
 
     def __init__(
         self,
-        data: MatchedData | None,
+        data: StudyData | None,
         method: MatchedMethod,
         status: int,
         values: Outputs,
@@ -46,7 +49,7 @@ class FitOutputs:
         self.usage = (saved.codebook if saved else self.data).usage
 
     @property
-    def data(self) -> MatchedData:
+    def data(self) -> StudyData:
         """The data that were fitted. A fit that was saved without them raises a `SettingsError`."""
         if self._data is None:
             raise SettingsError(f"This needs the rows, and the fit was saved without them. {WITHOUT_ROWS}")
@@ -84,13 +87,31 @@ class FitOutputs:
         return self.is_bayesian or self.method.gives_wald_intervals
 
     @cached_property
-    def values(self) -> dict[str, np.ndarray]:
-        """The method's own summaries, on the working scale."""
+    def _with_intercept(self) -> dict[str, np.ndarray]:
         self.raise_for_status()
         values = dict(self._values)
         if self.is_bayesian:
-            values |= tables.summarise_draws(self.working("coefficients"), self.method.level)
+            values |= tables.summarise_draws(self._kept["coefficients"].astype(float), self.method.level)
         return values
+
+    @cached_property
+    def values(self) -> dict[str, np.ndarray]:
+        """The method's own summaries, on the working scale. Like `working`, they leave out any intercept."""
+        values, book = self._with_intercept, self.codebook
+        if book.kind != UNMATCHED:
+            return values
+        terms = len(book.terms)
+        return {name: each[:terms] if each.shape == (terms + 1,) else each for name, each in values.items()}
+
+    def working_coefficients(self) -> np.ndarray:
+        """The estimate, or a Bayesian fit's draws, as the likelihood takes them.
+
+        Returns:
+            A coefficient for each column of `data.matrix`, on the last axis: the terms, then any intercept.
+        """
+        if self.is_bayesian:
+            return self._need("coefficients", "posterior draws").astype(float)
+        return self._with_intercept["estimate"]
 
     @property
     def sampler(self) -> str:
@@ -109,7 +130,10 @@ class FitOutputs:
         Returns:
             A copy, in double precision.
         """
-        return self._need(name, name).astype(float)
+        output, terms = self._need(name, name), slice(len(self.codebook.terms))
+        if self.codebook.kind == UNMATCHED and name in BY_TERM:
+            output = output[terms, terms] if name == "covariance" else output[..., terms]
+        return output.astype(float)
 
     def _need(self, name: str, what: str) -> np.ndarray:
         self.raise_for_status()
@@ -125,7 +149,8 @@ class FitOutputs:
     @property
     def notes(self) -> list[str]:
         """What a reader should know about how the method fared, as it is printed under the estimates."""
-        return self.method.notes({**self._kept, **self.values})
+        notes = self.method.notes({**self._kept, **self.values})
+        return [note.replace("odds ratio", self.codebook.kind.ratio) for note in notes]
 
     def draws(self, name: str = "beta") -> np.ndarray:
         """Posterior draws.
@@ -138,7 +163,8 @@ class FitOutputs:
             An array with the axes (chain, draw, ...).
         """
         coefficients, count = self._need("coefficients", "posterior draws"), len(self.codebook.exposures)
-        parts = {"beta": slice(count), "confounders": slice(count, None), "coefficients": slice(None)}
+        terms = len(self.codebook.terms)
+        parts = {"beta": slice(count), "confounders": slice(count, terms), "coefficients": slice(terms)}
         if name not in self.draw_names and name != "coefficients":
             raise SettingsError(f"This fit has no draws of {name!r}. It has {listed(self.draw_names)}.")
         if name in parts:
@@ -163,14 +189,38 @@ class FitOutputs:
         Returns:
             A row and a column for each term.
         """
+        count = len(self.codebook.terms)
         if self.is_bayesian:
-            matrix = np.cov(self.working("coefficients").reshape(-1, len(self.codebook.terms)), rowvar=False)
+            matrix = np.cov(self.working("coefficients").reshape(-1, count), rowvar=False)
         else:
-            matrix = self._need("covariance", "covariance matrix")
+            matrix = self._need("covariance", "covariance matrix")[:count, :count]
         terms = pd.Index(self.codebook.terms, name="term")
         return pd.DataFrame(matrix / np.outer(self.codebook.scale, self.codebook.scale), terms, terms)
 
     @property
     def log_likelihood(self) -> float:
-        """The conditional log likelihood at the estimate of a likelihood fit, without Firth's penalty."""
+        """At a likelihood fit's estimate, and without Firth's penalty. A cohort's is the partial one."""
         return float(self._need("log_likelihood", "maximised likelihood"))
+
+    def intercept(self) -> pd.Series:
+        """An unmatched study's log odds where every term, and any offset, is zero.
+
+        Returns:
+            Its `estimate`, with `se`, `lower` and `upper` if the fit is Bayesian or has Wald intervals.
+
+        Raises:
+            SettingsError: If the data are matched sets or a cohort, whose likelihoods have no intercept.
+        """
+        book, level = self.codebook, self.method.level
+        if book.kind != UNMATCHED or book.origin is None:
+            raise SettingsError(
+                f"Only unmatched data have an intercept, and these are {book.kind.name} data."
+            )
+        contrast = np.append(-book.origin.terms / book.scale, INTERCEPT)[None]
+        found = {"estimate": self.working_coefficients() @ contrast.T}
+        if self.is_bayesian:
+            found = tables.summarise_draws(found["estimate"], level)
+        elif self.has_contrasts:
+            found = tables.wald_contrasts(contrast, self._with_intercept, self._kept["covariance"], level)
+        row = pd.Series({name: found.get(name, [np.nan])[0] for name in tables.IN_UNITS}, name="intercept")
+        return row - book.origin.offset * (row.index != "se")

@@ -30,7 +30,7 @@ def intervals(codebook: Codebook, method: MatchedMethod) -> str:
 def unit_text(codebook: Codebook, labels: Sequence[str] = ()) -> str:
     """What the effects are for, given the words for each term's increment."""
     if codebook.dichotomised:
-        return "for exposures above the controls' median"
+        return f"for exposures above {codebook.kind.baseline} median"
     if labels and all(labels):
         return "per the increment shown"
     return "per the increment shown, or else per unit or level" if any(labels) else "per unit of each column"
@@ -51,7 +51,8 @@ def effects_as_text(
     names = [
         f"{term}, {label}" if label else term for term, label in zip(codebook.terms, labels, strict=True)
     ]
-    table = pd.DataFrame(rows, names, ["log odds", spread, "odds ratio", f"{level_text(method)} interval"])
+    kind = codebook.kind
+    table = pd.DataFrame(rows, names, [kind.effect, spread, kind.ratio, f"{level_text(method)} interval"])
     if "p_value" in summary:
         table["p"] = list(map(p_value, summary["p_value"]))
     if "association" in summary:

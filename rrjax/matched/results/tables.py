@@ -12,15 +12,19 @@ from pandas.api.extensions import ExtensionArray
 from rrjax.core.text import suggestion
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
+from rrjax.matched.data.kinds.words import MATCHED, Kind
 from rrjax.matched.methods.base import Outputs
 
 IN_UNITS = ("estimate", "se", "lower", "upper")
-ODDS_RATIOS = {"odds_ratio": "estimate", "or_lower": "lower", "or_upper": "upper"}
 UNIT_FREE = ("p_value", "p_positive", "association", "ess", "rhat")
 
 
 def effect_table(
-    values: Outputs, unit: np.ndarray | float, index: pd.Index, **more: np.ndarray | ExtensionArray
+    values: Outputs,
+    unit: np.ndarray | float,
+    index: pd.Index,
+    kind: Kind = MATCHED,
+    **more: np.ndarray | ExtensionArray,
 ) -> pd.DataFrame:
     """The columns that `Fit.summary` describes. A limit or an error that the method lacks is NaN.
 
@@ -31,7 +35,8 @@ def effect_table(
     table["lower"], table["upper"] = np.where(falls, *limits[::-1]), np.where(falls, *limits)
     table["se"] = np.abs(table["se"])
     with np.errstate(over="ignore"):
-        table |= {name: np.exp(table[source]) for name, source in ODDS_RATIOS.items()}
+        ratios = (np.exp(table[source]) for source in ("estimate", "lower", "upper"))
+        table |= zip(kind.ratio_columns, ratios, strict=True)
     if "median" in values:
         table["median"] = values["median"] / unit
     if "p_positive" in values:

@@ -185,7 +185,7 @@ def test_newer_damaged_and_foreign_files_are_refused(tmp_path):
         path.write_bytes(broken)
         with pytest.raises(StoreError, match="damaged"):
             rrjax.load_fit(path)
-    np.savez(path, header=json.dumps({"format": "rrjax matched fit", "version": 2}))
+    np.savez(path, header=json.dumps({"format": "rrjax matched fit", "version": 3}))
     with pytest.raises(StoreError, match="Upgrade rrjax"):
         rrjax.load_fit(path)
     with pytest.raises(StoreError, match="Check the path"):

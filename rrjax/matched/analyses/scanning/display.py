@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from rrjax.errors import SettingsError
+from rrjax.matched.data.kinds.words import COHORT, MATCHED, Kind
 from rrjax.matched.results.journal.odds_ratios import ratio_text
 
 UNITS = {"unit": "per unit", "sd": "per SD", "iqr": "per IQR", "increment": "per increment"}
@@ -20,8 +21,13 @@ def by_exposure(table: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(p=rows["p_trend" if "p_trend" in rows else "p_value"], theme=rows["theme"].fillna(""))
 
 
+def words(table: pd.DataFrame) -> Kind:
+    """A kind of study that has this table's ratios."""
+    return COHORT if COHORT.ratio_columns[0] in table else MATCHED
+
+
 def units(table: pd.DataFrame) -> str:
-    """What the odds ratios are for. A table that was read back from a file knows less."""
+    """What the ratios are for. A table that was read back from a file knows less."""
     if "p_trend" in table:
         return "against the lowest group"
     per = table.attrs.get("per", "increment" if "per" in table else "unit")

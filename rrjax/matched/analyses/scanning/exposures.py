@@ -11,20 +11,29 @@ import pandas as pd
 from rrjax.core.text import listed
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
+from rrjax.matched.data.kinds.words import COHORT, Kind
 from rrjax.matched.data.scaling import ROUNDING, SetLayout
 
 
 class People(NamedTuple):
-    """The rows that are complete but for the exposures, set after set."""
+    """The rows that are complete but for the exposures, block after block."""
 
     positions: np.ndarray  # in the user's table
     case: np.ndarray
     copies: np.ndarray  # how many people each row stands for
     layout: SetLayout
+    kind: Kind
+
+    @property
+    def baseline(self) -> np.ndarray:
+        """Whose quantiles split an exposure: the controls', or a whole cohort's."""
+        return ~self.case | (self.kind == COHORT)
 
     def in_usable_sets(self, values: np.ndarray) -> np.ndarray:
         """The values, less those whose set has no case with a value, or no control with one."""
         known, case = ~np.isnan(values), self.case[:, None]
+        if self.kind == COHORT:  # whose every row counts as analysed, in a risk set or not
+            return np.where((known & case).any(axis=0), values, np.nan)
         cases, controls = (self.layout.reduce(np.logical_or, known & side) for side in (case, ~case))
         return np.where(self.layout.spread(cases & controls), values, np.nan)
 
@@ -116,7 +125,7 @@ def quantile_groups(values: np.ndarray, people: People, count: int) -> np.ndarra
     Ties may leave a group with no control. It then joins the one below, and the last groups stay empty. A
     two-valued column keeps its two values.
     """
-    controls = ~people.case
+    controls = people.baseline
     cuts = quantiles(values[controls], people.copies[controls], [at / count for at in range(1, count)])
     low, _, two_valued = ends(values)
     group = (values > np.where(two_valued, low, cuts)[:, None]).sum(axis=0)

@@ -17,9 +17,12 @@ from rrjax.errors import DataError, RrjaxWarning, SettingsError
 from rrjax.matched.analyses.scanning import exposures as block
 from rrjax.matched.analyses.scanning.models import Fits, Models
 from rrjax.matched.data import columns
-from rrjax.matched.data.assembly import assemble, design_notes
+from rrjax.matched.data.assembly import assemble
 from rrjax.matched.data.columns import Names, Table, as_names
-from rrjax.matched.data.selection import Roles
+from rrjax.matched.data.kinds.cohort import cohort_roles
+from rrjax.matched.data.kinds.notes import design_notes
+from rrjax.matched.data.kinds.words import MATCHED, UNMATCHED
+from rrjax.matched.data.selection import Roles, Ties
 from rrjax.matched.data.terms import column_model
 from rrjax.matched.data.themes import GivenThemes, build_themes, named_exposures
 from rrjax.matched.methods.registry import resolve
@@ -35,8 +38,8 @@ UNREADABLE = "unreadable"
 def scan(
     frame: Table,
     *,
-    case: Hashable,
-    strata: Names,
+    case: Hashable = None,
+    strata: Names = None,
     exposures: Names = None,
     confounders: Names = (),
     per: Per = "unit",
@@ -52,6 +55,12 @@ def scan(
     weights: Hashable = None,
     counts: Hashable = None,
     cluster: Names = None,
+    time: Hashable = None,
+    event: Hashable = None,
+    entry: Hashable = None,
+    ties: Ties | None = None,
+    event_value: object = None,
+    id: Names = None,
 ) -> pd.DataFrame:
     """Fit one model for each exposure, adjusted for the confounders and for no other exposure.
 
@@ -59,8 +68,9 @@ def scan(
 
     Args:
         frame: A pandas or Polars frame with a row for each person.
-        case: The outcome column.
-        strata: The column, or columns, that identify the matched set.
+        case: The outcome column of a case-control study.
+        strata: The column, or columns, that identify the matched set or a cohort's strata. A case-control
+            study with none is unmatched.
         exposures: Columns of numbers, or of two categories. By default, those that `themes` names.
         confounders: Columns that every model adjusts for.
         per: The increment that effects are given for, as in `Fit.summary`, from each exposure's own rows.
@@ -76,13 +86,20 @@ def scan(
         weights: A column of sampling weights, one for each set.
         counts: A column that says how many identical sets each stands for.
         cluster: Columns that group dependent sets, for robust standard errors.
+        time: With `event`, in place of `case`, for Cox regression. A cohort's quantiles are of all its rows.
+        event: As in `CohortData.from_frame`, like the rest.
+        entry: The times after which rows are at risk.
+        ties: "efron", the default, or "breslow".
+        event_value: The value of `event` that marks an event.
+        id: Whose row it is, where people have several.
 
     Returns:
         A row for each exposure, with the columns of `Fit.summary`; `q_value`, by Benjamini and Hochberg's
             method over the exposures that have a p-value; the `cases` and `controls` used; and `status`,
             which is "ok" unless there is no estimate, when `reason` says why and a warning is given. With
             `quantiles` there is a row for each exposure and group, compared with the lowest group. Its values
-            run `from` one number `to` another, and `q_value` is that of the exposure's `p_trend`.
+            run `from` one number `to` another, and `q_value` is that of the exposure's `p_trend`. In a
+            cohort, `cases` counts the rows with an event and `controls` the others.
 
     Raises:
         DataError: If a column is absent, or the outcome, sets or confounders cannot be used.
@@ -95,9 +112,26 @@ def scan(
     names = named_exposures(themes) if exposures is None else as_names(exposures)
     if not names:
         raise DataError("Name the columns to scan, as exposures.")
+    of_exposures: dict[Hashable, object] = {
+        name: at for name, at in (reference or {}).items() if name in names
+    }
+    of_confounders = {name: at for name, at in (reference or {}).items() if name not in of_exposures}
     roles = Roles(case, as_names(strata), case_value, weights, counts, as_names(cluster))
+    if time is None and event is None:
+        _refuse("a cohort, with time= and event=", entry=entry, ties=ties, event_value=event_value, id=id)
+        roles = roles._replace(kind=UNMATCHED if strata is None else MATCHED)
+    else:
+        _refuse("a case-control study", case=case, case_value=case_value, counts=counts)
+        roles = roles._replace(case=event, case_value=event_value)
+    if roles.case is None or (time is None) != (event is None):
+        raise SettingsError(
+            "Name the outcome: case= for a case-control study, or time= and event= for a cohort."
+        )
+    model = column_model(frame, roles.case, [], confounders, offset, of_confounders)
+    if time is not None:
+        roles = cohort_roles(frame, model, roles, time, entry, id, ties or "efron")
     columns.require_columns(frame, [*roles.names, *names, *confounders])
-    if twice := repeated([case, *names, *confounders]):
+    if twice := repeated([roles.case, *as_names(None if entry else time), *names, *confounders]):
         raise DataError(f"Column {listed(twice)} is named more than once as outcome, exposure or confounder.")
     plain_names = [str(name) for name in names]
     choices, per_unit = check_per(per, dict.fromkeys(plain_names)), isinstance(per, str) and per == "unit"
@@ -109,11 +143,7 @@ def scan(
         build_themes(themes, plain_names, {}, None).of_each() if themes is not None else [""] * len(names)
     )
 
-    of_exposures: dict[Hashable, object] = {
-        name: at for name, at in (reference or {}).items() if name in names
-    }
-    of_confounders = {name: at for name, at in (reference or {}).items() if name not in of_exposures}
-    base = assemble(frame, roles, column_model(frame, case, [], confounders, offset, of_confounders), "auto")
+    base = assemble(frame, roles, model, "auto")
     models, parts, faults = Models(base, settings), [], []
     step = max(CELLS_AT_ONCE // len(frame), 1)
     with progress_bar("exposures") as report:
@@ -143,6 +173,11 @@ def scan(
     return table
 
 
+def _refuse(purpose: str, **arguments: object) -> None:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise SettingsError(f"{given[0]}= is for {purpose}.")
+
+
 def _continuous(models: Models, values: np.ndarray, choices: list[Choice]) -> pd.DataFrame:
     """A row for each exposure, labelled by its place in the block."""
     people, (low, high, two_valued) = models.people, block.ends(values)
@@ -159,7 +194,7 @@ def _continuous(models: Models, values: np.ndarray, choices: list[Choice]) -> pd
             if each == "iqr" and label.startswith("SD") and fits.status[place] == Status.OK:
                 fits.reason[place] = "Its IQR is zero, so the effect is given per SD."
     found = {name: value[:, 0] for name, value in fits.values.items()}
-    table = effect_table(found, span / amounts, pd.RangeIndex(len(span)))
+    table = effect_table(found, span / amounts, pd.RangeIndex(len(span)), people.kind)
     amounts[fits.status != Status.OK] = np.nan
     return table.assign(per=amounts, **people.tally(~np.isnan(values)), **_outcome(fits, table.index))
 
@@ -172,7 +207,7 @@ def _by_quantile(models: Models, values: np.ndarray, count: int, trend: str) -> 
     low, high = np.fmin.reduce(by_group), np.fmax.reduce(by_group)
     score = np.tile(np.arange(count, dtype=float), values.shape[1])
     if trend == "median":
-        median = block.quantiles(by_group[~people.case], people.copies[~people.case], [0.5])[0]
+        median = block.quantiles(by_group[people.baseline], people.copies[people.baseline], [0.5])[0]
         score = np.where(np.isnan(median), low, median)  # a binary exposure may be in cases alone
         score /= np.fmax.reduce(np.abs(values), initial=np.finfo(float).tiny).repeat(count)
     known = np.where(np.isnan(values), np.nan, 1)[..., None]
@@ -183,7 +218,9 @@ def _by_quantile(models: Models, values: np.ndarray, count: int, trend: str) -> 
     found = {name: np.insert(value, 0, np.nan, axis=1) for name, value in fits.values.items()}
     found["estimate"][fits.status == Status.OK, 0] = 0
     place, group = np.divmod(np.arange(len(low)), count)
-    table = effect_table({name: value.ravel() for name, value in found.items()}, 1.0, pd.Index(place))
+    table = effect_table(
+        {name: value.ravel() for name, value in found.items()}, 1.0, pd.Index(place), people.kind
+    )
     more = {"quantile": group + 1, "p_trend": slope.values["p_value"][place, 0], "from": low, "to": high}
     table = table.assign(**more, **people.tally(~np.isnan(by_group)), **_outcome(fits, place))
     return table[(group == 0) | ~np.isnan(low)]

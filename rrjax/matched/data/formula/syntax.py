@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 from rrjax.errors import DataError
 
 EXAMPLE = "'case ~ exposure1 + exposure2 + strata(set) | confounder'"
+SURVIVAL = "Surv(time, event) or Surv(entry, time, event)"
 ROLES = ("strata", "cluster")
 COMPARISONS = ("<", ">", "<=", ">=", "==", "!=")
 # From the loosest to the tightest. Only a power groups from the right.
@@ -74,6 +75,20 @@ class Formula(NamedTuple):
 
     case: str
     sides: tuple[Node, ...]
+    time: str | None = None  # this and the rest are from `Surv(...)`, whose event is the outcome
+    entry: str | None = None
+    event_value: str | None = None
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The columns on the left."""
+        return [name for name in (self.case, self.time, self.entry) if name is not None]
+
+    def without_times(self) -> Formula:
+        """Itself, unless it is a cohort's."""
+        if self.time is not None:
+            raise DataError("A formula that begins with Surv() is a cohort's. Use CohortData.from_formula.")
+        return self
 
     def walk(self) -> Iterator[Node]:
         return (node for side in self.sides for node in side.walk())
@@ -99,7 +114,8 @@ def parse(text: str) -> Formula:
     except RecursionError:
         raise DataError("The formula is nested too deeply. Add its parts to the table as columns.") from None
     reader.expect("")
-    if tree[:2] != ("operator", "~") or tree.arguments[0].kind != "name":
+    has_times = tree[:2] == ("operator", "~") and tree.arguments[0][:2] == ("call", "Surv")
+    if not has_times and (tree[:2] != ("operator", "~") or tree.arguments[0].kind != "name"):
         raise DataError(
             f"A formula begins with one outcome column, as in {EXAMPLE}. To say which of its values marks a "
             "case, use case_value= (--case-value on the command line)."
@@ -108,7 +124,25 @@ def parse(text: str) -> Formula:
     sides = right.arguments if right[:2] == ("operator", "|") else (right,)
     if sides[0][:2] == ("operator", "|"):
         raise DataError(f"A formula has at most one bar, as in {EXAMPLE}.")
-    return Formula(case.value, sides)
+    return _survival(case, sides) if has_times else Formula(case.value, sides)
+
+
+def _survival(call: Node, sides: tuple[Node, ...]) -> Formula:
+    """R's `Surv(time, event)` or `Surv(start, stop, event)`. The event may be written `status == 2`."""
+    named = dict(zip(call.keywords, call.arguments, strict=True))
+    positional = iter(node for key, node in zip(call.keywords, call.arguments, strict=True) if not key)
+    given = [named.get(key) or next(positional, None) for key in ("time", "time2", "event")]
+    parts, value = [node for node in given if node is not None], None
+    if parts and parts[-1][:2] == ("operator", "==") and parts[-1].arguments[1].kind in ("number", "text"):
+        parts[-1], marker = parts[-1].arguments
+        value = marker.value
+    if not 2 <= len(parts) == len(call.arguments) or any(node.kind != "name" for node in parts):
+        raise DataError(
+            f"{str(call)!r} cannot be read. Write {SURVIVAL}, with columns for arguments; the event may be "
+            "like status == 2. Only right censoring and late entry are fitted."
+        )
+    *entry, time, event = (node.value for node in parts)
+    return Formula(event, sides, time, entry[0] if entry else None, value)
 
 
 class _Reader:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,9 @@ from rrjax.core.checks import choice
 from rrjax.core.text import listed
 from rrjax.errors import DataError
 from rrjax.matched.data import columns
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
+from rrjax.matched.data.kinds.follow_up import FollowUp
+from rrjax.matched.data.kinds.words import COHORT
 from rrjax.matched.data.terms import MAX_CATEGORIES, Values, Variable, used_levels
 from rrjax.matched.results.codebook import people_per_row
 from rrjax.matched.results.display import by_theme, number
@@ -24,13 +26,15 @@ AVERAGES = {"median": "median (lower quartile, upper quartile)", "mean": "mean (
 
 
 def describe(
-    data: MatchedData,
+    data: StudyData,
     also: columns.Table | None = None,
     *,
     average: Literal["median", "mean"] = "median",
     labels: Labels = None,
 ) -> JournalTable:
     """The analysed cases and controls, column by column. It has no tests, which would ignore the matching.
+
+    A cohort is split into those who have an event and those who do not.
 
     Args:
         data: The study. Its columns are described in their own units, before any formula changes them.
@@ -42,16 +46,23 @@ def describe(
         The table. A set counts as often as `counts=` says; sampling weights are not applied.
 
     Raises:
-        DataError: If `data` is not `MatchedData`, or `also` lacks some of the analysed rows.
+        DataError: If `data` is not `StudyData`, or `also` lacks some of the analysed rows.
         SettingsError: If `average` is unknown.
     """
-    if not isinstance(data, MatchedData):
-        raise DataError(f"Expected MatchedData, not {type(data).__name__}. For a fit, pass fit.data.")
+    if not isinstance(data, StudyData):
+        raise DataError(f"Expected a study's data, not {type(data).__name__}. For a fit, pass fit.data.")
     choice("average", average, list(AVERAGES))
     labels, case, copies = checked_labels(labels), data.rows.case, people_per_row(data)
     values = ({} if also is None else _aligned(also, data.rows.labels)) | data.rows.columns
+    heads, notes = ("Cases", "Controls"), [str(data.usage)]
+    if data.kind == COHORT:
+        heads = ("With an event", "Without")
+        if data.usage.sets < data.usage.rows:
+            first, case = _first_rows(data)
+            values, copies = {name: column[first] for name, column in values.items()}, copies[first]
+            notes.append("Each person is described by their first row.")
     groups = {
-        f"{name} (n = {copies[who].sum():,.0f})": who for name, who in [("Cases", case), ("Controls", ~case)]
+        f"{name} (n = {copies[who].sum():,.0f})": who for name, who in zip(heads, [case, ~case], strict=True)
     }
     headings = _headings(data)
     headings = {name: "not in the model" for name in values if name not in data.rows.columns} | headings
@@ -64,11 +75,19 @@ def describe(
             cells.append(texts)
     frame = pd.DataFrame(cells, names, list(groups))
     frame = by_theme(frame, [theme or "exposure" for theme in themes] if any(themes) else themes, len(frame))
-    notes = [str(data.usage), *(["Sampling weights are not applied."] if data.has_sampling_weights else [])]
+    notes += ["Sampling weights are not applied."] if data.has_sampling_weights else []
     return JournalTable("People", f"The people analysed: {AVERAGES[average]}, or n (%).", frame, notes)
 
 
-def _headings(data: MatchedData) -> dict[Hashable, str]:
+def _first_rows(data: StudyData) -> tuple[np.ndarray, np.ndarray]:
+    """Each person's earliest row in a cohort, and whether they have an event in any."""
+    follow_up = cast(FollowUp, data.rows.follow_up)
+    order = np.lexsort((follow_up.time, follow_up.person))
+    first = order[np.unique(follow_up.person[order], return_index=True)[1]]
+    return first, np.bincount(follow_up.person, data.rows.case) > 0
+
+
+def _headings(data: StudyData) -> dict[Hashable, str]:
     """Each column of the model, under the theme of the first term that it enters."""
     terms, theme_of = data.recipe.terms, dict(zip(data.terms, data.theme_of, strict=True))
     headings: dict[Hashable, str] = {}

@@ -10,11 +10,19 @@ import pandas as pd
 
 from rrjax.core.checks import whole_number
 from rrjax.matched.data.columns import Names
+from rrjax.matched.data.kinds.words import MATCHED
 from rrjax.matched.results import mixture, reports
 from rrjax.matched.results.display import interval, odds_ratio, p_value
 from rrjax.matched.results.fit import Fit
 from rrjax.matched.results.increments import Per
-from rrjax.matched.results.journal.side_by_side import Fits, Labels, checked_labels, side_by_side, titled
+from rrjax.matched.results.journal.side_by_side import (
+    Fits,
+    Labels,
+    checked_labels,
+    kind_of,
+    side_by_side,
+    titled,
+)
 from rrjax.matched.results.journal.table import JournalTable
 
 
@@ -27,7 +35,7 @@ def journal_table(
     p_values: bool = False,
     decimals: int | None = None,
 ) -> JournalTable:
-    """Odds ratios with their intervals, by theme, with a column for each fit.
+    """Odds ratios, or hazard ratios, with their intervals, by theme, with a column for each fit.
 
     Args:
         fits: A fit, a comparison, a list of fits, or a dict of them by label. Their terms may differ.
@@ -41,7 +49,7 @@ def journal_table(
         The table, whose footnotes give the people analysed, the adjustment, and each method's notes.
 
     Raises:
-        SettingsError: If something is not a fit, or `per` is unknown.
+        SettingsError: If something is not a fit, `per` is unknown, or the fits mix the two kinds of ratio.
     """
     named, rows, summaries, units = side_by_side(fits, per, labels, confounders)
     frame = _cells(named, summaries, p_values, decimals)
@@ -49,8 +57,9 @@ def journal_table(
     frame.index = (
         pd.MultiIndex.from_arrays([rows["heading"].to_list(), names]) if rows["heading"].any() else names
     )
-    caption = f"Odds ratios {units}, with {_intervals(named)}."
-    return JournalTable("Odds ratios", caption, frame, _footnotes(named, checked_labels(labels)))
+    ratios = kind_of(named).ratios
+    caption = f"{ratios} {units}, with {_intervals(named)}."
+    return JournalTable(ratios, caption, frame, _footnotes(named, checked_labels(labels)))
 
 
 def mixture_table(
@@ -89,7 +98,7 @@ def mixture_table(
     rise = "the increments below"
     if isinstance(per, str):
         rise = "one unit each" if per == "unit" else f"one {per.upper()} each, or one level if binary"
-    caption = f"Odds ratios for raising exposures together by {rise}, with {_intervals(named)}."
+    caption = f"{kind_of(named).ratios} for raising exposures together by {rise}, with {_intervals(named)}."
     notes = _footnotes(named, labels)
     if not isinstance(per, str):
         sizes = ", ".join(f"{labels.get(name, name)} {size}" for name, size in per.items())
@@ -141,7 +150,11 @@ def _cells(
     columns = {}
     for label, summary in summaries.items():
         kind = "CrI" if fits[label].is_bayesian else "CI"
-        head = f"OR ({reports.level_text(fits[label].method)} {kind})" if len(fits) == 1 else label
+        head = (
+            f"{kind_of(fits).short} ({reports.level_text(fits[label].method)} {kind})"
+            if len(fits) == 1
+            else label
+        )
         columns[head] = [
             ratio_text(row[0], row[1], row[2], decimals)
             for row in summary[["estimate", "lower", "upper"]].to_numpy()
@@ -169,7 +182,8 @@ def _footnotes(fits: Mapping[str, Fit], labels: Mapping[str, str]) -> list[str]:
         others = ["the other exposures"] if len(book.exposures) > 1 else []
         sources = book.variables[len(book.exposures) :]
         others += dict.fromkeys(":".join(labels.get(name, name) for name in names) for names in sources)
-        model = f"Adjusted for {', '.join(others)}." if others else "Adjusted only by the matching."
+        alone = "Adjusted only by the matching." if book.kind == MATCHED else "Adjusted for no other term."
+        model = f"Adjusted for {', '.join(others)}." if others else alone
         own = [note.removeprefix(f"{fit.method.name}: ") for note in fit.notes]
         own = [note[:1].upper() + note[1:] for note in own]
         for note in dict.fromkeys([str(fit.usage), model, *book.notes, *own]):

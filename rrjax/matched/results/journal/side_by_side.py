@@ -10,6 +10,7 @@ import pandas as pd
 
 from rrjax.core.text import repeated
 from rrjax.errors import SettingsError
+from rrjax.matched.data.kinds.words import Kind
 from rrjax.matched.results import reports, tables
 from rrjax.matched.results.codebook import Codebook, increments
 from rrjax.matched.results.display import by_theme
@@ -29,6 +30,11 @@ class SideBySide(NamedTuple):
     units: str  # what the effects are for
 
 
+def kind_of(fits: Mapping[str, Fit]) -> Kind:
+    """The words for fits that `titled` has let stand together."""
+    return next(iter(fits.values())).codebook.kind
+
+
 def titled(fits: Fits) -> dict[str, Fit]:
     """Each fit under its label, or its method's title. Fits of one method are numbered."""
     given = list(
@@ -41,6 +47,8 @@ def titled(fits: Fits) -> dict[str, Fit]:
         reports.title(fit.method) if label == fit.method.name else label
         for label, fit in zip(labels, given, strict=True)
     ]
+    if len({fit.codebook.kind.ratio for fit in given}) > 1:
+        raise SettingsError("Some of these fits give hazard ratios, and some odds ratios. Show them apart.")
     twice = repeated(titles)
     return {
         f"{title} ({number})" if title in twice else title: fit
@@ -79,7 +87,7 @@ def side_by_side(
     for label, fit in named.items():
         terms = pd.Index(fit.codebook.terms)
         unit = fit.codebook.scale / rows["amount"].reindex(terms, fill_value=1.0).to_numpy()
-        summaries[label] = tables.effect_table(fit.values, unit, terms).reindex(rows.index)
+        summaries[label] = tables.effect_table(fit.values, unit, terms, merged.kind).reindex(rows.index)
     return SideBySide(named, rows, summaries, reports.unit_text(merged, list(rows["per"])))
 
 

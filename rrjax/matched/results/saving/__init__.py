@@ -5,4 +5,5 @@ page on matched results describes it. A change needs a new `VERSION`, and a fixt
 """
 
 FORMAT = "rrjax matched fit"
-VERSION = 1
+VERSION = 2  # version 1 had only matched data
+FOLLOW_UP = ("time", "entry", "stratum", "person")  # among a cohort's rows

@@ -18,9 +18,15 @@ from numpy.lib.npyio import NpzFile
 from rrjax.core.method import Estimates
 from rrjax.core.status import Status
 from rrjax.errors import DataError, SettingsError, StoreError
-from rrjax.matched.data.assembly import Recipe, Rows, Sets
+from rrjax.matched.data.assembly import Origin, Recipe, Rows, Sets
+from rrjax.matched.data.kinds.base import StudyData
+from rrjax.matched.data.kinds.cohort import CohortData
+from rrjax.matched.data.kinds.follow_up import FollowUp
+from rrjax.matched.data.kinds.people import USAGES
+from rrjax.matched.data.kinds.unmatched import UnmatchedData
+from rrjax.matched.data.kinds.words import COHORT, KINDS, MATCHED, UNMATCHED
 from rrjax.matched.data.matched_data import MatchedData
-from rrjax.matched.data.selection import LeftOut, Usage
+from rrjax.matched.data.selection import LeftOut
 from rrjax.matched.data.themes import Themes
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.methods.base import MatchedMethod, Outputs
@@ -28,10 +34,11 @@ from rrjax.matched.results.codebook import Codebook, case_totals
 from rrjax.matched.results.fit import Fit
 from rrjax.matched.results.increments import Spread
 from rrjax.matched.results.outputs import Saved
-from rrjax.matched.results.saving import FORMAT, VERSION
+from rrjax.matched.results.saving import FOLLOW_UP, FORMAT, VERSION
 from rrjax.matched.results.saving.recipes import loaded_recipe
 
 DAMAGE = (BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError, zlib.error)
+CLASSES = {MATCHED: MatchedData, UNMATCHED: UnmatchedData, COHORT: CohortData}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +80,7 @@ class SavedMethod(MatchedMethod):
         return self if self.about["pilot"] else None
 
 
-def load_fit(path: str | PathLike[str], *, data: MatchedData | None = None) -> Fit:
+def load_fit(path: str | PathLike[str], *, data: StudyData | None = None) -> Fit:
     """Read a file that `Fit.save` wrote.
 
     Args:
@@ -90,7 +97,7 @@ def load_fit(path: str | PathLike[str], *, data: MatchedData | None = None) -> F
     try:
         header, arrays = _read(Path(path))
         book, totals = _codebook(header, arrays), np.array(header["case_totals"])
-        recipe = loaded_recipe(header["recipe"]) if header["recipe"] else None
+        recipe = loaded_recipe(header["recipe"], book.kind) if header["recipe"] else None
         saved = (
             _data(header["rows"], _under("rows.", arrays), book, recipe)
             if recipe and header["rows"]
@@ -134,12 +141,13 @@ def _under(prefix: str, arrays: Outputs) -> dict[str, np.ndarray]:
 
 def _codebook(header: Mapping, arrays: Outputs) -> Codebook:
     rows, sets, cases = header["used"]
+    kind, origin = KINDS[header.get("kind", "matched")], header.get("origin")
     return Codebook(
         exposures=tuple(header["exposures"]),
         confounders=tuple(header["confounders"]),
         scale=arrays["scale"],
         themes=Themes(tuple(header["themes"]), arrays["themes.weights"], arrays["themes.scale"]),
-        usage=Usage(
+        usage=USAGES[kind](
             rows, sets, cases, {reason: LeftOut(*each) for reason, each in header["left_out"].items()}
         ),
         notes=header["notes"],
@@ -148,10 +156,12 @@ def _codebook(header: Mapping, arrays: Outputs) -> Codebook:
         entangled=header["entangled"],
         dichotomised=header["dichotomised"],
         robust=header["robust"],
+        kind=kind,
+        origin=origin and Origin(np.array(origin[0]), origin[1]),
     )
 
 
-def _data(about: Mapping, arrays: Outputs, book: Codebook, recipe: Recipe) -> MatchedData:
+def _data(about: Mapping, arrays: Outputs, book: Codebook, recipe: Recipe) -> StudyData:
     def index(labels: list) -> pd.Index:
         return pd.Index([tuple(each) if isinstance(each, list) else each for each in labels])
 
@@ -160,27 +170,45 @@ def _data(about: Mapping, arrays: Outputs, book: Codebook, recipe: Recipe) -> Ma
         name: values if levels is None else pd.Categorical.from_codes(values.astype(int), levels)
         for name, values, levels in named
     }
-    return MatchedData(
+    follow_up = FollowUp(*(arrays[name] for name in FOLLOW_UP)) if book.kind == COHORT else None
+    set_labels, id_columns = (
+        index(about["sets"]),
+        recipe.roles.strata if book.kind == MATCHED else recipe.roles.id,
+    )
+    if book.kind == MATCHED or (id_columns and recipe.roles.weights is None):
+        set_labels = set_labels.set_names(list(id_columns))
+    return CLASSES[book.kind](
         exposures=book.exposures,
         confounders=book.confounders,
         scale=book.scale,
         themes=book.themes,
         usage=book.usage,
-        set_labels=index(about["sets"]).set_names(list(recipe.roles.strata)),
+        set_labels=set_labels,
         sets=Sets(arrays.get("weight"), arrays.get("cluster"), arrays["order"]),
         rows=Rows(
-            arrays["x"], arrays["offset"], arrays["case"], arrays["set"], index(about["labels"]), columns
+            arrays["x"],
+            arrays["offset"],
+            arrays["case"],
+            arrays["set"],
+            index(about["labels"]),
+            columns,
+            arrays.get("block"),
+            follow_up,
         ),
         recipe=recipe,
         notes=[*book.notes, *about["cautions"]],
         cautions=about["cautions"],
+        origin=book.origin,
     )
 
 
-def _checked(data: MatchedData, book: Codebook, totals: np.ndarray) -> MatchedData:
-    if not isinstance(data, MatchedData):
-        raise DataError(f"Expected MatchedData, not {type(data).__name__}. Build it as you did for the fit.")
-    same = (data.exposures, data.confounders, data.usage[:3]) == (
+def _checked(data: StudyData, book: Codebook, totals: np.ndarray) -> StudyData:
+    if not isinstance(data, StudyData):
+        raise DataError(
+            f"Expected a study's data, not {type(data).__name__}. Build it as you did for the fit."
+        )
+    same = (data.kind, data.exposures, data.confounders, data.usage[:3]) == (
+        book.kind,
         book.exposures,
         book.confounders,
         book.usage[:3],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,8 @@ from rrjax.matched.data.assembly import Recipe, Scale
 from rrjax.matched.data.formula.functions import SUMMARIES
 from rrjax.matched.data.formula.model import REMEMBERING, FormulaModel
 from rrjax.matched.data.formula.syntax import Node
-from rrjax.matched.data.selection import Roles
+from rrjax.matched.data.kinds.words import Kind
+from rrjax.matched.data.selection import Roles, Ties
 from rrjax.matched.data.terms import Model, Terms, Values
 
 
@@ -34,6 +35,7 @@ class SavedRecipe(TypedDict):
     scale: Scale
     cutoffs: list[float] | None
     left_out: list[list[bool]]  # for each column of the terms: matched on, constant, dependent
+    cohort: NotRequired[tuple[Hashable, Hashable, list[Hashable], Ties]]  # time, entry, id and ties
 
 
 def saved_recipe(recipe: Recipe | None) -> SavedRecipe | None:
@@ -63,10 +65,11 @@ def saved_recipe(recipe: Recipe | None) -> SavedRecipe | None:
         scale=recipe.scale,
         cutoffs=None if recipe.cutoffs is None else recipe.cutoffs.tolist(),
         left_out=np.column_stack([aliased.matched_on, aliased.constant, aliased.dependent]).tolist(),
+        cohort=(roles.time, roles.entry, list(roles.id), roles.ties),
     )
 
 
-def loaded_recipe(saved: SavedRecipe) -> Recipe:
+def loaded_recipe(saved: SavedRecipe, kind: Kind) -> Recipe:
     exposures, confounders = list(map(tuple, saved["exposures"])), list(map(tuple, saved["confounders"]))
     model = Model(exposures, confounders, saved["offsets"], dict(saved["columns"]), {})
     levels = dict(saved["levels"])
@@ -84,7 +87,8 @@ def loaded_recipe(saved: SavedRecipe) -> Recipe:
         model.seen_levels = dict(levels)
     values: Values = {name: np.zeros(1) for term in [*exposures, *confounders] for name in term}
     values |= {name: pd.Categorical(each, each) for name, each in levels.items()}
-    roles = Roles(saved["case"], saved["strata"], None, saved["weights"], saved["counts"], saved["cluster"])
+    design = (saved["case"], saved["strata"], None, saved["weights"], saved["counts"], saved["cluster"])
+    roles = Roles(*design, kind, *saved.get("cohort", (None, None, [], "efron")))
     cutoffs = None if saved["cutoffs"] is None else np.array(saved["cutoffs"])
     return Recipe(
         Terms(model, values, 1), roles, saved["scale"], cutoffs, Aliased(*np.array(saved["left_out"]).T)

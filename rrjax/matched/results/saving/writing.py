@@ -17,11 +17,11 @@ from rrjax.core.files import write_atomically
 from rrjax.core.text import counted
 from rrjax.errors import SettingsError
 from rrjax.matched.data.assembly import Recipe
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.methods.base import MatchedMethod, OwnMethod
 from rrjax.matched.results.codebook import case_totals
 from rrjax.matched.results.outputs import FitOutputs
-from rrjax.matched.results.saving import FORMAT, VERSION
+from rrjax.matched.results.saving import FOLLOW_UP, FORMAT, VERSION
 from rrjax.matched.results.saving.recipes import saved_recipe
 
 SUMMARIES = ("estimate", "se", "lower", "upper", "median", "p_value", "p_positive", "ess", "rhat")
@@ -30,7 +30,7 @@ OUTPUTS = ("coefficients", "gamma", "covariance", "log_likelihood", "loadings")
 
 def write_fit(fit: FitOutputs, path: str | PathLike[str], with_data: bool) -> None:
     book, method, kept = fit.codebook, fit.method, fit._kept
-    arrays = {f"values.{name}": fit.values[name] for name in SUMMARIES if name in fit.values}
+    arrays = {f"values.{name}": value for name, value in fit._with_intercept.items() if name in SUMMARIES}
     scales = [name for name in fit.draw_names if name in kept and kept[name].ndim == 2]
     outputs = {*OUTPUTS, *scales, *(f"theme_{name}" for name in SUMMARIES)}
     arrays |= {f"outputs.{name}": value for name, value in kept.items() if name in outputs}
@@ -79,6 +79,8 @@ def write_fit(fit: FitOutputs, path: str | PathLike[str], with_data: bool) -> No
         "entangled": book.entangled,
         "dichotomised": book.dichotomised,
         "robust": book.robust,
+        "kind": book.kind.name,
+        "origin": book.origin and [book.origin.terms, book.origin.offset],
         "used": [book.usage.rows, book.usage.sets, book.usage.cases],
         "left_out": {reason: [each.rows, each.sets] for reason, each in book.usage.left_out.items()},
         "case_totals": fit._saved.case_totals if fit._saved else case_totals(fit.data),
@@ -110,7 +112,7 @@ def _plain(value: object) -> object:
     return value.tolist() if isinstance(value, np.ndarray | np.number | np.bool_) else str(value)
 
 
-def _rows(data: MatchedData) -> Mapping[str, object]:
+def _rows(data: StudyData) -> Mapping[str, object]:
     columns = data.rows.columns.values()
     return {
         "labels": data.rows.labels.to_list(),
@@ -120,7 +122,7 @@ def _rows(data: MatchedData) -> Mapping[str, object]:
     }
 
 
-def _row_arrays(data: MatchedData) -> dict[str, np.ndarray]:
+def _row_arrays(data: StudyData) -> dict[str, np.ndarray]:
     rows, sets = data.rows, data.sets
     columns = [each.codes if isinstance(each, pd.Categorical) else each for each in rows.columns.values()]
     arrays = {
@@ -130,6 +132,8 @@ def _row_arrays(data: MatchedData) -> dict[str, np.ndarray]:
         "set": rows.set_index,
         "order": sets.order,
     }
-    by_set = {"weight": sets.weight, "cluster": sets.cluster}
-    arrays |= {name: value for name, value in by_set.items() if value is not None}
+    optional = {"weight": sets.weight, "cluster": sets.cluster, "block": rows.block}
+    arrays |= {name: value for name, value in optional.items() if value is not None}
+    if rows.follow_up is not None:
+        arrays |= dict(zip(FOLLOW_UP, rows.follow_up, strict=True))
     return arrays | {"columns": np.array(columns, float)}

@@ -1,0 +1,1 @@
+"""What differs between matched sets, cohorts and unmatched people, and the class that they share."""

@@ -1,0 +1,156 @@
+"""Which rows of a cohort or of an unmatched study can be analysed. Each person is a unit."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from rrjax.core.text import counted, listed
+from rrjax.errors import DataError
+from rrjax.matched.data import columns
+from rrjax.matched.data.kinds.follow_up import FollowUp, find_overlap, read_times
+from rrjax.matched.data.kinds.words import COHORT, MATCHED, UNMATCHED
+from rrjax.matched.data.selection import LeftOut, Roles, Selection, Usage, check_not_empty, read_weights
+
+
+class UnmatchedUsage(Usage):
+    """`sets` is the number of people."""
+
+    @property
+    def size(self) -> str:
+        return counted(self.rows, "person")
+
+    def _used(self) -> str:
+        return f"{self.size} used ({counted(self.cases, 'case')})."
+
+
+class CohortUsage(Usage):
+    """`sets` is the number of people, and `cases` the number of events."""
+
+    @property
+    def size(self) -> str:
+        people = counted(self.sets, "person")
+        return people if self.sets == self.rows else f"{self.rows:,} rows of {people}"
+
+    def _used(self) -> str:
+        return f"{self.size} used ({counted(self.cases, 'event')})."
+
+
+USAGES = {MATCHED: Usage, UNMATCHED: UnmatchedUsage, COHORT: CohortUsage}
+
+
+def select_people(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.ndarray]) -> Selection:
+    """Leave out the rows that have a missing value, no weight or no follow-up."""
+    is_cohort = roles.kind == COHORT
+    read_outcome = _events if is_cohort else columns.outcome
+    outcome = read_outcome(frame[roles.case], roles.case_value)
+    missing, unusable = {roles.case: np.isnan(outcome), **gaps}, {}
+
+    def note_missing(name: Hashable, rows: np.ndarray) -> None:
+        missing[name] = missing.get(name, False) | rows
+
+    ids = {role: columns.identifiers(frame, names) for role, names in roles.identifiers.items() if names}
+    for role, (codes, _) in ids.items():
+        note_missing(roles.identifiers[role][0], codes < 0)
+    if is_cohort:
+        time, entry = read_times(frame, roles.time, roles.entry)
+        note_missing(roles.time, np.isnan(time))
+        if roles.entry is not None:
+            note_missing(roles.entry, np.isnan(entry))
+            unusable[f"no follow-up: {roles.entry!r} equals {roles.time!r}"] = entry == time
+    weight = None
+    if roles.weighting is not None:
+        weight = read_weights(frame[roles.weighting], roles)
+        note_missing(roles.weighting, np.isnan(weight))
+        unusable["zero weight" if roles.counts is None else "zero count"] = weight == 0
+    copies = np.ones(len(frame)) if weight is None or roles.counts is None else np.fmax(weight, 1)
+
+    lacking = check_not_empty(missing)
+    incomplete = f"missing value in {listed(compress(missing, np.any(lacking, axis=1)))}"
+    kept, left_out = np.ones(len(frame), bool), {}
+    for reason, rows in {incomplete: lacking.any(axis=0), **unusable}.items():
+        if (rows := rows & kept).any():
+            kept[rows], left_out[reason] = False, LeftOut(int(copies[rows].sum()), 0)
+    case, rows = outcome[kept] == 1, int(copies[kept].sum())
+    usage = USAGES[roles.kind](rows, rows, int(copies[kept] @ case), left_out)
+    _check_outcomes(roles, case, usage)
+
+    numbered = {role: np.unique(codes[kept], return_inverse=True) for role, (codes, _) in ids.items()}
+    unit, labels, follow_up = np.arange(len(case)), frame.index[kept], None
+    blocks = numbered["strata"][1] if roles.strata else np.zeros(len(case), int)
+    cluster = numbered["cluster"][1] if roles.cluster else None
+    if is_cohort:
+        follow_up = FollowUp(time[kept], entry[kept], blocks, numbered["id"][1] if roles.id else unit)
+        blocks = follow_up.blocks(case)
+        if blocks.max() + 1 == len(blocks):
+            raise DataError(
+                f"Nobody else is at risk at any event in {roles.case!r}, so there is nothing to compare. "
+                "Check the times, and use fewer strata."
+            )
+    if follow_up is not None and roles.id:
+        people, person = ids["id"][1][numbered["id"][0]], follow_up.person
+        _check_people(roles, follow_up, people, cluster)
+        usage = usage._replace(sets=len(people))
+        # As in R, one person's several events are not taken to be independent.
+        if cluster is None and (weight is not None or np.bincount(person, case).max() > 1):
+            cluster = person
+        if weight is None:  # weights may change over time, so with them each row stays a unit
+            unit, labels = person, people
+            cluster = None if cluster is None else cluster[np.unique(person, return_index=True)[1]]
+    if cluster is None and roles.weights is not None:
+        cluster = unit  # sampling weights need robust standard errors
+    if cluster is not None and cluster.max() == 0:
+        source = listed(roles.cluster or roles.id)
+        raise DataError(f"Column {source} has one cluster; robust standard errors need many.")
+    weight = None if weight is None else weight[kept]
+    return Selection(np.flatnonzero(kept), case, unit, labels, weight, cluster, usage, blocks, follow_up)
+
+
+def _events(column: pd.Series, event_value: object) -> np.ndarray:
+    """With an `event_value` there may be several other values, such as other causes: they are censored."""
+    if event_value is not None and columns.tidy(column).nunique() > 2:
+        found = columns.categories(column)
+        if (level := columns.find_level(event_value, found.categories)) is not None:
+            return np.where(found.isna(), np.nan, found == level)
+    try:
+        return columns.outcome(column, event_value)
+    except DataError:
+        if not len(values := columns.tidy(column).dropna().unique()):
+            return np.full(len(column), np.nan)
+        has = f"Column {column.name!r} has the values {listed(sorted(values, key=str))}"
+        if event_value is not None:
+            raise DataError(f"{has}, but no event: none is the event value {event_value!r}.") from None
+        raise DataError(
+            f"{has}, where 1 for an event and 0 for censoring are expected. Say which one marks an event "
+            "with event_value= (--event-value on the command line); the others count as censored."
+        ) from None
+
+
+def _check_outcomes(roles: Roles, case: np.ndarray, usage: Usage) -> None:
+    if not len(case) and not usage.left_out:
+        raise DataError("The table has no rows.")
+    if roles.kind == COHORT and not case.any():
+        raise DataError(f"Column {roles.case!r} has no events, so no hazard ratio can be estimated. {usage}")
+    if roles.kind == UNMATCHED and (case.all() or not case.any()):
+        lacks = "controls" if case.any() else "cases"
+        raise DataError(f"Column {roles.case!r} has no {lacks}, so no odds ratio can be estimated. {usage}")
+
+
+def _check_people(roles: Roles, follow_up: FollowUp, people: pd.Index, cluster: np.ndarray | None) -> None:
+    person = follow_up.person
+    if (row := find_overlap(follow_up)) is not None:
+        raise DataError(
+            f"{listed(people[person[[row]]])} in column {listed(roles.id)} has rows that overlap in time. "
+            "Give each row's start as entry=. If they are different people, use cluster= and not id=."
+        )
+    if cluster is not None:
+        of_person = np.zeros(len(people), int)
+        of_person[person] = cluster
+        if (differs := of_person[person] != cluster).any():
+            raise DataError(
+                f"Each person must lie in one cluster, but column {listed(roles.cluster)} varies for "
+                f"{listed(people[person[differs][:1]])} in column {listed(roles.id)}."
+            )

@@ -1,0 +1,37 @@
+"""The likelihood of ordinary logistic regression."""
+
+from __future__ import annotations
+
+from jaxtyping import Array, Bool, Float
+
+from rrjax.matched.likelihood.base import ByRow, ByUnit, Scatter
+from rrjax.matched.likelihood.differences import ABSENT
+from rrjax.matched.likelihood.pairs import Pairs
+
+# The intercept's column. Methods take it for a confounder, so its prior is this many times as wide as theirs.
+# With the overall log odds in the offset, that is flat: it moves the intercept by about 0.001 of its error.
+INTERCEPT = 10.0
+
+
+class Unmatched(Pairs):
+    """People on their own. A case has the likelihood of a pair whose control is zero, and a control that of
+    a pair whose case is zero. The last term is the intercept, and the others are centred."""
+
+    @classmethod
+    def of(
+        cls,
+        x: Float[Array, "people terms"],
+        case: Bool[Array, " people"],
+        offset: ByRow,
+        present: Bool[Array, " people"],
+        weight: ByUnit | None = None,
+    ) -> Unmatched:
+        """Add the intercept to `x`. From NumPy arrays it is made without JAX."""
+        xp = x.__array_namespace__()
+        sign = xp.where(case, 1.0, -1.0) * present
+        columns = xp.concatenate([x, xp.full((len(x), 1), INTERCEPT)], axis=1)
+        return cls(columns * sign[:, None], xp.where(present, sign * offset, ABSENT), weight)
+
+    def scatter(self) -> Scatter:
+        products, people = super().scatter()  # which halves the squares, for the member who is zero
+        return Scatter(2 * products, people - 1)
