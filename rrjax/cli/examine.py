@@ -22,6 +22,10 @@ def examine(
     weights: shared.Weights = None,
     counts: shared.Counts = None,
     cluster: shared.Cluster = None,
+    unmatched: shared.Unmatched = False,
+    event_value: shared.EventValue = None,
+    ties: shared.Ties = None,
+    id: shared.Id = None,
     method: Annotated[str, option("Fitting", "Any of fit's methods that needs no themes.")] = "full",
     level: shared.Level = 0.95,
     seed: Annotated[int, option("Fitting", "Fixes the draws of a Bayesian method.")] = 0,
@@ -34,14 +38,17 @@ def examine(
     nonlinear: Annotated[
         Names, option("Tests", "Columns whose curves are tested against straight lines.")
     ] = None,
+    hazards: Annotated[
+        bool, option("Tests", "Test whether a cohort's hazards are proportional.", "--proportional-hazards")
+    ] = False,
     curve: Annotated[str | None, option("Curve", "The column whose dose-response curve is wanted.")] = None,
     relative_to: Annotated[
-        float | None, option("Curve", "Where the odds ratio is 1.", show_default="the median")
+        float | None, option("Curve", "Where the ratio is 1.", show_default="the median")
     ] = None,
     at: Annotated[Names, option("Curve", "COLUMN=VALUE, for each column that it interacts with.")] = None,
     output: Annotated[Path | None, option("Curve", "Write the curve as .csv.", "--output", "-o")] = None,
     plot: Annotated[list[Path] | None, option("Curve", "Draw the curve as .png, .pdf or .svg.")] = None,
-    influence: Annotated[Path | None, option("Files", "Write each set's dfbeta as .csv.")] = None,
+    influence: Annotated[Path | None, option("Files", "Write each set's or person's dfbeta as .csv.")] = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -52,6 +59,7 @@ def examine(
     import rrjax
     from rrjax.cli.files import writing
     from rrjax.cli.files.reading import Options, Reading, read_by_formula
+    from rrjax.cli.study_options import study_of
     from rrjax.matched.analyses.dose_response import against_text, observed_values
     from rrjax.matched.data.formula.syntax import parse
     from rrjax.matched.results.journal.odds_ratios import ratio_text
@@ -66,17 +74,21 @@ def examine(
         )
     reading, levels = Reading(encoding, decimal, sheet), shared.references(reference)
 
-    def read(text: str, rows_of: rrjax.MatchedData | None = None) -> rrjax.MatchedData:
+    def read(text: str, rows_of: rrjax.StudyData | None = None) -> rrjax.StudyData:
         # A smaller model takes the reference levels of only the columns that it has.
         named = {node.value: levels[node.value] for node in parse(text).walk() if node.value in levels}
-        options = Options(
+        kind, options = study_of(
+            text,
+            Options(reference=named if rows_of else levels, weights=weights, cluster=split(cluster)),
+            strata=strata,
             case_value=case_value,
-            reference=named if rows_of else levels,
-            weights=weights,
             counts=counts,
-            cluster=split(cluster),
+            unmatched=unmatched,
+            event_value=event_value,
+            ties=ties,
+            id=id,
         )
-        return read_by_formula(file, reading, text, split(strata), None, rows_of, **options)
+        return read_by_formula(file, reading, text, kind, rows_of=rows_of, **options)
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RrjaxWarning)  # the printed fit repeats each of them
@@ -95,19 +107,26 @@ def examine(
         typer.echo(rrjax.joint_test(fit, [name.strip() for name in terms.split(";")]))
     for column in split(nonlinear):
         typer.echo(rrjax.joint_test(fit, column, nonlinear=True))
+    if hazards:
+        drifts = rrjax.proportional_hazards_test(fit).rename_axis(None)
+        typer.echo("Test of proportional hazards, where a small p says that a hazard ratio drifts over time:")
+        typer.echo(drifts.to_string(float_format="{:.3g}".format))
 
     if influence:
         sizes = rrjax.influence(fit, standardised=True).abs()
         writing.write_frame(rrjax.influence(fit), influence)
         term = sizes.max().idxmax()
         typer.echo(
-            f"Set {sizes[term].idxmax()} has the most influence: {sizes[term].max():.2f} SE on {term}."
+            f"{data.kind.unit.capitalize()} {sizes[term].idxmax()} has the most influence: "
+            f"{sizes[term].max():.2f} SE on {term}."
         )
     if curve is not None:
         held = shared.assignments("--at", "COLUMN=VALUE", at)
         usual = np.unique(np.quantile(observed_values(data, curve), SHOWN_QUANTILES, method="lower"))
         points = rrjax.dose_response(fit, curve, values=usual, reference=relative_to, at=held)
-        typer.echo(f"\nOdds ratios {against_text(points)}, at its percentiles from the 5th to the 95th:")
+        typer.echo(
+            f"\n{data.kind.ratios} {against_text(points)}, at its percentiles from the 5th to the 95th:"
+        )
         for value, *limits in points[["estimate", "lower", "upper"]].itertuples():
             typer.echo(f"{value:>12.4g}  {ratio_text(*limits)}")
         if output:

@@ -1,4 +1,4 @@
-"""`rrjax fit`: from a file of matched data to tables and a forest plot."""
+"""`rrjax fit`: from a file of a study's data to tables and a forest plot."""
 
 import warnings
 from pathlib import Path
@@ -30,6 +30,13 @@ def fit(
     weights: shared.Weights = None,
     counts: shared.Counts = None,
     cluster: shared.Cluster = None,
+    unmatched: shared.Unmatched = False,
+    time: shared.Time = None,
+    event: shared.Event = None,
+    entry: shared.Entry = None,
+    event_value: shared.EventValue = None,
+    ties: shared.Ties = None,
+    id: shared.Id = None,
     method: Annotated[
         Names,
         option(
@@ -51,7 +58,7 @@ def fit(
     per: shared.Increments = None,
     labels: shared.Labels = None,
     p_values: Annotated[bool, option("Tables", "Add p-values to journal tables.", "--p-values")] = False,
-    describe: Annotated[bool, option("Tables", "Describe the cases and controls.", "--describe")] = False,
+    describe: Annotated[bool, option("Tables", "Describe the people, by outcome.", "--describe")] = False,
     describe_also: Annotated[Names, option("Tables", "The same, with columns outside the model.")] = None,
     mixture: Annotated[bool, option("Tables", "Raise all the exposures together.", "--mixture")] = False,
     mixture_of: Annotated[Names, option("Tables", "The same, for only these exposures.")] = None,
@@ -70,10 +77,11 @@ def fit(
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
 ) -> None:
-    """Analyse a matched case-control study."""
+    """Analyse a case-control study, matched or not, or a cohort."""
     from rrjax.cli import fit_report
     from rrjax.cli.files import writing
-    from rrjax.cli.files.reading import Options, Reading, read_by_formula, read_matched
+    from rrjax.cli.files.reading import Options, Reading, read_by_columns, read_by_formula
+    from rrjax.cli.study_options import study_of
     from rrjax.matched.analyses.comparison import compare, fit_each
 
     inputs = [path for path in (file, themes, labels) if path]
@@ -91,24 +99,31 @@ def fit(
         raise SettingsError("Name the exposures with --exposures, --themes or --formula.")
 
     reading = Reading(encoding, decimal, sheet)
-    roles = Options(
-        scale=cast("Scale", scale),
+    levels = shared.references(reference)
+    kind, roles = study_of(
+        formula,
+        Options(scale=cast("Scale", scale), reference=levels, weights=weights, cluster=split(cluster)),
+        case=case,
+        strata=strata,
         case_value=case_value,
-        reference=shared.references(reference),
-        weights=weights,
         counts=counts,
-        cluster=split(cluster),
+        unmatched=unmatched,
+        time=time,
+        event=event,
+        entry=entry,
+        event_value=event_value,
+        ties=ties,
+        id=id,
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RrjaxWarning)  # the report repeats each of them
         if formula:
-            data = read_by_formula(file, reading, formula, split(strata), themes, **roles)
+            data = read_by_formula(file, reading, formula, kind, themes=themes, **roles)
         else:
-            data = read_matched(
+            data = read_by_columns(
                 file,
                 reading,
-                case=case or "case",
-                strata=split(strata) or ["set"],
+                kind,
                 exposures=split(exposures),
                 confounders=split(confounders),
                 offset=offset,

@@ -57,7 +57,8 @@ class FitReport:
         if also:
             # The model's columns help to tell a decimal mark from a thousands separator, and ids do not.
             roles = self.data.recipe.roles
-            names, ids = [*roles.names, *self.data.rows.columns, *also], [*roles.strata, *roles.cluster]
+            names = [*roles.names, *self.data.rows.columns, *also]
+            ids = [*roles.strata, *roles.cluster, *roles.id]
             frame = read_table(file, Wanted(list(map(str, names)), list(map(str, ids))), reading)
             require_columns(frame, also)
         self._show(describe(self.data, None if frame is None else frame[also], labels=self.labels))

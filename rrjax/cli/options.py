@@ -1,4 +1,4 @@
-"""The options that the commands on matched data share."""
+"""The options that the commands on a study's data share."""
 
 import re
 from pathlib import Path
@@ -22,14 +22,23 @@ File = Annotated[
     Path, typer.Argument(exists=True, dir_okay=False, help="CSV, Excel, Parquet, Stata, SPSS or SAS.")
 ]
 Case = Annotated[str | None, option("Model", "The outcome column.", show_default="case")]
-Strata = Annotated[Names, option("Model", "The columns that identify a set.", show_default="set")]
+Strata = Annotated[
+    Names, option("Model", "The columns that identify a set, or a cohort's strata.", show_default="set")
+]
 Themes = Annotated[Path | None, option("Model", "A table with the columns exposure and theme.")]
 CaseValue = Annotated[str | None, option("Model", "The value that marks a case.")]
 Reference = Annotated[Names, option("Model", "COLUMN=LEVEL; repeat it for each column.")]
-Offset = Annotated[str | None, option("Model", "A column added to the log odds.")]
+Offset = Annotated[str | None, option("Model", "A column added to the log odds or log hazard.")]
 Weights = Annotated[str | None, option("Model", "A column of sampling weights.")]
-Counts = Annotated[str | None, option("Model", "A column that counts identical sets.")]
+Counts = Annotated[str | None, option("Model", "A column that counts identical sets, or unmatched people.")]
 Cluster = Annotated[Names, option("Model", "Columns for cluster-robust standard errors.")]
+Unmatched = Annotated[bool, option("Model", "There are no sets: use logistic regression.", "--unmatched")]
+Time = Annotated[str | None, option("Cohort", "The time of the event or of censoring, for Cox regression.")]
+Event = Annotated[str | None, option("Cohort", "The column that says which it was.", show_default="event")]
+Entry = Annotated[str | None, option("Cohort", "The time after which each row is at risk.")]
+EventValue = Annotated[str | None, option("Cohort", "The value that marks an event.")]
+Ties = Annotated[str | None, option("Cohort", "efron or breslow.", show_default="efron")]
+Id = Annotated[Names, option("Cohort", "The columns that say whose row it is, where people have several.")]
 Level = Annotated[float, option("Fitting", "The coverage of the intervals.")]
 Increments = Annotated[
     Names, option("Tables", "unit, sd, iqr, or COLUMN=INCREMENT; repeat that for each column.")

@@ -1,4 +1,4 @@
-"""`rrjax scan`: from a file of matched data to a model for each exposure."""
+"""`rrjax scan`: from a file of a study's data to a model for each exposure."""
 
 import warnings
 from fnmatch import fnmatchcase
@@ -36,8 +36,15 @@ def scan(
     weights: shared.Weights = None,
     counts: shared.Counts = None,
     cluster: shared.Cluster = None,
+    unmatched: shared.Unmatched = False,
+    time: shared.Time = None,
+    event: shared.Event = None,
+    entry: shared.Entry = None,
+    event_value: shared.EventValue = None,
+    ties: shared.Ties = None,
+    id: shared.Id = None,
     quantiles: Annotated[
-        int | None, option("Fitting", "Split at the controls' quantiles: 4 for quartiles.")
+        int | None, option("Fitting", "Split at the controls' or the cohort's quantiles: 4 for quartiles.")
     ] = None,
     trend: Annotated[
         Literal["median", "rank"], option("Fitting", "Each group's score for trend.")
@@ -66,8 +73,9 @@ def scan(
     from rrjax import plots
     from rrjax.cli.files import writing
     from rrjax.cli.files.formats import Wanted
-    from rrjax.cli.files.reading import Reading, read_table, read_themes
+    from rrjax.cli.files.reading import Options, Reading, design_columns, read_study_table, read_themes
     from rrjax.cli.fit_report import read_labels
+    from rrjax.cli.study_options import study_of
     from rrjax.core.checks import number_between, whole_number
     from rrjax.matched.analyses.scanning.scan import scan as scan_frame
     from rrjax.matched.data.columns import label
@@ -86,18 +94,29 @@ def scan(
     if not names:
         raise SettingsError("Name the exposures with --exposures or --themes.")
 
-    case, sets = case or "case", split(strata) or ["set"]
-    ids = [*sets, *split(cluster)]
-    design = [case, *ids, *split(confounders), *filter(None, [offset, weights, counts])]
-    wanted = Wanted([*design, *names], ids, others_too=any("*" in name for name in names))
-    frame = read_table(file, wanted, reading)
+    kind, roles = study_of(
+        None,
+        Options(reference=shared.references(reference), weights=weights, cluster=split(cluster)),
+        case=case,
+        strata=strata,
+        case_value=case_value,
+        counts=counts,
+        unmatched=unmatched,
+        time=time,
+        event=event,
+        entry=entry,
+        event_value=event_value,
+        ties=ties,
+        id=id,
+    )
+    adjusted = [*split(confounders), *filter(None, [offset])]
+    wanted = Wanted([*adjusted, *names], others_too=any("*" in name for name in names))
+    frame, roles = read_study_table(file, wanted, reading, kind, roles)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RrjaxWarning)  # the notes repeat each of them
         table = scan_frame(
             frame,
-            case=case,
-            strata=sets,
-            exposures=_matching(names, list(frame.columns), design),
+            exposures=_matching(names, list(frame.columns), [*design_columns(roles), *adjusted]),
             confounders=split(confounders),
             per=shared.increments(per) or "unit",
             quantiles=quantiles,
@@ -105,12 +124,8 @@ def scan(
             method=method,
             level=level,
             themes=given_themes,
-            case_value=case_value,
-            reference=shared.references(reference),
             offset=offset,
-            weights=weights,
-            counts=counts,
-            cluster=split(cluster),
+            **roles,  # type: ignore[misc]
         )
     typer.echo(repr(_as_text(table, texts, fdr, top)))
     for path in output or []:
@@ -144,15 +159,17 @@ def _as_text(table: "pd.DataFrame", labels: dict[str, str], fdr: float, top: int
     import pandas as pd
 
     from rrjax.core.text import counted, listed
-    from rrjax.matched.analyses.scanning.display import by_exposure, figures, group_names, units
+    from rrjax.matched.analyses.scanning.display import by_exposure, figures, group_names, units, words
     from rrjax.matched.results.journal.table import JournalTable
 
     tests = by_exposure(table)
     rows = table.loc[tests.sort_values("p", kind="stable").index[:top]]
     cells = pd.DataFrame({name: rows[name].map("{:,}".format) for name in ("cases", "controls")})
+    if (kind := words(table)).name == "cohort":
+        cells.columns = ["events", "censored"]
     if "per" in rows:
         cells["per"] = rows["per"].map("{:.3g}".format, "ignore")
-    cells[f"OR ({100 * table.attrs['level']:g}% CI)"] = figures(rows)
+    cells[f"{kind.short} ({100 * table.attrs['level']:g}% CI)"] = figures(rows)
     for name, head in [
         ("p_trend", "p for trend") if "p_trend" in rows else ("p_value", "p"),
         ("q_value", "q"),
@@ -169,5 +186,5 @@ def _as_text(table: "pd.DataFrame", labels: dict[str, str], fdr: float, top: int
         notes.insert(0, f"These are the {top} smallest p-values. To get every exposure, use --output.")
     for reason, group in islice(tests[tests["reason"] != ""].groupby("reason", sort=False), top):
         notes.append(f"{listed(group.index, 4)}: {reason}")
-    caption = f"Odds ratios {units(table)}, from a model for each exposure."
+    caption = f"{kind.ratios} {units(table)}, from a model for each exposure."
     return JournalTable("Scan", caption, cells.fillna(""), notes)

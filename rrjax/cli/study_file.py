@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from rrjax.cli.files.reading import Reading, read_matched
+from rrjax.cli.files.reading import Reading, read_by_columns
 from rrjax.core.method import Method, MethodLike
 from rrjax.core.text import suggestion
 from rrjax.core.user_code.python_state import is_library
@@ -176,7 +176,7 @@ def _read_matched_data(options: Table, folder: Path) -> MatchedData:
     _check_arguments(MatchedData.from_frame, ["frame", *options], "[design.data]")
     if isinstance(themes := options.get("themes"), str):
         options["themes"] = folder / Path(themes).expanduser()
-    return read_matched(file, reading, **options)
+    return cast(MatchedData, read_by_columns(file, reading, **options))
 
 
 def _methods(listed: list[object], design: DesignLike, folder: Path) -> dict[str, MethodLike]:

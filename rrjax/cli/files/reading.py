@@ -1,8 +1,8 @@
-"""From the user's files to matched data."""
+"""From the user's files to a study's data."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypedDict, Unpack
 
@@ -11,12 +11,15 @@ import pandas as pd
 from rrjax.cli.files import formats, number_marks
 from rrjax.cli.files.formats import Wanted, key
 from rrjax.core.checks import choice
+from rrjax.core.text import suggestion
 from rrjax.errors import DataError, RrjaxError, SettingsError
 from rrjax.matched.data.assembly import Scale
 from rrjax.matched.data.columns import VALUE_LABELS, Names, as_names, label
 from rrjax.matched.data.formula.functions import CONSTANTS
 from rrjax.matched.data.formula.syntax import parse
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.base import StudyData
+from rrjax.matched.data.kinds.classes import CLASSES
+from rrjax.matched.data.kinds.words import MATCHED, Kind
 from rrjax.matched.data.themes import GivenThemes, named_exposures
 
 TEXT, EXCEL = (".csv", ".tsv", ".txt"), (".xlsx", ".xlsm", ".xls")
@@ -25,6 +28,8 @@ LABELLED |= {".sas7bdat": "read_sas7bdat", ".xpt": "read_xport"}
 SUFFIXES = (*TEXT, *EXCEL, ".parquet", *LABELLED)
 THEMES = Wanted(["exposure", "exposures", "theme", "themes"], others_too=True)
 ROUNDED_ID = r"\d([.,]\d+)?E\+(1[1-9]|[2-9]\d)"  # how Excel writes a long number
+ID_ROLES = ("strata", "cluster", "id")
+DESIGN_ROLES = ("case", "event", "time", "entry", *ID_ROLES, "weights", "counts")
 
 
 class Reading(NamedTuple):
@@ -36,82 +41,95 @@ class Reading(NamedTuple):
 
 
 class Options(TypedDict, total=False):
-    """The arguments that `MatchedData.from_frame` and `from_formula` share."""
+    """Arguments of `from_frame` or `from_formula`. Each kind of study takes some of them."""
 
     scale: Scale
-    case_value: object
     reference: Mapping[str, object]
     weights: str | None
-    counts: str | None
     cluster: Names
+    strata: Names
+    case: str
+    case_value: object
+    counts: str | None
+    time: str
+    event: str
+    entry: str
+    event_value: object
+    ties: str
+    id: Names
 
 
-def read_matched(
+def read_by_columns(
     path: Path,
     reading: Reading,
+    kind: Kind = MATCHED,
     *,
-    case: str,
-    strata: Names,
     exposures: Names = None,
     confounders: Names = (),
     offset: str | None = None,
     themes: Path | GivenThemes = None,
     **options: Unpack[Options],
-) -> MatchedData:
-    """`MatchedData.from_frame` on a file. `themes` may be a file too."""
+) -> StudyData:
+    """`from_frame` on a file. `themes` may be a file too."""
     themes = read_themes(themes, reading)
     exposures = as_names(exposures) or [label(name) for name in named_exposures(themes)]
-    names = [case, *exposures, *as_names(confounders), *as_names(offset)]
-    return MatchedData.from_frame(
-        read_table(path, _wanted(names, as_names(strata), options), reading),
-        case=case,
-        strata=strata,
-        exposures=exposures,
-        confounders=confounders,
-        offset=offset,
-        themes=themes,
-        **options,
-    )
+    names = [*exposures, *as_names(confounders), *as_names(offset)]
+    frame, options = read_study_table(path, Wanted(list(map(str, names))), reading, kind, options)
+    build: Callable[..., StudyData] = CLASSES[kind].from_frame
+    return build(frame, exposures=exposures, confounders=confounders, offset=offset, themes=themes, **options)
 
 
 def read_by_formula(
     path: Path,
     reading: Reading,
     formula: str,
-    strata: Names,
-    themes: Path | None,
-    rows_of: MatchedData | None = None,
+    kind: Kind = MATCHED,
+    *,
+    themes: Path | None = None,
+    rows_of: StudyData | None = None,
     **options: Unpack[Options],
-) -> MatchedData:
-    """`MatchedData.from_formula` on a file. If nothing names the sets' column, it is `set`.
-
-    With `rows_of`, only the rows that those data analyse are used.
-    """
+) -> StudyData:
+    """`from_formula` on a file. With `rows_of`, only the rows that those data analyse are used."""
     parsed = parse(formula)
     inside = parsed.role("strata", [])
-    sets = as_names(strata) or ([] if inside else ["set"])
     names = [node.value for node in parsed.walk() if node.kind == "name" and node.value not in CONSTANTS]
-    wanted = _wanted([parsed.case, *names], [*sets, *inside, *parsed.role("cluster", [])], options)
     # F may be fluoride, and lead.abs() uses lead.
     possible = [node.value for node in parsed.walk() if node.kind == "name" and node.value in CONSTANTS]
     possible += [node.value.rpartition(".")[0] for node in parsed.walk() if node.kind == "call"]
-    frame = read_table(path, wanted._replace(others_too="." in names, if_present=possible), reading)
+    ids = list(map(str, [*inside, *parsed.role("cluster", [])]))
+    wanted = Wanted([*parsed.outcomes, *names, *ids], ids, others_too="." in names, if_present=possible)
+    frame, options = read_study_table(path, wanted, reading, None if inside else kind, options)
     if rows_of is not None and parsed.case in frame:
         # The other rows lose their outcome and stay, so that a spline gets the same knots as it has there.
         frame[parsed.case] = frame[parsed.case].where(frame.index.isin(rows_of.rows.labels))
-    return MatchedData.from_formula(
-        formula, frame, strata=sets, themes=read_themes(themes, reading), **options
-    )
+    build: Callable[..., StudyData] = CLASSES[kind].from_formula
+    return build(formula, frame, themes=read_themes(themes, reading), **options)
+
+
+def read_study_table(
+    path: Path, model: Wanted, reading: Reading, kind: Kind | None, options: Options
+) -> tuple[pd.DataFrame, Options]:
+    """The model's columns and the design's. If nothing names a matched study's sets, they are `set`."""
+    guessed = kind == MATCHED and not options.get("strata")
+    options = options | Options(strata=["set"]) if guessed else options
+    ids = [*model.ids, *design_columns(options, ID_ROLES)]
+    wanted = model._replace(names=[*design_columns(options), *model.names], ids=ids)
+    frame = read_table(path, wanted, reading)
+    if guessed and "set" not in frame:
+        raise DataError(
+            f"There is no column 'set'. {suggestion('set', frame.columns)} Name the sets' column with "
+            "--strata. With no matching, use --unmatched; for a cohort, --time and --event."
+        )
+    return frame, options
+
+
+def design_columns(options: Options, roles: Iterable[str] = DESIGN_ROLES) -> list[str]:
+    """The columns that the options name in these roles."""
+    return [str(name) for role in roles for name in as_names(options.get(role))]
 
 
 def read_themes(themes: Path | GivenThemes, reading: Reading) -> GivenThemes:
     return read_table(themes, THEMES, reading._replace(sheet=None)) if isinstance(themes, Path) else themes
-
-
-def _wanted(names: Iterable[object], strata: Iterable[object], options: Options) -> Wanted:
-    ids = [*map(str, strata), *map(str, as_names(options.get("cluster")))]
-    weighting = [*as_names(options.get("weights")), *as_names(options.get("counts"))]
-    return Wanted([*map(str, names), *ids, *map(str, weighting)], ids)
 
 
 def read_table(path: Path, wanted: Wanted, reading: Reading) -> pd.DataFrame:

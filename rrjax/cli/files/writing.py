@@ -45,7 +45,8 @@ def write_frame(table: pd.DataFrame, path: Path) -> None:
 
 def write_csv(comparison: Comparison, per: Per, path: Path) -> None:
     table = comparison.summary(per).reset_index()
-    table["rows"], table["sets"] = comparison.usage.rows, comparison.usage.sets
+    units = "sets" if comparison.data.kind.unit == "set" else "people"
+    table["rows"], table[units] = comparison.usage.rows, comparison.usage.sets
     write_atomically(path, as_csv(table))
 
 
@@ -54,6 +55,7 @@ def write_json(comparison: Comparison, per: Per, more: Mapping[str, pd.DataFrame
     usage = comparison.usage
     document = {
         "rrjax": __version__,
+        "kind": comparison.data.kind.name,
         "usage": usage._asdict()
         | {"left_out": {why: count._asdict() for why, count in usage.left_out.items()}},
         "methods": {label: repr(fit.method) for label, fit in comparison.items()},

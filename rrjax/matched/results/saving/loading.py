@@ -20,12 +20,10 @@ from rrjax.core.status import Status
 from rrjax.errors import DataError, SettingsError, StoreError
 from rrjax.matched.data.assembly import Origin, Recipe, Rows, Sets
 from rrjax.matched.data.kinds.base import StudyData
-from rrjax.matched.data.kinds.cohort import CohortData
+from rrjax.matched.data.kinds.classes import CLASSES
 from rrjax.matched.data.kinds.follow_up import FollowUp
 from rrjax.matched.data.kinds.people import USAGES
-from rrjax.matched.data.kinds.unmatched import UnmatchedData
-from rrjax.matched.data.kinds.words import COHORT, KINDS, MATCHED, UNMATCHED
-from rrjax.matched.data.matched_data import MatchedData
+from rrjax.matched.data.kinds.words import COHORT, KINDS, MATCHED
 from rrjax.matched.data.selection import LeftOut
 from rrjax.matched.data.themes import Themes
 from rrjax.matched.likelihood.conditional import MatchedArrays
@@ -38,7 +36,6 @@ from rrjax.matched.results.saving import FOLLOW_UP, FORMAT, VERSION
 from rrjax.matched.results.saving.recipes import loaded_recipe
 
 DAMAGE = (BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError, zlib.error)
-CLASSES = {MATCHED: MatchedData, UNMATCHED: UnmatchedData, COHORT: CohortData}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
