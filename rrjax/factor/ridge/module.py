@@ -19,7 +19,7 @@ from rrjax.errors import DataError, EstimationError, SettingsError
 from rrjax.factor import settings
 from rrjax.factor.limits import check_size
 from rrjax.factor.replicates import find_samples
-from rrjax.factor.ridge.solver.fitting import Members, Plan, fit_fields
+from rrjax.factor.ridge.solver.fitting import HeldOut, Members, Plan, fit_fields
 from rrjax.factor.ridge.solver.folds import Splits, make_folds, number_groups
 from rrjax.factor.ridge.solver.tuning import Penalties, checked_penalties
 from rrjax.factor.ridge.uncertainty import Uncertainty
@@ -52,7 +52,7 @@ class PartialFactorRidge(eqx.Module):
     x_scale: Float[Array, " columns"]
     uncertainty: Uncertainty
     status: Int[Array, ""]
-    held_out: Float[Array, "rows *responses"] | None = None
+    held_out: HeldOut
 
     def __call__(self, x: Float[ArrayLike, " columns"]) -> Float[Array, "*responses"]:
         """Predict from one row. Use `jax.vmap(model)` for many.
@@ -82,7 +82,7 @@ class PartialFactorRidge(eqx.Module):
             DataError: If `x` is not one row of the right length.
             SettingsError: If JAX has 64-bit floats off.
         """
-        return self.uncertainty(self._one_row(x))
+        return self.uncertainty(self._one_row(x), self(x))
 
     def _one_row(self, x: ArrayLike) -> Array:
         settings.require_float64()

@@ -12,9 +12,10 @@ from rrjax.factor.arrays import map_over, namespace, put
 from rrjax.factor.gibbs import sample_factor_model
 from rrjax.factor.latent import Principal, find_mode
 from rrjax.factor.ridge.solver.adaptive import STAGES, blend, reweighted_ridges
+from rrjax.factor.ridge.solver.calibrating import calibrate
 from rrjax.factor.ridge.solver.folds import Folds
 from rrjax.factor.ridge.solver.tuning import Surface, tune
-from rrjax.factor.ridge.uncertainty import calibrate
+from rrjax.factor.ridge.uncertainty import Uncertainty
 from rrjax.factor.scaling import find_scaling, standardise
 from rrjax.factor.spectral import decompose
 
@@ -28,6 +29,15 @@ class Members(NamedTuple):
     tau_f: Float[Array, "members *responses"]
     tau_r: Float[Array, "members *responses"]
     surface: Surface
+
+
+class HeldOut(NamedTuple):
+    """Each training row in the folds that left it out."""
+
+    prediction: Float[Array, "rows *responses"]  # NaN if none did
+    leverage: Float[Array, "rows *responses"]
+    fold: Int[Array, " rows"]  # -1 if none did
+    sample: Int[Array, " rows"]  # the row that represents its sample
 
 
 class Plan(NamedTuple):
@@ -102,7 +112,7 @@ def fit_fields(
     per_unit = scaling.used / scaling.scale
     coef = coef * per_unit * y_scale[:, None]
     tuned = 2 * (given is None) + STAGES * plan.adaptive
-    uncertainty = calibrate(
+    (ridge, noise), leverage = calibrate(
         X,
         per_unit * scaling.reliability * typical_psi**-0.5,
         Y,
@@ -112,10 +122,8 @@ def fit_fields(
         not plan.shuffle,
         tuned,
     )
-    intercept = y_mean - coef @ uncertainty.mean
-    sound = (
-        xp.isfinite(intercept).all() & xp.isfinite(everything).all() & xp.isfinite(uncertainty.noise).all()
-    )
+    intercept = y_mean - coef @ ridge.mean
+    sound = xp.isfinite(intercept).all() & xp.isfinite(everything).all() & xp.isfinite(noise.scale).all()
 
     def like_y(array: Array, axis: int = 0) -> Array:
         return array.squeeze(axis) if y.ndim == 1 else array
@@ -126,10 +134,19 @@ def fit_fields(
         "members": Members(*members[:3], *jax.tree.map(lambda field: like_y(field, 1), members[3:])),
         "shares": like_y(shares),
         "cv_rmse": like_y(y_scale * xp.sqrt(xp.sum(held_out**2, axis=(1, 2)) / folds.real.sum())),
-        "held_out": y - like_y(y_scale[:, None] * map_over(folds.by_row, held_out)).T,
+        "held_out": HeldOut(
+            y - like_y(y_scale[:, None] * map_over(folds.by_row, held_out)).T,
+            like_y(leverage).T,
+            put(
+                xp.full(len(X) + 1, -1),
+                xp.where(folds.real, folds.held, -1),
+                xp.arange(len(folds.held))[:, None],
+            )[:-1],
+            samples,
+        ),
         "x_scale": scaling.scale,
-        "uncertainty": uncertainty._replace(
-            penalty=like_y(uncertainty.penalty), noise=like_y(uncertainty.noise * y_scale)
+        "uncertainty": Uncertainty(
+            ridge._replace(penalty=like_y(ridge.penalty)), noise._replace(scale=like_y(noise.scale * y_scale))
         ),
         "status": xp.where(sound, Status.OK, Status.NUMERICAL_FAILURE),
     }
