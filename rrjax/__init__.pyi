@@ -7,11 +7,15 @@ from .core.cache import use_compilation_cache as use_compilation_cache
 from .core.method import Estimates as Estimates
 from .core.method import Method as Method
 from .core.status import Status as Status
+from .errors import OutsideWarning as OutsideWarning
 from .errors import RrjaxError as RrjaxError
 from .errors import RrjaxWarning as RrjaxWarning
 from .factor.comparator_estimators import BayesianFactorRegressor as BayesianFactorRegressor
 from .factor.comparator_estimators import ConjugateRidge as ConjugateRidge
 from .factor.comparator_estimators import GPriorRegressor as GPriorRegressor
+from .factor.fitted.steps import MSC as MSC
+from .factor.fitted.steps import SNV as SNV
+from .factor.fitted.steps import SavitzkyGolay as SavitzkyGolay
 from .factor.joint.estimator import BayesianPartialFactor as BayesianPartialFactor
 from .factor.joint.method import BayesianPartialFactorMethod as BayesianPartialFactorMethod
 from .factor.ridge.module import PartialFactorRidge as PartialFactorRidge

@@ -35,3 +35,7 @@ class StoreError(RrjaxError):
 
 class RrjaxWarning(UserWarning):
     """The result stands, but part of the input was left out or part of the output withheld."""
+
+
+class OutsideWarning(RrjaxWarning):
+    """Some rows are unlike those that the model was fitted on, so their predictions cannot be trusted."""

@@ -36,7 +36,13 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
         return self._fitted
 
     def _predict(self, rows: np.ndarray, mean: ArrayLike, scale: ArrayLike, error: ArrayLike) -> np.ndarray:
-        """Predict, given each column's mean and scale and each response's typical prediction error.
+        """Predict, given each column's mean and scale and each response's typical prediction error."""
+        return self._tamed(rows, column_names(self), mean, scale, error)[0] @ self.coef_.T + self.intercept_
+
+    def _tamed(
+        self, rows: np.ndarray, names: np.ndarray, mean: ArrayLike, scale: ArrayLike, error: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows to predict from, and which of them have had a warning.
 
         A column that was only noise in training gets a coefficient that is only noise, which a value far
         outside that range would multiply. Such a value is read as the training mean. One in a column that
@@ -54,12 +60,12 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
             if found.any():
                 warnings.warn(
                     f"{counted(found.any(axis=1).sum(), 'prediction')} {outcome} values over {WILD} standard "
-                    f"deviations from the training data, in {listed(column_names(self)[found.any(axis=0)])}. "
+                    f"deviations from the training data, in {listed(names[found.any(axis=0)])}. "
                     "Check those values, or fit again without the columns.",
                     RrjaxWarning,
-                    stacklevel=3,
+                    stacklevel=4,
                 )
-        return np.where(replaced, mean, rows) @ self.coef_.T + self.intercept_
+        return np.where(replaced, mean, rows), wild.any(axis=1)
 
 
 def key_from(random_state: RandomState) -> PRNGKeyArray:

@@ -34,6 +34,18 @@ class DataTypeError(DataError, TypeError):
     """Input of the wrong type. scikit-learn's conventions ask for a TypeError here."""
 
 
+Levels = dict[int, list[str]]  # for each column of categories, by position, their names in order
+
+
+class Tables(NamedTuple):
+    """What `fit` was given, as checked arrays."""
+
+    X: np.ndarray
+    y: np.ndarray
+    unlabelled: np.ndarray
+    responses: list[str]
+
+
 class Training(NamedTuple):
     """Checked training data, in the user's units."""
 
@@ -51,12 +63,22 @@ def check_training(
 
     `several` says whether y may have more than one column.
     """
-    from rrjax.factor.scaling import find_scaling  # imports JAX, which prediction does without
+    return with_scaling(check_tables(estimator, X, y, unlabelled, several), column_names(estimator))
 
+
+def check_tables(
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike,
+    unlabelled: ArrayLike | None,
+    several: bool,
+    levels: Levels | None = None,
+) -> Tables:
+    """The first half of `check_training`, which comes before any preprocessing."""
     if y is None:
         raise DataError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     _check_same_order(X, y)
-    values = _check_rows(estimator, X, "X", reset=True)
+    values = check_rows(estimator, X, "X", reset=True, levels=levels)
     response, responses = _check_response(y, several)
     if len(response) != len(values):
         raise DataError(
@@ -65,13 +87,18 @@ def check_training(
     check_size(*values.shape)
 
     if unlabelled is None or np.shape(unlabelled)[:1] == (0,):
-        extra, together = values[:0], values
-    else:
-        extra = _check_rows(estimator, unlabelled, "unlabelled", reset=False)
-        together = np.vstack([values, extra])
-    check_size(*together.shape)
+        return Tables(values, response, values[:0], responses)
+    extra = check_rows(estimator, unlabelled, "unlabelled", reset=False, levels=levels)
+    return Tables(values, response, extra, responses)
 
-    scaling, columns = find_scaling(together, response), column_names(estimator)
+
+def with_scaling(tables: Tables, columns: np.ndarray) -> Training:
+    """The second half: find the scales of the columns that the model will see, which have these names."""
+    from rrjax.factor.scaling import find_scaling  # imports JAX, which prediction does without
+
+    values, response, extra, responses = tables
+    check_size(len(values) + len(extra), values.shape[1])
+    scaling = find_scaling(np.vstack([values, extra]) if len(extra) else values, response)
     if not scaling.used.any():
         raise DataError(
             f"Every column of X is constant or nearly so ({listed(columns)}). Add a column that varies."
@@ -81,15 +108,15 @@ def check_training(
             f"Too nearly constant to estimate an effect, and given a coefficient of 0: "
             f"{listed(columns[scaling.nearly_constant])}.",
             RrjaxWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
     return Training(values, response, extra, scaling, responses)
 
 
-def check_new_rows(estimator: BaseEstimator, X: ArrayLike) -> np.ndarray:
+def check_new_rows(estimator: BaseEstimator, X: ArrayLike, levels: Levels | None = None) -> np.ndarray:
     """Check rows to predict against the columns that the estimator was fitted on."""
     check_is_fitted(estimator)
-    return _check_rows(estimator, X, "X", reset=False)
+    return check_rows(estimator, X, "X", reset=False, levels=levels)
 
 
 def column_names(estimator: BaseEstimator) -> np.ndarray:
@@ -98,7 +125,12 @@ def column_names(estimator: BaseEstimator) -> np.ndarray:
     return np.array([f"x{index}" for index in range(estimator.n_features_in_)]) if names is None else names
 
 
-def _check_rows(estimator: BaseEstimator, X: ArrayLike, role: str, *, reset: bool) -> np.ndarray:
+def check_rows(
+    estimator: BaseEstimator, X: ArrayLike, role: str, *, reset: bool, levels: Levels | None = None
+) -> np.ndarray:
+    """A finite array, in which a category is the number of its level. `role` names the table in errors."""
+    if levels:
+        X = _with_levels_numbered(X, levels, role)
     if isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1])):
         # scikit-learn keeps only names that are strings, and wavelengths are often numbers.
         X = X.set_axis([str(label) for label in X.columns], axis=1)
@@ -110,6 +142,40 @@ def _check_rows(estimator: BaseEstimator, X: ArrayLike, role: str, *, reset: boo
     if not np.isfinite(values).all():
         raise _not_finite(values, column_names(estimator), role, "Drop or impute them first.")
     return values
+
+
+def as_frame(table: ArrayLike) -> pd.DataFrame:
+    """Any table, with each column's type kept."""
+    if isinstance(table, Frame) and not isinstance(table, pd.DataFrame):
+        return pd.DataFrame({name: np.asarray(table[name]) for name in table.columns})
+    return pd.DataFrame(table)
+
+
+def find_levels(X: ArrayLike, covariates: Sequence[int | str]) -> Levels:
+    """The categories of those covariates that hold text, or that pandas calls categorical."""
+    if not (len(covariates) and isinstance(X, Frame)):
+        return {}
+    levels = {}
+    for place, (name, column) in enumerate(as_frame(X).items()):
+        named = place in covariates or str(name) in covariates
+        if named and (column.dtype == "category" or not _holds_numbers(np.asarray(column))):
+            levels[place] = sorted(set(map(str, column.dropna())))
+    return levels
+
+
+def _with_levels_numbered(X: ArrayLike, levels: Levels, role: str) -> pd.DataFrame:
+    frame = as_frame(X).copy()
+    for place, known in levels.items():
+        if place < frame.shape[1]:  # the count of columns is checked next
+            column = frame.iloc[:, place]
+            codes = pd.Index(known).get_indexer(list(map(str, column)))
+            if len(unknown := column[(codes < 0) & column.notna()].unique()):
+                raise DataError(
+                    f"In {role}, column {column.name!r} has {listed(unknown)}, where the training rows had "
+                    f"only {listed(known)}. Fit again with rows of that kind, or check the columns' order."
+                )
+            frame.isetitem(place, np.where(codes < 0, np.nan, codes))
+    return frame
 
 
 def _check_response(y: ArrayLike, several: bool) -> tuple[np.ndarray, list[str]]:

@@ -147,7 +147,7 @@ def test_the_module_finds_scans_under_jit():
     for rows in (PAIRS, np.arange(ROWS)):
         X, y, _, new, _ = scans(0, rows, 0.01)
         traced, plain = fit(X, y, key=jax.random.key(0)), PartialFactorRegressor().fit(X, y)
-        assert traced.uncertainty.rows == len(set(rows))
+        assert traced.uncertainty.noise.rows == len(set(rows))
         np.testing.assert_allclose(traced.coef, plain.coef_, atol=1e-6)
         np.testing.assert_allclose(
             jax.vmap(traced.standard_error)(new), plain.predict(new, True)[1], rtol=1e-5

@@ -72,7 +72,7 @@ def flatten(tree: NamedTuple, prefix: str = "") -> dict[str, np.ndarray]:
 def build(
     kind: type[Part], arrays: Arrays, nested: Mapping[str, type] | None = None, prefix: str = ""
 ) -> Part:
-    """Undo `flatten`. `nested` has the classes of inner tuples, by field. Absent fields take their default."""
+    """Undo `flatten`. `nested` has the inner tuples' classes, by field. Absent fields take defaults."""
     fields: dict[str, object] = {}
     for name in inspect.signature(kind).parameters:
         place = prefix + name

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import warnings
-from typing import Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, Self, runtime_checkable
 
-import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin
 
-from rrjax.errors import SettingsError
+from rrjax.errors import RrjaxWarning, SettingsError
 from rrjax.factor.estimator import RandomState, key_words
-from rrjax.factor.inputs import check_training
-from rrjax.factor.ridge.module import PartialFactorRidge
-from rrjax.factor.ridge.solver.folds import Splits
-from rrjax.factor.ridge.solver.tuning import Penalties
+from rrjax.factor.fitted.preparation import Preparation, Preprocess, prepare
+from rrjax.factor.inputs import Tables, Training, with_scaling
+from rrjax.factor.ridge.diagnosing import row_labels
+from rrjax.factor.ridge.predictor import Fitted, conclude
 from rrjax.factor.ridge.using import FittedRegressor
-from rrjax.factor.settings import FactorCounts
+
+if TYPE_CHECKING:  # these import JAX, which a saved model does without
+    from rrjax.factor.ridge.module import PartialFactorRidge
+    from rrjax.factor.ridge.solver.folds import Splits
+    from rrjax.factor.ridge.solver.tuning import Penalties
+    from rrjax.factor.settings import FactorCounts
+
+FOREIGN = 10  # times a limit: unlabelled rows whose median is this far out are of another kind
 
 
 @runtime_checkable
@@ -42,19 +48,28 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
         estimate: The factor model's "mode", or its posterior mean by "gibbs" sampling.
         adaptive: Whether to blend in reweighted ridges, which help when few columns matter. By default they
             are used when `n_factors` is "average" and the penalties are not given.
+        preprocess: A transformer or a list of them, such as `SNV()` and `SavitzkyGolay()`. Every row that the
+            model is given passes through them, unlabelled rows too, and they are saved with it.
         cv: A number of shuffled folds, a scikit-learn splitter, or a list of (train, test) row numbers.
         random_state: Seeds the shuffle and the Gibbs sampler.
 
     Attributes:
-        coef_: (columns,) or (responses, columns), in the units of X and y.
+        coef_: (columns,) or (responses, columns), in the units of y and of X after any preprocessing.
         intercept_: With `coef_`, the whole predictor.
         n_factors_: The numbers of factors that were averaged.
         tau_f_: The penalty on the factors for each of those, and for each response if y has two axes.
         tau_r_: Likewise, the penalty on the residuals.
         shares_: The weights of the partial factor average and of the three reweighted ridges.
         cv_rmse_: The root mean squared held-out error. It also tuned the model, so it is a little low.
+        cv_predictions_: Each training row's prediction when it was held out, or NaN if it never was.
+        cv_folds_: The fold that held each training row out, or -1.
+        limits_: The limits of `diagnose`'s `t2`, `q` and `leverage`, set from held-out rows.
+        surfaces_: For each number of factors, the grids of tau_f and tau_r, and the held-out error on them.
+        x_scale_: The standard deviation of each column of `coef_`.
+        covariates_: True for the covariates among those columns.
+        categories_: The levels of each covariate that holds categories. The first is the reference.
         response_names_: The names of y.
-        model_: The fitted `PartialFactorRidge`, holding NumPy arrays.
+        model_: The fitted `PartialFactorRidge`, holding NumPy arrays. It is not saved.
     """
 
     def __init__(
@@ -64,6 +79,7 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
         penalties: Penalties = "cv",
         estimate: str = "mode",
         adaptive: bool | None = None,
+        preprocess: Preprocess = None,
         cv: int | Splitter | Splits = 10,
         random_state: RandomState = 0,
     ) -> None:
@@ -71,6 +87,7 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
         self.penalties = penalties
         self.estimate = estimate
         self.adaptive = adaptive
+        self.preprocess = preprocess
         self.cv = cv
         self.random_state = random_state
 
@@ -82,7 +99,7 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
         unlabelled: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Fit one response or several.
+        """Fit one response or several. A response that seems to have a misplaced decimal gets a warning.
 
         Args:
             X: The predictors, as an array or a frame.
@@ -100,7 +117,36 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
             EstimationError: If the calculation overflows.
         """
         self._fitted = False
-        data = check_training(self, X, y, unlabelled, several=True)
+        tables, preparation = prepare(self, X, y, unlabelled, self.preprocess, None)
+        labels = row_labels(X, len(tables.X))
+        state = self._fit(tables, preparation, labels, groups)
+        if state.predictor.excess(preparation(tables.unlabelled)) > FOREIGN:
+            warnings.warn(
+                "The unlabelled rows were left out, since most lie far outside the labelled ones. A "
+                "Pipeline's steps do not transform them: give the steps as preprocess=, or transform the "
+                "rows yourself.",
+                RrjaxWarning,
+                stacklevel=2,
+            )
+            state = self._fit(tables._replace(unlabelled=tables.X[:0]), preparation, labels, groups)
+        self._adopt(state)._warn_of_decimals()
+        return self
+
+    def _fit(
+        self, tables: Tables, preparation: Preparation, labels: np.ndarray, groups: ArrayLike | None
+    ) -> Fitted:
+        prepared = tables._replace(X=preparation(tables.X), unlabelled=preparation(tables.unlabelled))
+        data = with_scaling(prepared, preparation.names)
+        self.model_ = self._solve(data, groups)
+        predictor, record = conclude(self.model_, data, tables.X, preparation, labels)
+        columns = list(self.feature_names_in_) if "feature_names_in_" in vars(self) else None
+        return Fitted(predictor, preparation, record, columns, data.responses)
+
+    def _solve(self, data: Training, groups: ArrayLike | None) -> PartialFactorRidge:
+        import jax
+
+        from rrjax.factor.ridge.module import PartialFactorRidge
+
         cv = self.cv
         if isinstance(cv, Splitter):
             try:
@@ -122,4 +168,4 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
                 groups=groups,
                 unlabelled=data.unlabelled,
             )
-        return self._adopt(jax.tree.map(np.array, model), data.responses)
+        return jax.tree.map(np.array, model)

@@ -1,78 +1,120 @@
-"""The file format of a fitted model: a NumPy .npz archive of named arrays, with a JSON header."""
+"""What a saved regressor holds, in each version of the format."""
 
 from __future__ import annotations
 
-import inspect
-import io
-import json
-import zlib
-from os import PathLike
-from pathlib import Path
-from typing import TypedDict, TypeVar
-from zipfile import BadZipFile
+from collections.abc import Mapping
+from numbers import Integral
 
-import jax
 import numpy as np
-from numpy.lib.npyio import NpzFile
 
-from rrjax.core.files import write_atomically
 from rrjax.errors import StoreError
-from rrjax.factor.ridge.module import PartialFactorRidge
-from rrjax.factor.ridge.solver.fitting import Members
-from rrjax.factor.ridge.solver.tuning import Surface
-from rrjax.factor.ridge.uncertainty import Uncertainty
+from rrjax.factor.fitted import archive
+from rrjax.factor.fitted.archive import Arrays
+from rrjax.factor.fitted.domain import Domain
+from rrjax.factor.fitted.preparation import Preparation, Transformer
+from rrjax.factor.fitted.record import Record
+from rrjax.factor.fitted.steps import SAVED_STEPS, Step
+from rrjax.factor.fitted.subspace import Subspace
+from rrjax.factor.ridge.predictor import Fitted, Predictor, Tuning
+from rrjax.factor.ridge.uncertainty import Noise, RidgeLeverage
 
 FORMAT = "rrjax partial factor regression"
-VERSION = 1
-NESTED: dict[str, type] = {"members": Members, "surface": Surface, "uncertainty": Uncertainty}
+VERSION = 2
+NESTED: dict[str, type] = {
+    "tuning": Tuning,
+    "noise": Noise,
+    "domain": Domain,
+    "subspace": Subspace,
+    "ridge_leverage": RidgeLeverage,
+}
+# Where version 1 kept each array.
+FROM_VERSION_1 = {
+    **{name: name for name in ("coef", "intercept", "x_scale", "cv_rmse", "shares")},
+    **{f"tuning.{name}": f"members.{name}" for name in ("n_factors", "tau_f", "tau_r")},
+    **{f"ridge_leverage.{name}": f"uncertainty.{name}" for name in RidgeLeverage._fields},
+    "x_mean": "uncertainty.mean",
+    "tuning.grid_f": "members.surface.tau_f",
+    "tuning.grid_r": "members.surface.tau_r",
+    "tuning.error": "members.surface.error",
+    "noise.scale": "uncertainty.noise",
+    "noise.rows": "uncertainty.rows",
+    "noise.degrees": "uncertainty.degrees",
+    "loadings": "members.loadings",
+}
 
-Part = TypeVar("Part")
+
+def pack(fitted: Fitted, parameters: Mapping[str, object], with_data: bool) -> tuple[dict, Arrays]:
+    """The header and the arrays to write."""
+    predictor, preparation, record, columns, responses = fitted
+    if not with_data:
+        if predictor.ridge_leverage is not None:
+            raise StoreError(
+                "This model came from a version 1 file, whose intervals need axes that give the training "
+                "rows away. Fit it again for a file without them, or pass with_data=True."
+            )
+        predictor, record = predictor._replace(loadings=None), None
+    arrays = archive.flatten(predictor)
+    if record is not None:
+        if record.labels.dtype.kind == "O":
+            record = record._replace(labels=np.array([str(label) for label in record.labels]))
+        arrays |= archive.flatten(record, "record.")
+    header = {
+        "parameters": _plain(parameters),
+        "columns": columns,
+        "responses": responses,
+        "steps": [_describe(step) for step in preparation.steps],
+        "levels": list(preparation.levels.items()),
+        "layout": {name: getattr(preparation, name) for name in ("bypass", "order", "names", "covariates")},
+    }
+    return header, arrays
 
 
-class About(TypedDict):
-    """What the header says of the estimator."""
+def unpack(header: dict, arrays: Arrays) -> tuple[Fitted, dict[str, object]]:
+    """The state, and the estimator's parameters."""
+    if header["version"] == 1:
+        arrays = {new: arrays[old] for new, old in FROM_VERSION_1.items()} | {
+            "blanks_are_usual": np.array(False)
+        }
+        count = len(arrays["x_scale"])
+        names = header["columns"] or [f"x{index}" for index in range(count)]
+        none = np.zeros(count, bool)
+        layout = {"bypass": none, "order": np.arange(count), "names": names, "covariates": none}
+        header = header | {"steps": [], "levels": [], "layout": layout}
+    predictor = archive.build(Predictor, arrays, NESTED)
+    if predictor.domain is None and predictor.ridge_leverage is None:
+        raise KeyError("domain")
+    steps = [_restore(**step) for step in header["steps"]]
+    layout = {
+        name: np.array(part, object if name == "names" else None) for name, part in header["layout"].items()
+    }
+    preparation = Preparation(list(steps), dict(header["levels"]), **layout)
+    record = archive.build(Record, arrays, prefix="record.") if "record.labels" in arrays else None
+    parameters = header["parameters"] | {
+        "preprocess": [type(step)(**step.get_params()) for step in steps] or None
+    }
+    return Fitted(predictor, preparation, record, header["columns"], header["responses"]), parameters
 
-    parameters: dict[str, object]
-    columns: list[str] | None
-    responses: list[str]
+
+def _plain(parameters: Mapping[str, object]) -> dict[str, object]:
+    plain = {name: value for name, value in parameters.items() if name != "preprocess"}
+    if not isinstance(plain["cv"], Integral):
+        del plain["cv"]  # the user's folds belong to the training rows
+    if not isinstance(plain["random_state"], Integral):
+        plain["random_state"] = None
+    return plain
 
 
-def write(path: str | PathLike[str], model: PartialFactorRidge, about: About) -> None:
-    """Replace `path` in one step, so that a failure leaves an earlier file whole."""
-    header = {"format": FORMAT, "version": VERSION, **about}
-    arrays = {".".join(step.name for step in place): leaf for place, leaf in jax.tree.leaves_with_path(model)}
-    arrays.pop("held_out", None)
-    arrays["header"] = np.array(json.dumps(header, default=lambda value: np.asarray(value).tolist()))
-    content = io.BytesIO()
-    np.savez(content, **arrays)
-    write_atomically(Path(path), content.getvalue(), "Give a file in a writable folder.")
-
-
-def read(path: str | PathLike[str]) -> tuple[PartialFactorRidge, About]:
-    """The model, holding NumPy arrays, and the header."""
-    try:
-        with Path(path).open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
-            header = json.loads(str(archive["header"]))
-            if header["format"] != FORMAT:
-                raise ValueError(header["format"])
-            if header["version"] > VERSION:
-                raise StoreError(
-                    f"{path} has format version {header['version']}, and this release reads up to "
-                    f"{VERSION}. Upgrade rrjax."
-                )
-            return _build(PartialFactorRidge, archive, ""), header
-    except OSError as error:
-        raise StoreError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (BadZipFile, EOFError, KeyError, TypeError, ValueError, zlib.error) as error:
+def _describe(step: Transformer) -> dict[str, object]:
+    if not isinstance(step, Step) or type(step) not in SAVED_STEPS.values():
         raise StoreError(
-            f"{path} is damaged, or was not written by PartialFactorRegressor.save. Save the model again."
-        ) from error
+            f"The step {step!r} cannot be saved, since the file holds no code, and without it the model "
+            f"would take raw spectra for corrected ones. Preprocess with rrjax's {', '.join(SAVED_STEPS)}."
+        )
+    learned = {name: value for name, value in vars(step).items() if name.endswith("_")}
+    return {"kind": type(step).__name__, "parameters": step.get_params(), "learned": learned}
 
 
-def _build(kind: type[Part], archive: NpzFile, prefix: str) -> Part:
-    """Arrays are stored under their fields' names, so renaming a field changes the format."""
-
-    def field(name: str) -> object:
-        return _build(NESTED[name], archive, f"{prefix}{name}.") if name in NESTED else archive[prefix + name]
-
-    return kind(**{name: field(name) for name in inspect.get_annotations(kind) if name != "held_out"})
+def _restore(kind: str, parameters: dict, learned: dict) -> Step:
+    step = SAVED_STEPS[kind](**parameters)
+    vars(step).update({name: np.array(value) for name, value in learned.items()})
+    return step

@@ -2,42 +2,50 @@
 
 from __future__ import annotations
 
-from numbers import Integral
 from os import PathLike
 from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
-from rrjax.errors import SettingsError, StoreError
-from rrjax.factor.estimator import LinearEstimator, RandomState, tails
-from rrjax.factor.inputs import check_new_rows, column_names
+from rrjax.core.checks import flag
+from rrjax.errors import SettingsError
+from rrjax.factor.estimator import tails
+from rrjax.factor.fitted import archive
+from rrjax.factor.fitted.domain import MEASURES
 from rrjax.factor.ridge import saving
-from rrjax.factor.ridge.module import PartialFactorRidge
+from rrjax.factor.ridge.diagnosing import Diagnosable, left_out
+from rrjax.factor.ridge.predictor import Fitted
 
 
-class FittedRegressor(LinearEstimator):
-    """The methods of `PartialFactorRegressor` that follow `fit`."""
+class FittedRegressor(Diagnosable):
+    """The methods of `PartialFactorRegressor` that follow `fit`. None of them imports JAX."""
 
-    cv: object
-    random_state: RandomState
-
-    def _adopt(self, model: PartialFactorRidge, responses: list[str]) -> Self:
-        self.model_, self.response_names_, self._fitted = model, responses, True
-        self.coef_, self.intercept_ = np.asarray(model.coef), np.asarray(model.intercept)[()]
-        self.n_factors_ = model.members.n_factors
-        self.tau_f_, self.tau_r_ = model.members.tau_f, model.members.tau_r
-        self.shares_, self.cv_rmse_ = model.shares, model.cv_rmse[()]
+    def _adopt(self, state: Fitted) -> Self:
+        predictor = state.predictor
+        self._state, self.response_names_, self._fitted = state, state.responses, True
+        self.coef_, self.intercept_ = predictor.coef, predictor.intercept[()]
+        self.n_factors_, self.tau_f_, self.tau_r_ = predictor.tuning[:3]
+        self.shares_, self.cv_rmse_ = predictor.shares, predictor.cv_rmse[()]
+        self.covariates_ = state.preparation.covariates
+        self.x_scale_, self.surfaces_ = predictor.x_scale, predictor.tuning[3:]
+        self.categories_ = {
+            (state.columns or [])[place]: known for place, known in state.preparation.levels.items()
+        }
+        if predictor.domain is not None:
+            self.limits_ = pd.Series(predictor.domain.limits, list(MEASURES), name="limit")
+        if state.record is not None:
+            self.cv_predictions_, self.cv_folds_ = state.record.predicted, state.record.folds
         return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
-        """Predict `X @ coef_.T + intercept_`. A lone value that is wildly out of range gets a warning.
+        """Predict the responses. Rows that `diagnose` finds outside get an `OutsideWarning`.
 
         Args:
-            X: Rows with the columns that the model was fitted on.
+            X: Rows with the columns that the model was fitted on, before any preprocessing.
             return_std: Whether to return the standard error of each new response too.
 
         Returns:
@@ -46,15 +54,18 @@ class FittedRegressor(LinearEstimator):
         Raises:
             DataError: If the columns differ from the training data's, or a value is missing.
         """
-        rows = check_new_rows(self, X)
-        prediction = self._predict(rows, self.model_.uncertainty.mean, self.model_.x_scale, self.cv_rmse_)
-        return (prediction, np.asarray(self.model_.uncertainty(rows))) if return_std else prediction
+        (rows, blank), predictor = self._prepared(X), self._state.predictor
+        names = self._state.preparation.names
+        tamed, warned = self._tamed(rows, names, predictor.x_mean, predictor.x_scale, predictor.cv_rmse)
+        self._warn_of(predictor.outside(rows, blank) & ~warned, X)
+        prediction = predictor(tamed)
+        return (prediction, predictor.standard_errors(rows, prediction)) if return_std else prediction
 
     def predict_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
-        """Intervals for new responses.
+        """Intervals for new responses. They warn as `predict` does.
 
         Args:
-            X: Rows with the columns that the model was fitted on.
+            X: Rows with the columns that the model was fitted on, before any preprocessing.
             level: The probability that an interval holds its response.
 
         Returns:
@@ -65,7 +76,7 @@ class FittedRegressor(LinearEstimator):
             SettingsError: If `level` is not between 0 and 1.
         """
         prediction, error = self.predict(X, return_std=True)
-        margin = stats.t.ppf(tails(level)[1], self.model_.uncertainty.degrees) * error
+        margin = special.stdtrit(self._state.predictor.noise.degrees, tails(level)[1]) * error
         return prediction - margin, prediction + margin
 
     def coefficients(self) -> pd.DataFrame:
@@ -75,7 +86,7 @@ class FittedRegressor(LinearEstimator):
             A row for each column of X, and a column for each response.
         """
         check_is_fitted(self)
-        return pd.DataFrame(np.atleast_2d(self.coef_).T, column_names(self), self.response_names_)
+        return pd.DataFrame(np.atleast_2d(self.coef_).T, self._state.preparation.names, self.response_names_)
 
     def loadings(self, n_factors: int | None = None) -> pd.DataFrame:
         """The loadings of the standardised columns in one of the fits.
@@ -88,16 +99,21 @@ class FittedRegressor(LinearEstimator):
 
         Raises:
             SettingsError: If no fit has that many factors.
+            StoreError: If the model was loaded from a file that was saved without `with_data`.
         """
         member = self.member_index(n_factors)
         count = int(self.n_factors_[member])
-        values = np.asarray(self.model_.members.loadings[member, :, :count])
+        if (loadings := self._state.predictor.loadings) is None:
+            raise left_out("The loadings")
+        values = loadings[member, :, :count]
         # A factor's sign is arbitrary; make its largest loading positive.
         values = values * np.sign(values[np.abs(values).argmax(axis=0), np.arange(count)])
-        return pd.DataFrame(values, column_names(self), [f"factor{index + 1}" for index in range(count)])
+        return pd.DataFrame(
+            values, self._state.preparation.names, [f"factor{index + 1}" for index in range(count)]
+        )
 
     def member_index(self, n_factors: int | None = None) -> int:
-        """Where the fit with `n_factors` factors lies in `n_factors_`, `tau_f_` and `model_.members`.
+        """Where the fit with `n_factors` factors lies in `n_factors_`, `tau_f_` and `tau_r_`.
 
         Args:
             n_factors: Which fit. By default, that with most factors.
@@ -114,44 +130,42 @@ class FittedRegressor(LinearEstimator):
             raise SettingsError(f"No fit has n_factors={n_factors!r}. Choose from {counts}.")
         return counts.index(max(counts) if n_factors is None else n_factors)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted model to one file, which later releases can read. It holds no code.
+    def save(self, path: str | PathLike[str], *, with_data: bool = False) -> None:
+        """Write the model and its preprocessing to one file, which holds no code. Later releases read it.
 
         Args:
             path: The file. One that exists is replaced in a single step.
+            with_data: Keep the loadings and each training row's held-out results too. The file then says
+                exactly which rows the model was fitted on.
 
         Raises:
-            StoreError: If the file cannot be written.
+            StoreError: If the file cannot be written, or a step of `preprocess` is not one of rrjax's.
         """
         check_is_fitted(self)
-        parameters = self.get_params(deep=False)
-        if not isinstance(self.cv, Integral):
-            del parameters["cv"]  # the user's folds belong to the training rows
-        if not isinstance(self.random_state, Integral):
-            parameters["random_state"] = None
-        columns = list(self.feature_names_in_) if "feature_names_in_" in vars(self) else None
-        about = saving.About(parameters=parameters, columns=columns, responses=self.response_names_)
-        saving.write(path, self.model_, about)
+        packed = saving.pack(self._state, self.get_params(deep=False), flag("with_data", with_data))
+        archive.write(path, saving.FORMAT, saving.VERSION, *packed)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Read a model that `save` wrote.
+        """Read a model that `save` wrote. Neither this nor predicting imports JAX.
 
         Args:
             path: The file.
 
         Returns:
-            The fitted estimator.
+            The fitted estimator, without `model_`.
 
         Raises:
             StoreError: If the file is missing, damaged, or from a later release.
         """
-        model, about = saving.read(path)
-        try:
-            estimator = cls().set_params(**about["parameters"])._adopt(model, about["responses"])
-            if about["columns"] is not None:
-                estimator.feature_names_in_ = np.array(about["columns"], dtype=object)
-        except (KeyError, TypeError, ValueError) as error:
-            raise StoreError(f"{path} is damaged ({error!r}). Save the model again.") from error
-        estimator.n_features_in_ = len(model.x_scale)
+        with archive.opened(path, saving.FORMAT, saving.VERSION) as (header, arrays):
+            return cls._unpacked(header, arrays)
+
+    @classmethod
+    def _unpacked(cls, header: dict, arrays: archive.Arrays) -> Self:
+        state, parameters = saving.unpack(header, arrays)
+        estimator = cls().set_params(**parameters)._adopt(state)
+        estimator.n_features_in_ = len(state.preparation.bypass)
+        if state.columns is not None:
+            estimator.feature_names_in_ = np.array(state.columns, dtype=object)
         return estimator

@@ -117,7 +117,7 @@ def test_numpy_and_jax_give_the_same_model(rows, columns, repeats):
             model.shares,
             model.members.psi,
             *surface,
-            jax.tree.map(np.asarray, model.uncertainty)(X),
+            jax.tree.map(np.asarray, model.uncertainty)(X, y),
         )
 
     for ours, theirs in zip(sign_free(estimator.model_), sign_free(traced), strict=True):

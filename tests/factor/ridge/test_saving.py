@@ -24,7 +24,7 @@ def test_a_saved_model_comes_back_whole(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
     assert loaded.random_state == 3
     np.testing.assert_array_equal(loaded.predict_interval(new), model.predict_interval(new))
-    pd.testing.assert_frame_equal(loaded.loadings(), model.loadings())
+    pd.testing.assert_frame_equal(loaded.diagnose(new), model.diagnose(new))
     with pytest.raises(DataError, match="same order"):
         loaded.predict(new.iloc[:, ::-1])
     with pytest.raises(StoreError, match="Cannot write"):

@@ -1,0 +1,111 @@
+"""All that a fitted regressor knows, as NumPy arrays. Predicting from it imports no JAX."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from rrjax.factor.fitted.domain import Domain, fit_domain
+from rrjax.factor.fitted.preparation import Preparation
+from rrjax.factor.fitted.record import Record
+from rrjax.factor.inputs import Training
+from rrjax.factor.ridge.uncertainty import Noise, RidgeLeverage
+
+if TYPE_CHECKING:
+    from rrjax.factor.ridge.module import PartialFactorRidge
+
+FEWEST_FOR_BLANK = 10  # columns; with fewer, a row of equal values is nothing strange
+USUAL_BLANKS = 0.05  # of the training rows
+FAR = 5.0  # standard deviations in the median column
+
+
+class Tuning(NamedTuple):
+    """For each number of factors, the chosen penalties and the held-out error over their grid."""
+
+    n_factors: np.ndarray
+    tau_f: np.ndarray
+    tau_r: np.ndarray
+    grid_f: np.ndarray
+    grid_r: np.ndarray
+    error: np.ndarray
+
+
+class Predictor(NamedTuple):
+    """The fields' names are those of the saved format. The last two give the training rows away."""
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    x_mean: np.ndarray
+    x_scale: np.ndarray
+    cv_rmse: np.ndarray
+    shares: np.ndarray
+    tuning: Tuning
+    noise: Noise
+    blanks_are_usual: np.ndarray  # whether a share of the training rows were flat, as sparse counts can be
+    domain: Domain | None = None  # a version 1 file has `ridge_leverage` in its place
+    loadings: np.ndarray | None = None  # (members, columns, factors)
+    ridge_leverage: RidgeLeverage | None = None
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return rows @ self.coef.T + self.intercept
+
+    def standard_errors(self, rows: np.ndarray, prediction: np.ndarray) -> np.ndarray:
+        leverage = self.ridge_leverage if self.domain is None else self.domain.leverage
+        assert leverage is not None
+        return np.asarray(self.noise(leverage(rows), prediction))
+
+    def outside(self, rows: np.ndarray, blank: np.ndarray) -> np.ndarray:
+        """Which rows are over a limit, or blank. Without a domain, only the grossest can be told."""
+        if self.domain is None:
+            over = np.median(np.abs(rows - self.x_mean) / self.x_scale, axis=1) > FAR
+        else:
+            over = self.domain.over(self.domain.measures(rows))
+        return over | (blank & ~self.blanks_are_usual)
+
+    def excess(self, rows: np.ndarray) -> float:
+        """How many times over its limits the median row lies."""
+        if self.domain is None or not len(rows):
+            return 0.0
+        return float(np.median((self.domain.measures(rows) / self.domain.limits).max(axis=1)))
+
+
+class Fitted(NamedTuple):
+    """A regressor's whole state after `fit`."""
+
+    predictor: Predictor
+    preparation: Preparation
+    record: Record | None
+    columns: list[str] | None  # the user's names, if there were any
+    responses: list[str]
+
+
+def conclude(
+    model: PartialFactorRidge, data: Training, raw: np.ndarray, preparation: Preparation, labels: np.ndarray
+) -> tuple[Predictor, Record]:
+    """Keep what prediction needs of a module that was fitted to `data`, and find its domain."""
+    predicted, leverage, folds, samples = map(np.asarray, model.held_out)
+    trust = data.scaling.used * data.scaling.reliability
+    domain, measures = fit_domain(data.X, trust, preparation.covariates, folds, samples, leverage)
+    members, noise, blank = model.members, model.uncertainty.noise, find_blanks(raw[:, ~preparation.bypass])
+    predictor = Predictor(
+        coef=np.asarray(model.coef),
+        intercept=np.asarray(model.intercept),
+        x_mean=domain.subspace.mean,
+        x_scale=np.asarray(model.x_scale),
+        cv_rmse=np.asarray(model.cv_rmse),
+        shares=np.asarray(model.shares),
+        tuning=Tuning(*map(np.asarray, (members.n_factors, members.tau_f, members.tau_r, *members.surface))),
+        noise=noise,
+        blanks_are_usual=np.asarray(blank.sum() > max(USUAL_BLANKS * len(blank), 2)),
+        domain=domain,
+        loadings=np.asarray(members.loadings),
+    )
+    outside = domain.over(measures) | (blank & ~predictor.blanks_are_usual)
+    errors = np.asarray(noise(leverage, predicted))
+    return predictor, Record(labels, data.y, predicted, errors, measures, outside, folds)
+
+
+def find_blanks(spectra: np.ndarray) -> np.ndarray:
+    """Rows with one value throughout. In centred data they lie at the mean, where no distance finds them."""
+    return (spectra == spectra[:, :1]).all(axis=1) & (spectra.shape[1] >= FEWEST_FOR_BLANK)
