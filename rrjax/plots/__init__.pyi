@@ -10,6 +10,7 @@ from .joint_factor import plot_inclusion as plot_inclusion
 from .joint_factor import plot_slab_sensitivity as plot_slab_sensitivity
 from .loadings import plot_loadings as plot_loadings
 from .simulation.power import plot_power as plot_power
+from .outliers import plot_outliers as plot_outliers
 from .scan import plot_scan as plot_scan
 from .scan import plot_volcano as plot_volcano
 from .simulation.measures import plot_measure as plot_measure

@@ -2,31 +2,61 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from numpy.typing import ArrayLike
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
 
 from rrjax.core.checks import choice
 from rrjax.errors import DataError, SettingsError
 from rrjax.factor.inputs import Frame
-from rrjax.plots.style import panels
+from rrjax.factor.ridge.regressor import PartialFactorRegressor
+from rrjax.plots.spectrum import BLUE, draw_spectrum
+from rrjax.plots.style import add_note, panels
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-    from numpy.typing import ArrayLike
+Model = PartialFactorRegressor | Pipeline
 
-    from rrjax.factor.ridge.regressor import PartialFactorRegressor
-
-BLUE = "#1f5f99"
-NAMED_COLUMNS = 30
 FACTORS_SHOWN = 4
 
 
+class FinalStep(NamedTuple):
+    """The regressor that ends a pipeline, and what the steps before it do."""
+
+    model: PartialFactorRegressor
+    rows: Callable[[ArrayLike], ArrayLike]
+    names: list[str]  # of the regressor's columns
+
+
+def final_step(model: Model) -> FinalStep:
+    """A regressor on its own is a pipeline with nothing before it."""
+    last = model[-1] if isinstance(model, Pipeline) else model
+    if not isinstance(last, PartialFactorRegressor):
+        raise SettingsError(f"This figure is of a PartialFactorRegressor, not a {type(last).__name__}.")
+    check_is_fitted(last)
+    names = list(last.coefficients().index)
+    if not isinstance(model, Pipeline) or len(model) == 1:
+        return FinalStep(last, lambda X: X, names)
+
+    def rows(X: ArrayLike) -> ArrayLike:
+        for _, step in model.steps[:-1]:
+            X = X if step in (None, "passthrough") else step.transform(X)
+        return X
+
+    # Steps that return arrays lose the wavelengths. If they kept the number of columns, take the first's.
+    given = list(getattr(model, "feature_names_in_", []))
+    lost = "feature_names_in_" not in vars(last) and len(given) == len(names)
+    return FinalStep(last, rows, given if lost else names)
+
+
 def plot_cv_surface(
-    model: PartialFactorRegressor,
+    model: Model,
     n_factors: int | None = None,
     response: str | None = None,
     *,
@@ -34,8 +64,10 @@ def plot_cv_surface(
 ) -> Figure:
     """Held-out error over the two penalties, for one of the fits that the model averages.
 
+    A note gives that fit's share of the whole model, which can be small.
+
     Args:
-        model: A fitted model.
+        model: A fitted model, or a pipeline that ends in one.
         n_factors: Which fit. By default, that with most factors.
         response: The name of a response. By default, the first.
         ax: Axes to draw on, in place of a new figure.
@@ -46,9 +78,10 @@ def plot_cv_surface(
     Raises:
         SettingsError: If there is no such fit or response, or cross-validation did not choose the penalties.
     """
+    model = final_step(model).model
     member, index = model.member_index(n_factors), _response_index(model, response)
     where = (member, index)[: model.coef_.ndim]
-    tau_f, tau_r, error = (np.asarray(field[where]) for field in model.model_.members.surface)
+    tau_f, tau_r, error = (field[where] for field in model.surfaces_)
     if error.size == 1:
         raise SettingsError(f"A fit with penalties={model.penalties!r} has no surface. Use penalties='cv'.")
     relative = np.sqrt(np.maximum(error, 1e-16))
@@ -69,41 +102,56 @@ def plot_cv_surface(
             f"{model.response_names_[index]}, {model.n_factors_[member]} factor(s)", parse_math=False
         )
         axes.legend()
+        share, fits = float(np.atleast_2d(model.shares_)[index, 0]), len(model.n_factors_)
+        note = f"This fit makes {share / fits:.1%} of the model."
+        if fits > 1:
+            note += f" It is one of {fits} partial factor fits, which together make {share:.1%}."
+        add_note(figure, note, ax)
     return figure
 
 
 def plot_coefficients(
-    model: PartialFactorRegressor, response: str | None = None, *, ax: Axes | None = None
+    model: Model, response: str | None = None, *, wavelengths: ArrayLike | None = None, ax: Axes | None = None
 ) -> Figure:
-    """The change in the prediction for one standard deviation of each column, in the columns' order.
+    """The change in the prediction for one standard deviation of each column, with the peaks labelled.
+
+    Names such as "902 nm" give a wavelength axis, with its gaps. Covariates are left out.
 
     Args:
-        model: A fitted model.
+        model: A fitted model, or a pipeline that ends in one.
         response: The name of a response. By default, the first.
+        wavelengths: One for each column that is drawn, in place of the columns' names.
         ax: Axes to draw on, in place of a new figure.
 
     Returns:
         The figure.
 
     Raises:
-        SettingsError: If there is no such response.
+        SettingsError: If there is no such response, or `wavelengths` has the wrong length.
     """
-    table, index = model.coefficients(), _response_index(model, response)
+    final = final_step(model)
+    model, names = final.model, _drawn_names(final, wavelengths)
+    index = _response_index(model, response)
+    values = (np.atleast_2d(model.coef_)[index] * model.x_scale_)[~model.covariates_]
     with panels(1, 1, (7, 3.6), ax) as (figure, ((axes,),)):
-        draw_by_column(axes, table.to_numpy()[:, index] * np.asarray(model.model_.x_scale), BLUE)
-        name_columns(axes, list(table.index))
-        axes.set_ylabel(f"Change in {table.columns[index]} per SD", parse_math=False)
+        draw_spectrum(axes, values, names)
+        axes.set_ylabel(f"Change in {model.response_names_[index]} per SD", parse_math=False)
     return figure
 
 
 def plot_factor_loadings(
-    model: PartialFactorRegressor, n_factors: int | None = None, *, ax: Axes | None = None
+    model: Model,
+    n_factors: int | None = None,
+    *,
+    wavelengths: ArrayLike | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """The first four factors' loadings, a panel each, for one of the fits that the model averages.
 
     Args:
-        model: A fitted model.
+        model: A fitted model, or a pipeline that ends in one.
         n_factors: Which fit. By default, that with most factors.
+        wavelengths: As for `plot_coefficients`.
         ax: Axes to draw on, for a fit with one factor.
 
     Returns:
@@ -111,21 +159,24 @@ def plot_factor_loadings(
 
     Raises:
         SettingsError: If there is no such fit, or `ax` is given for several panels.
+        StoreError: If the model was loaded from a file that was saved without `with_data`.
     """
-    table = model.loadings(n_factors).iloc[:, :FACTORS_SHOWN]
+    final = final_step(model)
+    table = final.model.loadings(n_factors).iloc[~final.model.covariates_, :FACTORS_SHOWN]
+    names = _drawn_names(final, wavelengths)
     with panels(table.shape[1], 1, (7, 1.2 + 1.2 * table.shape[1]), ax, sharex=True) as (figure, grid):
         for number, (axes, loadings) in enumerate(zip(grid[:, 0], table.to_numpy().T, strict=True), 1):
-            axes.axhline(0, color="0.6", linewidth=0.8)
-            axes.plot(loadings, "o-" if len(table) <= NAMED_COLUMNS else "-", color=BLUE, linewidth=1)
+            draw_spectrum(axes, loadings, names, peaks=3)
             axes.set_ylabel(f"Factor {number}")
-        name_columns(grid[-1, 0], list(table.index))
+            if ax is None:
+                axes.label_outer()
         figure.align_ylabels(grid[:, 0])
         grid[0, 0].set_title("Loadings of the standardised columns")
     return figure
 
 
 def plot_predictions(
-    model: PartialFactorRegressor,
+    model: Model,
     X: ArrayLike,
     y: ArrayLike,
     response: str | None = None,
@@ -136,7 +187,7 @@ def plot_predictions(
     """Predicted against observed, with prediction intervals.
 
     Args:
-        model: A fitted model.
+        model: A fitted model, or a pipeline that ends in one.
         X: Rows that the model has not seen.
         y: Their responses: all of them, or the one that is shown.
         response: The name of a response. By default, the first.
@@ -150,6 +201,7 @@ def plot_predictions(
         DataError: If X does not suit the model, or y has no finite value for each row.
         SettingsError: If there is no such response, or `level` is not between 0 and 1.
     """
+    model, X = final_step(model).model, final_step(model).rows(X)
     bounds, index = model.predict_interval(X, level), _response_index(model, response)
     name, rows = model.response_names_[index], len(bounds[0])
     observed = np.asarray(y[name] if isinstance(y, Frame) and name in y.columns else y, dtype=float)
@@ -175,25 +227,19 @@ def plot_predictions(
     return figure
 
 
+def _drawn_names(final: FinalStep, wavelengths: ArrayLike | None) -> list[str]:
+    names = [
+        name for name, covariate in zip(final.names, final.model.covariates_, strict=True) if not covariate
+    ]
+    if wavelengths is None:
+        return names
+    if np.shape(wavelengths) != (len(names),):
+        raise SettingsError(
+            f"wavelengths has shape {np.shape(wavelengths)}. Give {len(names):,}, one a column."
+        )
+    return [str(wavelength) for wavelength in np.asarray(wavelengths).tolist()]
+
+
 def _response_index(model: PartialFactorRegressor, response: str | None) -> int:
     names = model.response_names_
     return 0 if response is None else names.index(choice("response", response, names))
-
-
-def draw_by_column(axes: Axes, values: np.ndarray, colour: str) -> None:
-    """A stem for each column, as thick as their number allows."""
-    axes.vlines(
-        range(len(values)), 0, values, color=colour, linewidth=float(np.clip(250 / len(values), 0.6, 8))
-    )
-    axes.axhline(0, color="0.6", linewidth=0.8)
-
-
-def name_columns(axes: Axes, names: list[str]) -> None:
-    """Label the horizontal axis with the columns' names, or with a few of them if they are many."""
-    shown = (
-        np.linspace(0, len(names) - 1, len(names) if len(names) <= NAMED_COLUMNS else 7).round().astype(int)
-    )
-    labels = axes.set_xticks(shown, [names[index] for index in shown], parse_math=False)
-    if sum(len(names[index]) for index in shown) > 60:
-        for tick in labels:
-            tick.label1.set(rotation=45, ha="right", rotation_mode="anchor")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rrjax.plots.factor import BLUE, NAMED_COLUMNS, draw_by_column, name_columns
+from rrjax.plots.spectrum import BLUE, NAMED_COLUMNS, draw_by_column, name_columns
 from rrjax.plots.style import panels
 
 if TYPE_CHECKING:

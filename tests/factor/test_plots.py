@@ -26,8 +26,7 @@ def test_figures_show_the_fit_and_keep_names_as_text():
         assert figure._repr_png_().startswith(b"\x89PNG")  # mathtext would fail on these names
     surface, coefficients, loadings, predictions = (figure.axes for figure in figures)
     np.testing.assert_allclose(10 ** surface[0].lines[0].get_xydata()[0], [model.tau_r_[2], model.tau_f_[2]])
-    heights = [segment[1, 1] for segment in coefficients[0].collections[0].get_segments()]
-    np.testing.assert_allclose(heights, model.coef_ * X.std(axis=0))
+    np.testing.assert_allclose(coefficients[0].lines[-1].get_ydata(), model.coef_ * X.std(axis=0))
     np.testing.assert_allclose(loadings[1].lines[-1].get_ydata(), model.loadings(2)["factor2"])
     np.testing.assert_allclose(predictions[0].lines[-1].get_xydata().T, [observed, model.predict(new)])
 
