@@ -169,9 +169,9 @@ def test_a_papers_tables_from_one_command(run, tmp_path):
 
 
 def test_where_the_default_cannot_honour_the_data_full_stands(run, tmp_path):
-    FRAME.assign(n=2).to_csv("data.csv")
-    code, output = run("data.csv --exposures gall,hyp,ob,est,non --confounders age --counts n")
-    assert code == 0 and "Full MLE" in output and "'partial_factor' cannot honour counts" in output
+    FRAME.to_csv("data.csv")
+    code, output = run("data.csv --exposures gall,hyp,ob,est,non --confounders age --cluster set")
+    assert code == 0 and "Full MLE" in output and "cannot honour sampling weights" in " ".join(output.split())
 
 
 @pytest.mark.thorough

@@ -70,7 +70,8 @@ def test_both_loops_make_the_same_chains_from_the_same_random_numbers(
     data = small_study(shapes).arrays
     if weighted:
         present = occupied(data.groups)
-        data = data._replace(groups=with_weights(data.groups, present * (1.0 + np.arange(len(present)) % 3)))
+        counts = present * (1.0 + np.arange(len(present)) % 3)
+        data = method.prepared(data._replace(groups=with_weights(data.groups, counts)))
     schedule = rounds.Schedule(CHAINS, DRAWS, 2, 1, 1.5, effort)
     # The JAX loop's keys become the numbers of its transitions, and look up the native loop's numbers.
     monkeypatch.setattr(jax.random, "fold_in", lambda key, index: index)

@@ -21,7 +21,7 @@ from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
 from rrjax.matched.analyses.fitting import by_name
 from rrjax.matched.analyses.stacking import stack
-from rrjax.matched.likelihood.conditional import MatchedArrays, by_group
+from rrjax.matched.likelihood.conditional import MatchedArrays, by_group, with_weights
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.results.comparison import Comparison
 from rrjax.matched.results.export import pointwise_log_likelihood
@@ -63,18 +63,23 @@ def cross_validate(
     by_set = {
         label: leave_one_set_out(fit, max_refits=max_refits, seed=seed) for label, fit in labelled.items()
     }
-    best = max(by_set.values(), key=lambda sets: sets["elpd"].sum())
+    best = max(by_set.values(), key=lambda sets: (sets["elpd"] * sets.get("count", 1)).sum())
+    counts = best.get("count", pd.Series(1.0, best.index))
+
+    def total(values: pd.Series) -> float:
+        return float(values @ counts)
 
     def total_se(values: pd.Series) -> float:
-        return float(np.sqrt(len(values)) * values.std())
+        sets = counts.sum()
+        return float(np.sqrt(total((values - total(values) / sets) ** 2) * sets / (sets - 1 or np.nan)))
 
     rows = {
         label: {
-            "elpd": sets["elpd"].sum(),
+            "elpd": total(sets["elpd"]),
             "se": total_se(sets["elpd"]),
-            "difference": (sets["elpd"] - best["elpd"]).sum(),
+            "difference": total(sets["elpd"] - best["elpd"]),
             "difference_se": total_se(sets["elpd"] - best["elpd"]),
-            "gain": (sets["elpd"] - sets["guess"]).sum(),
+            "gain": total(sets["elpd"] - sets["guess"]),
             "largest_k": sets["pareto_k"].max(),
             "refitted": sets["refitted"].sum(),
             "unreliable": (~sets["reliable"]).sum(),
@@ -101,7 +106,8 @@ def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.D
 
     Returns:
         A row for each set: `elpd`, the same for a `guess` of no effects, `pareto_k`, and whether the set was
-            `refitted` and is `reliable`.
+            `refitted` and is `reliable`. With `counts=`, each is for one of the `count` identical sets, left
+            out while the others stay.
 
     Raises:
         SettingsError: If the fit is not Bayesian.
@@ -141,6 +147,8 @@ def leave_one_set_out(fit: Fit, *, max_refits: int = 100, seed: int = 0) -> pd.D
         )
     guess = pointwise_log_likelihood(data, np.zeros(data.arrays.n_terms))
     table = {"elpd": elpd, "guess": guess, "pareto_k": pareto_k, "refitted": refitted, "reliable": reliable}
+    if data.sets.weight is not None:
+        table["count"] = data.sets.weight
     return pd.DataFrame(table, data.set_labels).iloc[pd.unique(data.rows.set_index)]
 
 
@@ -187,6 +195,9 @@ def _without_each(
     arrays = fit.data.arrays
 
     def without(index: int) -> MatchedArrays:
+        if (counts := fit.data.sets.weight) is not None:
+            left = np.append(counts - (np.arange(len(counts)) == index), 0)[fit.data.slots]
+            return method.prepared(arrays._replace(groups=with_weights(arrays.groups, left)))
         parts = by_group(arrays.groups, fit.data.slots != index)
         return arrays._replace(groups=tuple(group.keeping(kept) for group, kept in parts))
 
@@ -203,6 +214,8 @@ def _without_each(
 def _design(fit: Fit) -> pd.DataFrame:
     rows = fit.data.rows
     counts = {"members": np.bincount(rows.set_index), "cases": np.bincount(rows.set_index, rows.case)}
+    if fit.data.sets.weight is not None:
+        counts["count"] = fit.data.sets.weight
     if rows.follow_up is not None:
         counts["risk sets"] = np.bincount(
             rows.set_index, np.subtract(*rows.follow_up.ranges(rows.case)[::-1])

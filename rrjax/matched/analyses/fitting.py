@@ -84,7 +84,8 @@ def fit_many(
     blocks: list[int] = []
     with _progress(settings, datasets, blocks):
         for indices, arrays in stacks(datasets):
-            brief = len(indices) <= FEW_FITS and settings.runs_briefly(datasets[indices[0]].arrays)
+            first, arrays = settings.prepared(datasets[indices[0]].arrays), settings.prepared(arrays)
+            brief = len(indices) <= FEW_FITS and settings.runs_briefly(first)
             batch = run_batch(
                 settings, keys[indices], arrays, keep_draws=True, brief=brief, on_block=blocks.append
             )

@@ -111,9 +111,15 @@ class Likelihood(ABC):
         return self.sum_by_unit(self.residual(predictor)[..., None] * self.x)
 
     def scatter(self) -> Scatter:
-        """How the terms vary among the rows that are compared, whatever the outcomes and the weights."""
-        rows, total = self.occupied().sum().astype(self.x.dtype), self.x.sum(axis=0)
-        return Scatter(self.x.T @ self.x - jnp.outer(total, total) / rows, rows - 1)
+        """How the terms vary among the rows that are compared, whatever the outcomes. Weights are counts."""
+        rows = self.weighted(self.occupied().astype(self.x.dtype)).sum()
+        total = self.weighted(self.x.T).sum(axis=1)
+        return Scatter(self._products() - jnp.outer(total, total) / rows, rows - 1)
+
+    def _products(self) -> Float[Array, "terms terms"]:
+        """The terms' weighted sums of squares and products about zero."""
+        counted = self.x if self.weight is None else self.x * self.spread_over_rows(self.weight)[..., None]
+        return counted.reshape(-1, self.x.shape[-1]).T @ self.x.reshape(-1, self.x.shape[-1])
 
     def without_offset(self) -> Self:
         """The same data, with a predictor of zero in every real row when the coefficients are zero."""

@@ -28,9 +28,10 @@ class Differences(Likelihood):
 
     def scatter(self) -> Scatter:
         # The case is one more row of each set, and a row of zeros.
-        rows, totals = self.x.reshape(-1, self.x.shape[-1]), self.sum_by_unit(self.x)
+        totals = self.sum_by_unit(self.x)
         controls = self.sum_by_unit(self._is_real().astype(self.x.dtype))
-        return Scatter(rows.T @ rows - (totals.T / (controls + 1)) @ totals, controls.sum())
+        of_means = self.weighted(totals.T / (controls + 1)) @ totals
+        return Scatter(self._products() - of_means, self.weighted(controls).sum())
 
     def without_offset(self) -> Self:
         return self.replace(offset=jnp.where(self._is_real(), 0, self.offset))

@@ -87,8 +87,8 @@ class ManyCases(Likelihood):
         return values[:, None]
 
     def scatter(self) -> Scatter:
-        rows = self.x.reshape(-1, self.x.shape[-1])
-        return Scatter(rows.T @ rows, (self.present.sum() - self.occupied().sum()).astype(rows.dtype))
+        degrees = (self.present.sum(axis=1) - self.occupied()).astype(self.x.dtype)
+        return Scatter(self._products(), self.weighted(degrees).sum())
 
 
 class _Spectrum(NamedTuple):

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from rrjax.matched.likelihood.conditional import Groups
@@ -19,7 +20,23 @@ FLOAT32_ROWS = 50_000  # a float32 sum of this many log likelihoods is still rig
 def sampling_dtype(groups: Groups) -> str:
     """Float32 while its rounding stays far below the changes in density that a Metropolis test compares."""
     few_rows = sum(group.offset.size for group in groups) <= FLOAT32_ROWS
-    return "float32" if few_rows and all(group.suits_float32 for group in groups) else "float64"
+    few_counts = all(group.weight is None or group.weight.dtype == "float32" for group in groups)
+    return "float32" if few_rows and few_counts and all(g.suits_float32 for g in groups) else "float64"
+
+
+def with_small_counts(groups: Groups) -> Groups:
+    """Counts in float32, if the repeated rows would be sampled in it. Takes NumPy arrays, stacked or not.
+
+    A sampler's precision is chosen while tracing, when the type of the counts is known and their size is not.
+    """
+    counts = [group.weight for group in groups if group.weight is not None]
+    if len(counts) < len(groups):
+        return groups
+    pairs = list(zip(groups, counts, strict=True))
+    rows = sum(count.sum(axis=-1) * (group.offset.size // count.size) for group, count in pairs)
+    if np.max(rows) > FLOAT32_ROWS:
+        return groups
+    return tuple(group.replace(weight=count.astype("float32")) for group, count in pairs)
 
 
 def cast(tree: Tree, dtype: str) -> Tree:

@@ -92,7 +92,7 @@ class MatchedMethod(Method):
         weighted = any(group.weight is not None for group in data.groups)
         if weighted and data.cluster is None and not self.takes_counts:
             raise SettingsError(
-                f"{opening} cannot honour counts of sets. Repeat the sets, or use 'full' or 'firth'."
+                f"{opening} cannot honour counts of sets. Repeat the sets, or use 'full' or 'ridge'."
             )
         if (least := self.least_sets(data)) > 1 and (sets := _most_sets(data)) < least:
             raise SettingsError(
@@ -104,6 +104,10 @@ class MatchedMethod(Method):
     def takes_clusters(self) -> bool:
         """Whether it honours clusters and sampling weights, with robust standard errors."""
         return False
+
+    def prepared(self, data: MatchedArrays) -> MatchedArrays:
+        """The same NumPy arrays, stacked or not, in the form that the method fits most quickly."""
+        return data
 
     def runs_briefly(self, data: MatchedArrays) -> bool:
         """Whether a few fits take far longer to compile than XLA's code takes to run, even unoptimised."""

@@ -19,7 +19,7 @@ from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.matched.likelihood.many_points import sampling_dtype
+from rrjax.matched.likelihood.many_points import sampling_dtype, with_small_counts
 from rrjax.matched.methods.base import MatchedMethod, Outputs
 from rrjax.matched.priors.base import Model, Prior
 from rrjax.matched.priors.description import describe
@@ -74,6 +74,7 @@ class BayesianMethod(MatchedMethod):
 
     sequential: ClassVar[bool] = True
     left_to_draws: ClassVar[tuple[str, ...]] = ("estimate", "se", "lower", "median", "upper", "p_positive")
+    takes_counts: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         checks.number("ess", self.ess, 100, 1_000_000)
@@ -119,6 +120,9 @@ class BayesianMethod(MatchedMethod):
         """
         first = (rounds.CONTINUED,) if on_cpu() else (rounds.ONCE, rounds.DOUBLED)
         return (*first, rounds.THOROUGH)
+
+    def prepared(self, data: MatchedArrays) -> MatchedArrays:
+        return data._replace(groups=with_small_counts(data.groups))
 
     def runs_briefly(self, data: MatchedArrays) -> bool:
         """With the native loop, XLA is left only the set-up."""

@@ -21,6 +21,7 @@ FIRST_SD = 0.4  # of a hyperparameter: about what a few dozen exposures leave of
 UNDAMPED_ITERATIONS, LONGEST_MOVE = 6, 8
 # It is done when no predictor moves by this much, and no hyperparameter by this many standard deviations.
 TOLERANCE = 1.0
+LARGEST_REMAINDER = 10  # the last move of a predictor, times the last step in standard deviations
 
 
 class Approximation(NamedTuple):
@@ -91,7 +92,9 @@ def approximate(model: Model, prior: Prior) -> Approximation:
         whole = jnp.minimum(1, LONGEST_MOVE / move)
         fraction = jnp.where(iteration.number < UNDAMPED_ITERATIONS, whole, jnp.log1p(move) / move)
         grid_too_coarse = jnp.diag(spread).min() < 0.3
-        done = ~(jnp.maximum(move, jnp.abs(moved).max()) > TOLERANCE) & ~grid_too_coarse
+        # What a Newton step leaves is second order, but in a huge study still many standard deviations.
+        far_off = move * jnp.sqrt(step @ curvature @ step) > LARGEST_REMAINDER
+        done = ~(jnp.maximum(move, jnp.abs(moved).max()) > TOLERANCE) & ~grid_too_coarse & ~far_off
         new = Approximation(basis, mean, share, log_sd[0], hyper_mean, hyper_root)
         return _Iteration(new, latent + fraction * step, done, iteration.number + 1)
 

@@ -53,7 +53,9 @@ def to_datatree(data: StudyData, method: MatchedMethod, coefficients: np.ndarray
         "inference_library_version": __version__,
         "method": repr(method),
     }
-    groups = {"posterior": posterior, "log_likelihood": {"case": by_set}}
+    groups = {"posterior": posterior}
+    if not data.has_counts:  # ArviZ would take each set for one observation
+        groups["log_likelihood"] = {"case": by_set}
     return xarray.DataTree.from_dict(
         {name: xarray.Dataset(each, attrs=attributes) for name, each in groups.items()}
     )

@@ -224,6 +224,7 @@ class Fit(FitOutputs, Printable):
 
         Returns:
             A tree with the groups `posterior` and `log_likelihood`, which has a value for each set or person.
+                Data with counts get the posterior alone.
         """
         draws = {name: self.draws(name) for name in self.draw_names}
         self._need("coefficients", "posterior draws")

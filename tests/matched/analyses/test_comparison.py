@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import rrjax
+from rrjax.matched.analyses.comparison import fit_each
 from rrjax.errors import SeparationError, SettingsError
 from rrjax.matched.methods.registry import PAPER_METHODS
 from rrjax.plots.forest import plot_forest
@@ -61,9 +62,9 @@ def test_a_method_without_an_estimate_is_reported_and_the_rest_stand():
 
 def test_options_are_honoured_or_refused():
     weighted = study(counts="count")
-    assert "'ridge' cannot honour counts of sets" in repr(rrjax.compare(weighted))
+    assert "'eb1' cannot honour counts of sets" in repr(fit_each(weighted, ["full", "eb1"], 0, {}, False))
     with pytest.raises(SettingsError, match="counts of sets"):
-        rrjax.compare(weighted, ["full", "ridge"])
+        rrjax.compare(weighted, ["full", "eb1"])
     with pytest.raises(SettingsError, match="has the option 'ess'"):
         rrjax.compare(study(), ["full"], ess=2000)
     with pytest.raises(SettingsError, match="appears twice"):

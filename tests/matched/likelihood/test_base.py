@@ -157,8 +157,8 @@ def test_leaving_out_dropping_the_offset_and_the_scatter(example):
     guess = enumerate_subsets(x, case, set_index, 0 * offset, np.ones(5), 0 * BETA)[0]
     assert found["null"].sum() == pytest.approx(guess)
     centred = x - pd.DataFrame(x).groupby(set_index).transform("mean").to_numpy()
-    np.testing.assert_allclose(found["scatter"].products, centred.T @ centred)
-    assert found["scatter"].degrees_of_freedom == len(x) - 5
+    np.testing.assert_allclose(found["scatter"].products, centred.T * weight[set_index] @ centred)
+    assert found["scatter"].degrees_of_freedom == weight[set_index].sum() - weight.sum()
 
 
 @pytest.mark.parametrize("name", tiered(NAMES, quick=("full", "reduced"), slow=("eb1", "lasso", "two_stage")))
