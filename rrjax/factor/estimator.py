@@ -12,7 +12,7 @@ from sklearn.utils import check_random_state
 
 from rrjax.core.checks import number_between, whole_number
 from rrjax.core.text import counted, listed
-from rrjax.errors import RrjaxWarning
+from rrjax.errors import OutsideWarning
 from rrjax.factor.inputs import column_names
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
                     f"{counted(found.any(axis=1).sum(), 'prediction')} {outcome} values over {WILD} standard "
                     f"deviations from the training data, in {listed(names[found.any(axis=0)])}. "
                     "Check those values, or fit again without the columns.",
-                    RrjaxWarning,
+                    OutsideWarning,
                     stacklevel=4,
                 )
         return np.where(replaced, mean, rows), wild.any(axis=1)

@@ -78,6 +78,8 @@ def check_tables(
     if y is None:
         raise DataError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
     _check_same_order(X, y)
+    if isinstance(X, np.ndarray | Frame) and len(np.shape(X)) == 2 and min(np.shape(X)) > 0:
+        check_size(*np.shape(X))  # before the copy
     values = check_rows(estimator, X, "X", reset=True, levels=levels)
     response, responses = _check_response(y, several)
     if len(response) != len(values):
@@ -134,8 +136,6 @@ def check_rows(
     if isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1])):
         # scikit-learn keeps only names that are strings, and wavelengths are often numbers.
         X = X.set_axis([str(label) for label in X.columns], axis=1)
-    if reset and isinstance(X, np.ndarray | Frame) and len(np.shape(X)) == 2 and min(np.shape(X)) > 0:
-        check_size(*np.shape(X))  # before the copy
     _check_numeric(X, role)
     with _as_data_error("" if role == "X" else f"In {role}: "):
         values = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)

@@ -52,8 +52,10 @@ def _suspects(
         scale = errors * (sizes / special.ndtri([0.75, 0.95])).max()
         scale = np.maximum(scale, EXACT * np.subtract(*np.quantile(observed, [0.9, 0.1])) + 1e-300)
         z = (observed - expected) / scale
+        # A wrong response's own prediction is not shifted, unless another is wrong too.
         moved = observed[:, None] * POWERS
-        moved = moved[np.arange(len(moved)), np.abs(moved - expected[:, None]).argmin(axis=1)]
-        likely = np.where(np.abs(moved - expected) < FITTING * scale, moved, np.nan)
+        misses = np.minimum(np.abs(moved - predicted[:, None]), np.abs(moved - expected[:, None]))
+        nearest = moved[np.arange(len(moved)), misses.argmin(axis=1)]
+        likely = np.where(misses.min(axis=1) < FITTING * scale, nearest, np.nan)
     columns = {"response": name, "recorded": observed, "predicted": predicted, "z": z, "likely": likely}
     return pd.DataFrame(columns, pd.Index(labels, name="row"))[np.abs(z) > SUSPECT]
