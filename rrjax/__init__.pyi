@@ -18,6 +18,7 @@ from .factor.fitted.steps import SNV as SNV
 from .factor.fitted.steps import SavitzkyGolay as SavitzkyGolay
 from .factor.joint.estimator import BayesianPartialFactor as BayesianPartialFactor
 from .factor.joint.method import BayesianPartialFactorMethod as BayesianPartialFactorMethod
+from .factor.ridge.classifier import PartialFactorClassifier as PartialFactorClassifier
 from .factor.ridge.module import PartialFactorRidge as PartialFactorRidge
 from .factor.ridge.regressor import PartialFactorRegressor as PartialFactorRegressor
 from .matched.analyses.comparison import compare as compare

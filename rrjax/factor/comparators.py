@@ -103,11 +103,11 @@ def _factor_regression(
     rows = len(X) + len(unlabelled)
 
     def fit(X: Array, y: Array, used: Array) -> Array:
-        count = Principal.of(X, width).count_by_variance_rule() if by_rule else jnp.array(width)
+        count = Principal.of(X).count_by_variance_rule() if by_rule else jnp.array(width)
         active, used = jnp.arange(width) < count, jnp.append(used, True)
         response = jnp.pad(y, (0, len(unlabelled)))
         joint = jnp.column_stack([X, response])
-        mode = find_mode(Principal.of(joint, width), used, count, width)
+        mode = find_mode(Principal.of(joint), used, count, width)
 
         def step(key: PRNGKeyArray, current: tuple[gibbs.State, Array]) -> tuple[gibbs.State, Array]:
             sweep_key, noise_key = jax.random.split(key)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, RrjaxWarning
-from rrjax.factor.limits import check_size
+from rrjax.factor.limits import MIN_ROWS, check_size
 
 if TYPE_CHECKING:
     from rrjax.factor.scaling import Scaling
@@ -77,7 +77,7 @@ def check_tables(
     """The first half of `check_training`, which comes before any preprocessing."""
     if y is None:
         raise DataError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
-    _check_same_order(X, y)
+    check_same_order(X, y, "y")
     if isinstance(X, np.ndarray | Frame) and len(np.shape(X)) == 2 and min(np.shape(X)) > 0:
         check_size(*np.shape(X))  # before the copy
     values = check_rows(estimator, X, "X", reset=True, levels=levels)
@@ -94,13 +94,16 @@ def check_tables(
     return Tables(values, response, extra, responses)
 
 
-def with_scaling(tables: Tables, columns: np.ndarray) -> Training:
+def with_scaling(tables: Tables, columns: np.ndarray, covariates: np.ndarray | None = None) -> Training:
     """The second half: find the scales of the columns that the model will see, which have these names."""
     from rrjax.factor.scaling import find_scaling  # imports JAX, which prediction does without
 
     values, response, extra, responses = tables
     check_size(len(values) + len(extra), values.shape[1])
-    scaling = find_scaling(np.vstack([values, extra]) if len(extra) else values, response)
+    everything = np.vstack([values, extra]) if len(extra) else values
+    if covariates is not None and covariates.any():
+        everything = everything * ~covariates  # they get a coefficient however rare they are
+    scaling = find_scaling(everything, response)
     if not scaling.used.any():
         raise DataError(
             f"Every column of X is constant or nearly so ({listed(columns)}). Add a column that varies."
@@ -137,7 +140,7 @@ def check_rows(
         # scikit-learn keeps only names that are strings, and wavelengths are often numbers.
         X = X.set_axis([str(label) for label in X.columns], axis=1)
     _check_numeric(X, role)
-    with _as_data_error("" if role == "X" else f"In {role}: "):
+    with as_data_error("" if role == "X" else f"In {role}: "):
         values = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
     if not np.isfinite(values).all():
         raise _not_finite(values, column_names(estimator), role, "Drop or impute them first.")
@@ -180,7 +183,7 @@ def _with_levels_numbered(X: ArrayLike, levels: Levels, role: str) -> pd.DataFra
 
 def _check_response(y: ArrayLike, several: bool) -> tuple[np.ndarray, list[str]]:
     _check_numeric(y, "y")
-    with _as_data_error("In y: "):
+    with as_data_error("In y: "):
         values = check_array(y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y")
         if not several:
             values = column_or_1d(values, warn=True)
@@ -190,9 +193,15 @@ def _check_response(y: ArrayLike, several: bool) -> tuple[np.ndarray, list[str]]
         names = [str(getattr(y, "name", None) or "y")]
     else:
         names = [f"y{index}" for index in range(values.shape[1])]
-    if not np.isfinite(values).all():
+    table = values.reshape(len(values), -1)
+    gaps = np.isnan(table) & (len(names) > 1)  # one of several responses need not be measured in every row
+    if not np.isfinite(table[~gaps]).all():
         advice = "Drop those rows, or pass them as unlabelled rows."
-        raise _not_finite(values.reshape(len(values), -1), names, "y", advice)
+        raise _not_finite(np.where(gaps, 0, table), names, "y", advice)
+    if (scarce := gaps.any(axis=0) & ((~gaps).sum(axis=0) < MIN_ROWS)).any():
+        raise DataError(
+            f"y has fewer than {MIN_ROWS} values in {listed(np.array(names)[scarce])}. Drop such responses."
+        )
     return values, names
 
 
@@ -219,13 +228,14 @@ def _holds_numbers(column: np.ndarray) -> bool:
     return column.dtype.kind not in "mM"
 
 
-def _check_same_order(X: ArrayLike, y: ArrayLike) -> None:
+def check_same_order(X: ArrayLike, y: ArrayLike | None, role: str) -> None:
+    """Refuse a pandas object that has the rows of X in another order."""
     if not (isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)):
         return
     if len(X) == len(y) and not X.index.equals(y.index) and set(X.index) == set(y.index):
         raise DataError(
-            "X and y have the same row labels in different orders. Pass y.loc[X.index] to pair them by "
-            "label, or y.to_numpy() to pair them by position."
+            f"X and {role} have the same row labels in different orders. Pass {role}.loc[X.index] to pair "
+            f"them by label, or {role}.to_numpy() to pair them by position."
         )
 
 
@@ -239,7 +249,8 @@ def _not_finite(values: np.ndarray, names: ArrayLike, role: str, advice: str) ->
 
 
 @contextmanager
-def _as_data_error(prefix: str) -> Iterator[None]:
+def as_data_error(prefix: str) -> Iterator[None]:
+    """Raise scikit-learn's complaints about a table as rrjax's."""
     try:
         yield
     except ValueError as error:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from rrjax.factor.arrays import eigh, known_size, map_over, namespace, repeat, repeat_while
+from rrjax.factor.spectral import RANK_TOLERANCE, TINY
 
 Memory = TypeVar("Memory")
 
@@ -63,21 +64,34 @@ def factor_weights(
 
 
 class Principal(NamedTuple):
-    """What the search for a mode needs to know of centred X, whatever the number of factors."""
+    """The principal axes of centred X, from which the search for any mode starts."""
 
     rows: int
-    root: Float[Array, "rank columns"]  # root' root = X' X
-    variances: Float[Array, " rank"]  # along the principal axes, largest first
-    leading: Float[Array, "axes columns"]  # the first of those axes, each as long as its singular value
+    axes: Float[Array, "rank columns"]  # each as long as its singular value, so that axes' axes = X' X
+    variances: Float[Array, " rank"]  # along them, largest first
 
     @classmethod
-    def of(cls, X: Float[Array, "rows columns"], width: int) -> Principal:
-        """Enough for up to `width` factors."""
-        xp, wide, axes = namespace(X), len(X) <= X.shape[1], width + SPARE_AXES
+    def of(cls, X: Float[Array, "rows columns"]) -> Principal:
+        xp, wide = namespace(X), len(X) <= X.shape[1]
         values, vectors = eigh(X @ X.T if wide else X.T @ X)
         values, vectors = xp.maximum(values[::-1], 0), vectors[:, ::-1].T.copy()
-        root = X if wide else xp.sqrt(values)[:, None] * vectors
-        return cls(len(X), root, values / len(X), vectors[:axes] @ X if wide else root[:axes])
+        return cls(len(X), vectors @ X if wide else xp.sqrt(values)[:, None] * vectors, values / len(X))
+
+    def unit_axes(self) -> Float[Array, "rank columns"]:
+        """The axes at length 1, or 0 beyond the rank."""
+        xp, real = namespace(self), self.variances > RANK_TOLERANCE * self.variances[0]
+        return self.axes / xp.sqrt(xp.where(real, self.rows * self.variances, xp.inf))[:, None]
+
+    def relative_weights(self, coef: Float[Array, " columns"]) -> Float[Array, " columns"]:
+        """Each column's share of the variance of `X @ coef`, by Johnson's relative weights.
+
+        The variance is split exactly among the uncorrelated variables nearest to the columns. Each of those
+        then hands its part to the columns, in proportion to its squared correlations with them.
+        """
+        unit = self.unit_axes()
+        parts = (self.axes @ coef @ unit) ** 2
+        weights = ((unit * parts) @ unit.T @ self.axes * self.axes).sum(axis=0).clip(min=0)
+        return weights / (weights.sum() + TINY)
 
     def count_by_variance_rule(self) -> Int[Array, ""]:
         """The fewest principal axes that hold 90% of the variance."""
@@ -91,10 +105,10 @@ def find_mode(
 
     Above a small rank, each step moves the last step's leading axes by one round of subspace iteration.
     """
-    rows, root, variances, leading = principal
+    rows, root, variances = principal
     xp, width = namespace(root), known_size(count, width)
     tracking = len(root) > SMALL_RANK
-    leading = leading[: width + SPARE_AXES * tracking]
+    leading = root[: width + SPARE_AXES * tracking]
     active, tracked = xp.arange(width) < count, xp.arange(len(leading)) < count + SPARE_AXES
 
     def best_loadings(psi: Array, axes: Array) -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ MIN_ROWS = 3
 MAX_CELLS = 50_000_000
 MAX_SHORT_SIDE = 5_000
 MAX_ROWS = 200_000  # each keeps a held-out error for every pair of penalties
+MAX_NONLINEAR_ROWS = 50_000  # each has a thousand features of the curve
 MAX_COLUMNS = 500_000  # each keeps its loadings in every fit
 
 

@@ -6,10 +6,13 @@ one of its rows, its representative. Everything here works on NumPy arrays and o
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rrjax.factor.arrays import namespace
-from rrjax.factor.scaling import AnyArray, standardise
+from rrjax.factor.scaling import AnyArray, fill_gaps, standardise
+from rrjax.factor.spectral import orthonormalising
 
 CONTINUOUS = 12  # a response with this many distinct values is not a set of classes
 FEWEST_SAMPLES = 6  # otherwise, more than a sixth of the rows are likely to be a class
@@ -21,16 +24,19 @@ CHANCE_MATCHES = 0.05  # identical rows mean nothing if discrete columns would g
 DISTANCES = 2**22  # are held at once, or as many as X has values
 
 
-def find_samples(X: AnyArray, y: AnyArray, groups: np.ndarray | None = None) -> AnyArray:
+def find_samples(
+    X: AnyArray, y: AnyArray, groups: np.ndarray | None = None, covariates: Sequence[int] = ()
+) -> AnyArray:
     """For each row, the row number of its sample's representative.
 
-    `groups` are the user's, numbered from 0. They are samples too if the response hardly varies within them.
+    `groups` are the user's, numbered from 0. They are samples too if the response hardly varies within them,
+    once the columns of X that `covariates` lists have explained what they can.
     """
     xp, rows = namespace(X, y), len(X)
     X, y = xp.asarray(X), xp.asarray(y)  # one may be traced and the other not
     # The first scan in a fixed shuffle represents a sample, so that no layout of the rows favours one fold.
     shuffle, first = np.random.default_rng(0).permutation(rows), xp.arange(rows)
-    Y = standardise(y.reshape(rows, -1))[0][shuffle]
+    Y = standardise(fill_gaps(y.reshape(rows, -1)))[0][shuffle]
     order = xp.lexsort(Y.T)
     level = xp.cumsum((Y[order] != Y[xp.roll(order, 1)]).any(axis=1))  # numbers the distinct responses
     if xp is not np or level[-1] < rows:
@@ -39,8 +45,12 @@ def find_samples(X: AnyArray, y: AnyArray, groups: np.ndarray | None = None) -> 
         first = xp.minimum(by_response, _by_distance(Z, level[place]))
     if groups is not None:
         leader = xp.asarray(np.unique(groups[shuffle], return_index=True)[1][groups[shuffle]])
+        terms = standardise(X[:, np.array(covariates, int)])[0][shuffle]
+        terms = terms @ orthonormalising(terms) if len(covariates) else terms
+        left = standardise(Y - terms @ (terms.T @ Y))[0]
         # Under a tenth of the variance lies within groups.
-        one_response = ((Y - Y[leader]) ** 2).sum(axis=0).max() < 0.2 * (leader != np.arange(rows)).sum()
+        within = ((left - left[leader]) ** 2).sum(axis=0).max()
+        one_response = within < 0.2 * (leader != np.arange(rows)).sum()
         first = xp.where(one_response, leader[first[leader]], first)
     for _ in range(4):  # a scan may be linked to its representative only through other scans
         first = first[first]

@@ -64,7 +64,7 @@ def find_scaling(X: AnyArray, y: AnyArray) -> Scaling[AnyArray]:
     )
 
     # However odd a column looks, it is taken at face value if a response plainly depends on it.
-    squared = (standardise(y.reshape(labelled, -1))[0].T @ Z[:labelled] / labelled) ** 2
+    squared = (standardise(fill_gaps(y.reshape(labelled, -1)))[0].T @ Z[:labelled] / labelled) ** 2
     matters = (squared * (labelled - 2 + PLAIN_EFFECT**2) > PLAIN_EFFECT**2 * Z[:labelled].var(axis=0)).any(
         axis=0
     )
@@ -84,6 +84,14 @@ def find_scaling(X: AnyArray, y: AnyArray) -> Scaling[AnyArray]:
         nearly_constant=(jitter | rare) & ~constant & ~matters,
         reliability=(allowed / xp.maximum(kurtosis, allowed)) ** tied,
     )
+
+
+def fill_gaps(table: AnyArray) -> AnyArray:
+    """Put each column's mean in place of its missing values."""
+    xp = namespace(table)
+    missing = xp.isnan(table)
+    mean = xp.where(missing, 0.0, table).sum(axis=0) / xp.maximum((~missing).sum(axis=0), 1)
+    return xp.where(missing, mean, table)
 
 
 def standardise(table: AnyArray) -> tuple[AnyArray, AnyArray, AnyArray]:

@@ -6,16 +6,22 @@ import math
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from rrjax.core.checks import choice, whole_number
-from rrjax.errors import SettingsError
+from rrjax.core.text import counted
+from rrjax.errors import DataError, SettingsError
 from rrjax.factor.gibbs import DRAWS
 from rrjax.factor.latent import VARIANCE_RULE
+from rrjax.factor.limits import MIN_ROWS
 
 FactorCounts = int | Sequence[int] | str
 
-AVERAGED_COUNTS = (1, 2, 3, 5, 8, 12, 20)
+AVERAGED_COUNTS = (1, 2, 3, 5, 12, 20)
+MOST_AVERAGED = 4  # the largest that the rank allows; more predict no better
 MAX_STORED_LOADINGS = 250_000_000
 
 
@@ -34,11 +40,48 @@ def factor_counts(n_factors: FactorCounts, rows: int, columns: int) -> tuple[tup
         given: list[object] = list(n_factors) if np.iterable(n_factors) else []
         counts = tuple(whole_number("n_factors", count, 1) for count in given or [n_factors])
     elif choice("n_factors", n_factors, ["average", "90%"]) == "average":
-        counts = tuple(count for count in AVERAGED_COUNTS if count < rank) or (1,)
+        counts = tuple(count for count in AVERAGED_COUNTS if count < rank)[-MOST_AVERAGED:] or (1,)
     else:
         return None, math.ceil(VARIANCE_RULE * rank)
     check_rank(max(counts), rows, columns)
     return counts, max(counts)
+
+
+def checked_weights(sample_weight: ArrayLike | None, rows: int) -> Array | np.ndarray:
+    """A float64 weight for each row. Unless they are traced, they are finite and at least 0."""
+    try:
+        given = np.ones(rows) if sample_weight is None else sample_weight
+        weights = (jnp if is_traced(given) else np).asarray(given, float)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"sample_weight must hold numbers: {error}") from error
+    weights = weights + np.zeros(rows) if weights.ndim == 0 else weights
+    if weights.shape != (rows,):
+        raise DataError(
+            f"sample_weight has shape {weights.shape}. Give a weight for each of the {rows} rows."
+        )
+    if not is_traced(weights):
+        if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+            raise DataError(
+                f"sample_weight is {weights[bad][0]} in row {bad.argmax()}, counting from 0. Give finite "
+                "weights of zero or more."
+            )
+        if np.count_nonzero(weights) < min(MIN_ROWS, rows):
+            raise DataError(
+                f"sample_weight is above zero in {counted(np.count_nonzero(weights), 'sample')}. A fit needs "
+                f"{MIN_ROWS}."
+            )
+    return weights
+
+
+def covariate_places(covariates: Sequence[int] | None, columns: int) -> tuple[int, ...]:
+    """The positions of the unpenalised columns, sorted."""
+    if covariates is not None and not np.iterable(covariates):
+        raise SettingsError(f"covariates must be a list of column positions, not {covariates!r}.")
+    given = [] if covariates is None else covariates
+    places = sorted({whole_number("covariates", place, 0, columns - 1) for place in given})
+    if len(places) == columns:
+        raise SettingsError("Every column of X is a covariate. Leave at least one to be penalised.")
+    return tuple(places)
 
 
 def check_rank(n_factors: int, rows: int, columns: int) -> None:

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from rrjax.factor.arrays import eigh, namespace
 
 RANK_TOLERANCE = 1e-14
+DEPENDENT = 1e-10  # terms that keep less than this share of their squared length repeat the others
 TINY = 1e-100
 GRID_POINTS = 23
 
@@ -21,26 +22,45 @@ class Spectrum(NamedTuple):
     values: Float[Array, " rank"]
     held: Float[Array, "size rank"]  # R[held] R' vectors
     train: Bool[Array, " rows"]
+    basis: Float[Array, "rows terms"]  # of the unpenalised terms, orthonormal over the training rows
 
     def centre(self, table: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
-        return centre(table, self.train)
+        return centre(table, self.basis, self.train)
+
+    def degrees(self) -> Float[Array, ""]:
+        """The training rows, less the terms."""
+        return self.train @ (1 - (self.basis**2).sum(axis=1))
 
 
-def centre(table: Float[Array, "rows ..."], train: Bool[Array, " rows"]) -> Float[Array, "rows ..."]:
-    """Subtract the training rows' mean from every row."""
-    return table - (train / train.sum()) @ table
+def orthonormalising(terms: Float[Array, "... rows terms"]) -> Float[Array, "... terms terms"]:
+    """The matrix that makes the columns of `terms` orthonormal, or zero where they depend on each other."""
+    xp, (values, vectors) = namespace(terms), eigh(terms.mT @ terms)
+    real = values > DEPENDENT * xp.maximum(values[..., -1:], 1)
+    return vectors / xp.sqrt(xp.where(real, values, xp.inf))[..., None, :]
+
+
+def training_basis(terms: Float[Array, "rows terms"], train: Bool[Array, "... rows"]) -> Array:
+    """A basis of the terms that is orthonormal over the training rows."""
+    return terms @ orthonormalising(terms * train[..., None])
+
+
+def centre(table: Float[Array, "rows ..."], basis: Array, train: Bool[Array, " rows"]) -> Array:
+    """Subtract from every row what the terms explain in the training rows. For an intercept, their mean."""
+    return table - basis @ ((basis.T * train) @ table)
 
 
 def decompose(
     R: Float[Array, "rows columns"],
     train: Bool[Array, " rows"] | None = None,
     held: Int[Array, " size"] | None = None,
+    terms: Float[Array, "rows terms"] | None = None,
 ) -> Spectrum:
-    """The spectrum of the training rows of `R`, which by default are all of them."""
+    """The spectrum of the training rows of `R`, by default all. The default `terms` are an intercept."""
     xp, every_row = namespace(R), train is None
     train = xp.ones(len(R), bool) if train is None else train
     held = xp.zeros(0, int) if held is None else held
-    R = centre(R, train)
+    basis = training_basis(xp.ones((len(R), 1)) if terms is None else terms, train)
+    R = centre(R, basis, train)
     wide = len(R) <= R.shape[1]
     if wide:
         kernel = R @ R.T * train
@@ -52,9 +72,9 @@ def decompose(
     real = values > RANK_TOLERANCE * values[-1] + TINY
     values, vectors = values * real, vectors * real
     if wide:
-        return Spectrum(vectors * train[:, None], values, kernel[held] @ vectors, train)
+        return Spectrum(vectors * train[:, None], values, kernel[held] @ vectors, train, basis)
     root = xp.sqrt(xp.where(real, values, 1.0))
-    return Spectrum(fitted @ (vectors / root), values, R[held] @ (vectors * root), train)
+    return Spectrum(fitted @ (vectors / root), values, R[held] @ (vectors * root), train, basis)
 
 
 def penalty_grid(sum_of_squares: Float[Array, "..."], rows: int, points: int = GRID_POINTS) -> Array:
@@ -82,5 +102,5 @@ def ridge_path(spectrum: Spectrum, y: Float[Array, " rows"], points: int = GRID_
     total = xp.sum(target**2 * spectrum.train)
     unexplained = xp.maximum(total - dual @ (spectrum.values * scores), RANK_TOLERANCE * total + TINY)
     log_determinant = xp.log1p(spectrum.values / penalties[:, None]).sum(axis=1)
-    evidence = -(log_determinant + (spectrum.train.sum() - 1) * xp.log(unexplained)) / 2
+    evidence = -(log_determinant + spectrum.degrees() * xp.log(unexplained)) / 2
     return RidgePath(penalties, dual, evidence, target)

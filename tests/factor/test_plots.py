@@ -19,21 +19,21 @@ def test_figures_show_the_fit_and_keep_names_as_text():
     figures = [
         plot_cv_surface(model, 3),
         plot_coefficients(model),
-        plot_factor_loadings(model, 2),
+        plot_factor_loadings(model, 3),
         plot_predictions(model, new, observed),
     ]
     for figure in figures:
         assert figure._repr_png_().startswith(b"\x89PNG")  # mathtext would fail on these names
     surface, coefficients, loadings, predictions = (figure.axes for figure in figures)
-    np.testing.assert_allclose(10 ** surface[0].lines[0].get_xydata()[0], [model.tau_r_[2], model.tau_f_[2]])
+    np.testing.assert_allclose(10 ** surface[0].lines[0].get_xydata()[0], [model.tau_r_[0], model.tau_f_[0]])
     np.testing.assert_allclose(coefficients[0].lines[-1].get_ydata(), model.coef_ * X.std(axis=0))
-    np.testing.assert_allclose(loadings[1].lines[-1].get_ydata(), model.loadings(2)["factor2"])
+    np.testing.assert_allclose(loadings[1].lines[-1].get_ydata(), model.loadings(3)["factor2"])
     np.testing.assert_allclose(predictions[0].lines[-1].get_xydata().T, [observed, model.predict(new)])
 
     own = Figure().subplots(4)
     plot_cv_surface(model, ax=own[0])
     plot_coefficients(model, ax=own[1])
-    plot_factor_loadings(model, 1, ax=own[2])
+    plot_factor_loadings(PartialFactorRegressor(1).fit(X, y), ax=own[2])
     assert plot_predictions(model, new, observed, ax=own[3]) is own[3].figure
     own[3].figure.draw_without_rendering()
     assert all(axes.has_data() for axes in own)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -90,8 +90,8 @@ def prepare(
     unlabelled: ArrayLike | None,
     preprocess: Preprocess,
     covariates: Sequence[int | str] | None,
-) -> tuple[Tables, Preparation]:
-    """Check what `fit` was given, and fit the preparation. The tables are still in the user's columns."""
+) -> tuple[Tables, Callable[[np.ndarray], Preparation]]:
+    """The checked tables, still in the user's columns, and a function that fits the preparation to rows."""
     chosen = [] if covariates is None else np.atleast_1d(np.array(covariates, object)).tolist()
     levels = find_levels(X, chosen)
     tables = check_tables(estimator, X, y, unlabelled, True, levels)
@@ -108,7 +108,7 @@ def prepare(
             )
     if bypass.all():
         raise SettingsError("Every column of X is a covariate. Leave at least one for the factor model.")
-    return tables, Preparation.fit(preprocess, tables.X, names, bypass, levels)
+    return tables, lambda rows: Preparation.fit(preprocess, rows, names, bypass, levels)
 
 
 def _listed(preprocess: object) -> list[Transformer]:

@@ -10,6 +10,7 @@ from rrjax.factor.fitted.domain import Domain, fit_domain
 from rrjax.factor.fitted.preparation import Preparation
 from rrjax.factor.fitted.record import Record
 from rrjax.factor.inputs import Training
+from rrjax.factor.ridge.curve import Curve
 from rrjax.factor.ridge.uncertainty import Noise, RidgeLeverage
 
 if TYPE_CHECKING:
@@ -43,12 +44,15 @@ class Predictor(NamedTuple):
     tuning: Tuning
     noise: Noise
     blanks_are_usual: np.ndarray  # whether a share of the training rows were flat, as sparse counts can be
+    curve: Curve | None = None
+    importances: np.ndarray | None = None  # a version 1 file has none
     domain: Domain | None = None  # a version 1 file has `ridge_leverage` in its place
     loadings: np.ndarray | None = None  # (members, columns, factors)
     ridge_leverage: RidgeLeverage | None = None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return rows @ self.coef.T + self.intercept
+        linear = rows @ self.coef.T + self.intercept
+        return linear if self.curve is None else linear + np.asarray(self.curve(rows))
 
     def standard_errors(self, rows: np.ndarray, prediction: np.ndarray) -> np.ndarray:
         leverage = self.ridge_leverage if self.domain is None else self.domain.leverage
@@ -98,6 +102,8 @@ def conclude(
         tuning=Tuning(*map(np.asarray, (members.n_factors, members.tau_f, members.tau_r, *members.surface))),
         noise=noise,
         blanks_are_usual=np.asarray(blank.sum() > max(USUAL_BLANKS * len(blank), 2)),
+        curve=model.curve if model.curve is not None and model.curve.share.any() else None,
+        importances=np.asarray(model.importances),
         domain=domain,
         loadings=np.asarray(members.loadings),
     )

@@ -15,6 +15,7 @@ from rrjax.factor.fitted.preparation import Preparation, Transformer
 from rrjax.factor.fitted.record import Record
 from rrjax.factor.fitted.steps import SAVED_STEPS, Step
 from rrjax.factor.fitted.subspace import Subspace
+from rrjax.factor.ridge.curve import Curve
 from rrjax.factor.ridge.predictor import Fitted, Predictor, Tuning
 from rrjax.factor.ridge.uncertainty import Noise, RidgeLeverage
 
@@ -23,6 +24,7 @@ VERSION = 2
 NESTED: dict[str, type] = {
     "tuning": Tuning,
     "noise": Noise,
+    "curve": Curve,
     "domain": Domain,
     "subspace": Subspace,
     "ridge_leverage": RidgeLeverage,

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from rrjax.core.checks import flag
-from rrjax.errors import SettingsError
+from rrjax.errors import SettingsError, StoreError
 from rrjax.factor.estimator import tails
 from rrjax.factor.fitted import archive
 from rrjax.factor.fitted.domain import MEASURES
@@ -35,6 +36,9 @@ class FittedRegressor(Diagnosable):
         self.categories_ = {
             (state.columns or [])[place]: known for place, known in state.preparation.levels.items()
         }
+        self.curve_share_ = (0 * predictor.cv_rmse if predictor.curve is None else predictor.curve.share)[()]
+        if predictor.importances is not None:
+            self.feature_importances_ = np.atleast_2d(predictor.importances).mean(axis=0)
         if predictor.domain is not None:
             self.limits_ = pd.Series(predictor.domain.limits, list(MEASURES), name="limit")
         if state.record is not None:
@@ -87,6 +91,47 @@ class FittedRegressor(Diagnosable):
         """
         check_is_fitted(self)
         return pd.DataFrame(np.atleast_2d(self.coef_).T, self._state.preparation.names, self.response_names_)
+
+    def importances(self) -> pd.DataFrame:
+        """Each column's share of the variance of the linear predictions, by Johnson's relative weights.
+
+        Correlated columns share the credit, so these change far less between samples than coefficients do.
+
+        Returns:
+            A row for each column of X, and a column for each response, which sums to 1. A covariate has 0.
+
+        Raises:
+            StoreError: If the model came from a version 1 file.
+        """
+        check_is_fitted(self)
+        if (shares := self._state.predictor.importances) is None:
+            raise StoreError("This model came from a version 1 file, which has no importances. Fit it again.")
+        return pd.DataFrame(np.atleast_2d(shares).T, self._state.preparation.names, self.response_names_)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R², averaged over the responses. Each of several is scored on the rows where it is not NaN.
+
+        Args:
+            X: Rows with the columns that the model was fitted on, before any preprocessing.
+            y: Their responses.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The mean R² of the responses that have at least two values.
+
+        Raises:
+            DataError: As `predict` does.
+        """
+        predicted, observed = np.asarray(self.predict(X)), np.asarray(y, float)
+        if len(self.response_names_) == 1 or observed.shape != predicted.shape:
+            return r2_score(observed, predicted, sample_weight=sample_weight)
+        weights = np.ones(len(observed)) if sample_weight is None else np.asarray(sample_weight)
+        scores = [
+            r2_score(observed[known, index], predicted[known, index], sample_weight=weights[known])
+            for index, known in enumerate(~np.isnan(observed.T))
+            if known.sum() >= 2
+        ]
+        return float(np.mean(scores)) if scores else np.nan
 
     def loadings(self, n_factors: int | None = None) -> pd.DataFrame:
         """The loadings of the standardised columns in one of the fits.

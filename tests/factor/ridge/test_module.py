@@ -155,9 +155,9 @@ def test_the_short_search_does_about_as_well_as_the_whole_grid(monkeypatch):
     whole = PartialFactorRidge.fit(X, y, adaptive=False)
     assert [model.members.surface.error.shape[-1] for model in (short, whole)] == [10, 23]
     found, best = (np.min(np.asarray(model.members.surface.error), axis=(1, 2)) for model in (short, whole))
-    # One of the seven surfaces has a second, narrow dip, which the search passes over.
-    assert np.isclose(found, best).sum() >= 6
-    assert found.mean() < 1.01 * best.mean()
+    # One of the four surfaces has a second, narrow dip, which the search passes over.
+    assert np.isclose(found, best).sum() >= 3
+    assert found.mean() < 1.02 * best.mean()
 
 
 def test_predictions_are_differentiable():

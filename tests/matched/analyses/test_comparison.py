@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import rrjax
-from rrjax.matched.analyses.comparison import fit_each
 from rrjax.errors import SeparationError, SettingsError
+from rrjax.matched.analyses.comparison import fit_each
 from rrjax.matched.methods.registry import PAPER_METHODS
 from rrjax.plots.forest import plot_forest
 from tests.matched.support import bdendo, study

@@ -10,8 +10,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from rrjax.factor.arrays import eigh, either, known_size, map_over, namespace, put, repeat
+from rrjax.factor.latent import PSI_SCALE, Principal
 from rrjax.factor.ridge.solver.folds import Folds
-from rrjax.factor.spectral import RANK_TOLERANCE, TINY, decompose, penalty_grid
+from rrjax.factor.ridge.solver.responses import Response
+from rrjax.factor.spectral import RANK_TOLERANCE, TINY, decompose, penalty_grid, training_basis
 
 STAGES = 3
 BLEND_STEPS = 8
@@ -27,39 +29,49 @@ class _Ridges(NamedTuple):
     targets: Float[Array, "folds rows"]  # y, centred
     penalties: Float[Array, "folds grid"]
     folds: Folds
+    terms: Float[Array, "rows terms"]
+    bases: Float[Array, "folds rows terms"]  # of the terms, orthonormal over each fold's training rows
     scored: Array
 
     def weigh(self, predictions: Float[Array, "folds grid size"]) -> tuple[Array, Array]:
         """The penalties' shares, and the held-out errors of their average."""
         targets = namespace(self).take_along_axis(self.targets, self.folds.held, axis=1)
         errors = ((targets[:, None] - predictions) * self.folds.real[:, None])[:-1]
-        shares = _plausibility((errors**2).sum(axis=(0, 2)), self.scored)
+        shares = plausibility((errors**2).sum(axis=(0, 2)), self.scored)
         return shares, shares @ errors
 
 
+def starting_weights(principal: Principal, psi: Float[Array, " columns"]) -> Float[Array, "2 columns"]:
+    """Two ways to weight the columns of the first ridge, for the evidence to choose between.
+
+    In spectra, what the factors leave of a column is noise: the first is halfway, on the log scale, between
+    whitening and plain standardising. In gene expression it is the column's own signal, which one dominant
+    factor tends to hide: the second is the spread that the first principal axis leaves.
+    """
+    xp = namespace(psi)
+    left = xp.maximum(1 - principal.axes[0] ** 2 / principal.rows, PSI_SCALE)
+    return xp.stack([psi**-0.25, left**0.5])
+
+
 def reweighted_ridges(
-    X: Float[Array, "rows columns"],
-    y: Float[Array, " rows"],
-    start: Float[Array, " columns"],
-    folds: Folds,
-    scored: Array,
+    X: Float[Array, "rows columns"], response: Response, start: Float[Array, " columns"]
 ) -> tuple[Float[Array, "stages columns"], Float[Array, "stages folds size"]]:
     """A ridge on `X * start`, then ridges that weight each column by its coefficient in the one before.
 
     Returns each stage's coefficients and held-out errors. The weights depend on y, so every fold finds its
-    own; sharing them would make the later stages look far better than they are. `scored` is the number of
-    samples that have a held-out error.
+    own; sharing them would make the later stages look far better than they are. `X` has adjusted rows.
     """
-    xp = namespace(X)
+    xp, y, folds, scored = namespace(X), response.y, response.folds, response.scored()
     # The fit to all rows rides along as one more fold, which holds nothing out.
     train = xp.vstack([folds.train, xp.ones(len(y), bool)])
     with_all = Folds(train, xp.vstack([folds.held, folds.held[0]]), xp.vstack([folds.real, folds.real[0]]))
-    squares = train @ X**2 - (train @ X) ** 2 / train.sum(axis=1)[:, None]
+    squares, bases = train @ X**2, training_basis(response.terms, train)
+    targets = _centre(xp.broadcast_to(y, train.shape), bases, train)
 
     def stage(index: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         weights, all_coefficients, all_errors = state
         penalties = penalty_grid((weights**2 * squares).sum(axis=1), len(y))
-        ridges = _Ridges(X, weights, _centre(y, train), penalties, with_all, scored)
+        ridges = _Ridges(X, weights, targets, penalties, with_all, response.terms, bases, scored)
         # With very many folds, their Lanczos vectors would take far more memory than X.
         if min(X.shape) > MOST_STEPS and len(train) * MOST_STEPS <= 8 * len(X):
             converged, fit = _by_lanczos(ridges)
@@ -76,17 +88,17 @@ def reweighted_ridges(
 
 def _by_decomposing(ridges: _Ridges) -> tuple[Array, Array]:
     """Each fold's coefficients and held-out errors, averaged over penalties."""
-    X, weights, targets, penalties, folds, _ = ridges
+    X, weights, targets, penalties, folds, terms, bases, _ = ridges
 
     def fit_fold(fold: tuple[Array, ...]) -> tuple[Array, Array]:
         weights, target, penalties, train, held = fold
-        spectrum = decompose(X * weights, train, held)
+        spectrum = decompose(X * weights, train, held, terms)
         dual = target @ spectrum.vectors / (spectrum.values + penalties[:, None])
         return dual @ spectrum.vectors.T, dual @ spectrum.held.T
 
     row_weights, predictions = map_over(fit_fold, (weights, targets, penalties, *folds[:2]), X.size)
     shares, errors = ridges.weigh(predictions)
-    return weights**2 * ((folds.train * _centre(shares @ row_weights, folds.train)) @ X), errors
+    return weights**2 * ((folds.train * _centre(shares @ row_weights, bases, folds.train)) @ X), errors
 
 
 class _Lanczos(NamedTuple):
@@ -103,7 +115,7 @@ def _by_lanczos(ridges: _Ridges) -> tuple[Array, tuple[Array, Array]]:
 
     One Krylov space serves every penalty, and each step serves every fold with two products by X.
     """
-    X, weights, targets, penalties, (train, held, _), _ = ridges
+    X, weights, targets, penalties, (train, held, _), _, bases, _ = ridges
     xp, (folds, size), columns = namespace(X), held.shape, X.shape[1]
     first, in_fold = weights * ((targets * train) @ X), (xp.arange(folds)[:, None], held)
 
@@ -112,7 +124,7 @@ def _by_lanczos(ridges: _Ridges) -> tuple[Array, tuple[Array, Array]]:
         # Once the space is exhausted, only rounding is left, and the vectors that follow are zero.
         real = length > RANK_TOLERANCE * space.gram[0, :, 0]
         vector = space.following / xp.where(real, length, xp.inf)[:, None]
-        basis, image = put(space.basis, step, vector), _centre((vector * weights) @ X.T, train)
+        basis, image = put(space.basis, step, vector), _centre((vector * weights) @ X.T, bases, train)
         so_far = basis[: known_size(step + 1, MOST_STEPS)].swapaxes(0, 1)
         following = (weights * ((image * train) @ X))[:, None]
         products = following @ so_far.mT
@@ -144,15 +156,15 @@ def _by_lanczos(ridges: _Ridges) -> tuple[Array, tuple[Array, Array]]:
     return repeat(MOST_STEPS // ROUND_STEPS, unless_converged, start)[1:]
 
 
-def _centre(values: Float[Array, "... rows"], train: Array) -> Float[Array, "folds rows"]:
-    """Subtract each fold's training mean."""
-    return values - ((values * train).sum(axis=1) / train.sum(axis=1))[:, None]
+def _centre(values: Float[Array, "folds rows"], bases: Array, train: Array) -> Float[Array, "folds rows"]:
+    """Subtract what the terms explain in each fold's training rows."""
+    return values - (bases * ((values * train)[:, None] @ bases)).sum(axis=-1)
 
 
 def blend(errors: Float[Array, "fits folds size"], scored: Array) -> Float[Array, " fits"]:
     """Shares that sum to 1: the mean over a grid of blends, each weighted by how well it predicts."""
     blends, flat = _blends(len(errors)), errors.reshape(len(errors), -1)
-    return _plausibility(((blends @ (flat @ flat.T)) * blends).sum(axis=1), scored) @ blends
+    return plausibility(((blends @ (flat @ flat.T)) * blends).sum(axis=1), scored) @ blends
 
 
 @cache
@@ -161,7 +173,7 @@ def _blends(fits: int) -> np.ndarray:
     return np.array([parts for parts in steps if sum(parts) == BLEND_STEPS]) / BLEND_STEPS
 
 
-def _plausibility(squared_error: Float[Array, " candidates"], scored: Array) -> Float[Array, " candidates"]:
+def plausibility(squared_error: Float[Array, " candidates"], scored: Array) -> Float[Array, " candidates"]:
     """Weights from the normal likelihood of held-out errors. On few rows this is steadier than the best."""
     floored = namespace(squared_error).maximum(squared_error, TINY)
     likelihood = (floored.min() / floored) ** (scored / 2)

@@ -5,19 +5,26 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import jax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from rrjax.core.status import Status
 from rrjax.factor.arrays import map_over, namespace, put
 from rrjax.factor.gibbs import sample_factor_model
-from rrjax.factor.latent import Principal, find_mode
-from rrjax.factor.ridge.solver.adaptive import STAGES, blend, reweighted_ridges
-from rrjax.factor.ridge.solver.calibrating import calibrate
+from rrjax.factor.latent import Principal, factor_weights, find_mode
+from rrjax.factor.ridge.curve import Curve
+from rrjax.factor.ridge.solver import kernels
+from rrjax.factor.ridge.solver.adaptive import STAGES, blend, reweighted_ridges, starting_weights
+from rrjax.factor.ridge.solver.calibration import calibrate
 from rrjax.factor.ridge.solver.folds import Folds
-from rrjax.factor.ridge.solver.tuning import Surface, tune
-from rrjax.factor.ridge.uncertainty import Uncertainty
-from rrjax.factor.scaling import find_scaling, standardise
-from rrjax.factor.spectral import decompose
+from rrjax.factor.ridge.solver.responses import Response
+from rrjax.factor.ridge.solver.tuning import Surface, Tuned, tune
+from rrjax.factor.ridge.uncertainty import HeldOut, Uncertainty
+from rrjax.factor.scaling import Scaling, fill_gaps, find_scaling, standardise
+from rrjax.factor.spectral import Spectrum, decompose
+
+FEW_FACTORS = 5  # the curve tries the scores of the member nearest this, and of the largest
+CURVE_CHOICES = 3  # its kernel, its penalty and its share
 
 
 class Members(NamedTuple):
@@ -31,15 +38,6 @@ class Members(NamedTuple):
     surface: Surface
 
 
-class HeldOut(NamedTuple):
-    """Each training row in the folds that left it out."""
-
-    prediction: Float[Array, "rows *responses"]  # NaN if none did
-    leverage: Float[Array, "rows *responses"]
-    fold: Int[Array, " rows"]  # -1 if none did
-    sample: Int[Array, " rows"]  # the row that represents its sample
-
-
 class Plan(NamedTuple):
     """The options that shape the calculation."""
 
@@ -48,30 +46,131 @@ class Plan(NamedTuple):
     rule: str  # that chooses the penalties, unless they are given
     gibbs: bool
     adaptive: bool
+    nonlinear: bool
+    covariates: tuple[int, ...]  # the unpenalised columns
     shuffle: bool  # whether the folds are ours to deal, and not set by the user's groups or list
 
 
-def fit_fields(
+class Data(NamedTuple):
+    X: Float[Array, "rows columns"]
+    y: Float[Array, "rows *responses"]
+    unlabelled: Float[Array, "more columns"]
+    weights: Float[Array, " rows"]
+    observed: Bool[Array, "rows responses"] | None  # None if y has no gaps
+    folds: Folds
+    samples: Int[Array, " rows"]
+    penalties: Float[Array, "2"] | None  # if they are given
+
+
+class _Columns(NamedTuple):
+    """The labelled rows, standardised."""
+
+    Z: Float[Array, "rows columns"]  # the covariates' columns are zero
+    design: Float[Array, "rows terms"]  # a column of ones, then the covariates
+    covariates: np.ndarray
+    mean: Float[Array, " columns"]
+    scale: Float[Array, " columns"]
+
+    def in_units(self, on_columns: Array, on_design: Array) -> tuple[Array, Array]:
+        """The slopes for the user's columns, and the value at their mean, for each response."""
+        slopes = put(on_columns.copy(), np.s_[:, self.covariates], on_design[:, 1:])
+        return slopes / self.scale, on_design[:, 0]
+
+
+def fit_fields(plan: Plan, key: PRNGKeyArray, data: Data) -> dict[str, PyTree]:
+    """The fields of a `PartialFactorRidge`. Gibbs sampling and the evidence need JAX's arrays."""
+    xp, samples, Y = namespace(data.X), data.samples, data.y.reshape(len(data.y), -1).T
+    folds = (data.folds.shuffled(key, samples) if plan.shuffle else data.folds).keeping_whole(samples)
+    scaling, everything, columns = _standardised(data, plan.covariates)
+    weights = xp.broadcast_to(
+        data.weights if data.observed is None else data.weights * data.observed.T, Y.shape
+    )
+    Y = Y if data.observed is None else fill_gaps(Y.T).T
+    responses = map_over(lambda pair: Response.of(*pair, columns.design, folds, samples), (Y, weights))
+    mean, scale, Z = responses.mean, responses.scale, columns.Z
+
+    principal = Principal.of(everything)
+    members, coef, errors = _fit_members(plan, key, data, scaling, everything, principal, responses)
+    psi = xp.exp(xp.log(members.psi).mean(axis=0))
+    whitening = scaling.reliability * scaling.used * psi**-0.5
+    shares = xp.tile(xp.eye(STAGES + 1)[0], (len(Y), 1))
+    if plan.adaptive:
+        starts = scaling.reliability * starting_weights(principal, psi)
+        shares, coef, errors = map_over(lambda fit: _blend(Z, starts, *fit), (responses, coef, errors))
+    coef = coef * scaling.used
+    on_design = map_over(lambda fit: fit[0].on_design(Z @ fit[1]), (responses, coef))
+    slopes, at_mean = columns.in_units(coef * scale[:, None], on_design * scale[:, None])
+
+    curve, tuned = None, xp.full(len(Y), 2.0 * (data.penalties is None) + STAGES * plan.adaptive)
+    if plan.nonlinear:
+        spaces = _score_spaces(plan, Z, scaling, principal, members, (samples == xp.arange(len(Z))).sum())
+        curve, errors = _fit_curve(columns, whitening, spaces, responses, coef, on_design, errors)
+        tuned += CURVE_CHOICES * curve.share
+
+    uncertainty, held_out, cv_rmse = calibrate(
+        data.X,
+        whitening / columns.scale,
+        Y,
+        responses,
+        coef @ Z.T,
+        errors,
+        tuned,
+        folds,
+        samples,
+        plan.shuffle,
+    )
+    intercept = mean + at_mean - slopes @ columns.mean
+    sound = xp.isfinite(intercept).all() & xp.isfinite(everything).all()
+    sound &= xp.isfinite(uncertainty.noise.scale).all() & (data.weights >= 0).all()
+
+    def like_y(tree: PyTree, axis: int = 0) -> PyTree:
+        return jax.tree.map(lambda array: array.squeeze(axis), tree) if data.y.ndim == 1 else tree
+
+    leverage, noise = uncertainty
+    if curve is not None:
+        curve = like_y(curve._replace(mean=None, frequencies=None))._replace(
+            mean=curve.mean, frequencies=curve.frequencies
+        )
+    return {
+        "coef": like_y(xp.where(sound, slopes, xp.nan)),
+        "intercept": like_y(intercept),
+        "curve": curve,
+        "members": Members(*members[:3], *like_y(members[3:], 1)),
+        "shares": like_y(shares),
+        "importances": like_y(map_over(principal.relative_weights, coef)),
+        "cv_rmse": like_y(cv_rmse),
+        "held_out": HeldOut(*(like_y(part).T for part in held_out[:2]), *held_out[2:]),
+        "x_scale": columns.scale,
+        "uncertainty": Uncertainty(leverage._replace(penalty=like_y(leverage.penalty)), like_y(noise)),
+        "status": xp.where(sound, Status.OK, Status.NUMERICAL_FAILURE),
+    }
+
+
+def _standardised(data: Data, covariates: tuple[int, ...]) -> tuple[Scaling, Array, _Columns]:
+    """The scaling of the penalised columns, every row under it, and the labelled rows with their design."""
+    xp, rows, places = namespace(data.X), len(data.X), np.array(covariates, int)
+    everything = xp.vstack([data.X, data.unlabelled])
+    design, mean, scale = standardise(everything[:, places])
+    everything = put(everything, np.s_[:, places], 0.0)
+    scaling = find_scaling(everything, data.y)
+    everything = scaling.apply(everything)
+    mean = put(scaling.mean.copy(), places, mean)
+    scale = put(scaling.scale.copy(), places, xp.where(scale > 0, scale, 1.0))
+    design = xp.column_stack([xp.ones(rows), design[:rows]])
+    return scaling, everything, _Columns(everything[:rows], design, places, mean, scale)
+
+
+def _fit_members(
     plan: Plan,
     key: PRNGKeyArray,
-    X: Array,
-    y: Array,
-    unlabelled: Array,
-    folds: Folds,
-    samples: Array,
-    given: Array | None,
-) -> dict[str, PyTree]:
-    """The fields of a `PartialFactorRidge`. Gibbs sampling and the evidence need JAX's arrays."""
-    xp, penalties = namespace(X), plan.rule if given is None else given
-    folds = (folds.shuffled(key, samples) if plan.shuffle else folds).keeping_whole(samples)
-    scored = put(xp.zeros(len(X) + 1, bool), xp.where(folds.real, samples[folds.held], -1), True)[:-1].sum()
-    everything = xp.vstack([X, unlabelled]) if len(unlabelled) else X
-    scaling = find_scaling(everything, y)
-    everything = scaling.apply(everything)
-    labelled = everything[: len(X)]
-    responses, y_mean, y_scale = standardise(y.reshape(len(y), -1))
-    Y = responses.T
-    principal = Principal.of(everything, plan.width)
+    data: Data,
+    scaling: Scaling,
+    everything: Array,
+    principal: Principal,
+    responses: Response,
+) -> tuple[Members, Float[Array, "responses columns"], Float[Array, "responses folds size"]]:
+    """A two-penalty ridge for each number of factors, and their mean coefficients and held-out errors."""
+    xp, penalties = namespace(everything), plan.rule if data.penalties is None else data.penalties
 
     def fit_member(count: Array) -> tuple[Members, Array, Array]:
         draws = find_mode(principal, scaling.used, count, plan.width)
@@ -81,72 +180,75 @@ def fit_fields(
         loadings = xp.mean(draws.loadings / draws.whitening[..., None], axis=0)
         loadings = xp.hstack([loadings, xp.zeros((len(loadings), plan.width - loadings.shape[1]))])
         psi = xp.mean(draws.whitening**-2, axis=0)
-
         draws = draws.discounted(scaling.reliability)
-        F, R = draws.features(labelled)
-        spectrum = decompose(R)
-        fits = map_over(lambda y: tune(F, R, spectrum, y, folds, samples, penalties), Y)
+        F, R = draws.features(everything[: len(data.X)])
+
+        def adjusted(response: Response) -> tuple[Array, Array, Spectrum]:
+            residuals = response.adjust(R)
+            return response.adjust(F), residuals, decompose(residuals, terms=response.terms)
+
+        # Without gaps, every response has the same weights, and so the same spectrum.
+        shared = adjusted(jax.tree.map(lambda field: field[0], responses)) if data.observed is None else None
+
+        def fit_response(response: Response) -> Tuned:
+            return tune(*(shared or adjusted(response)), response, penalties)
+
+        fits = map_over(fit_response, responses)
         member = Members(count, loadings, psi, fits.tau_f, fits.tau_r, fits.surface)
         return member, draws.coefficients(fits.on_factors, fits.on_residuals), fits.held_out
 
     chosen = principal.count_by_variance_rule()[None] if plan.counts is None else xp.array(plan.counts)
-    members, coef, held_out = map_over(fit_member, chosen)
-    coef, held_out = coef.mean(axis=0), held_out.mean(axis=0)
-    typical_psi = xp.exp(xp.log(members.psi).mean(axis=0))
+    members, coef, errors = map_over(fit_member, chosen)
+    return members, coef.mean(axis=0), errors.mean(axis=0)
 
-    def blend_response(response: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        y, coef, held_out = response
-        # Halfway, on the log scale, between whitening by psi and plain standardising.
-        others, their_errors = reweighted_ridges(
-            labelled, y, scaling.reliability * typical_psi**-0.25, folds, scored
-        )
-        errors = xp.concatenate([held_out[None], their_errors])
-        shares = blend(errors, scored)
-        return shares, shares @ xp.vstack([coef, others]), xp.tensordot(shares, errors, 1)
 
-    if plan.adaptive:
-        shares, coef, held_out = map_over(blend_response, (Y, coef, held_out))
-    else:
-        shares = xp.tile(xp.eye(STAGES + 1)[0], (len(Y), 1))
+def _blend(Z: Array, starts: Array, response: Response, coef: Array, errors: Array) -> tuple[Array, ...]:
+    """The shares, coefficients and held-out errors of the members' average blended with reweighted ridges."""
+    xp, adjusted = namespace(Z), response.adjust(Z)
+    best = map_over(lambda start: response.evidence(adjusted * start), starts).argmax()
+    others, their_errors = reweighted_ridges(adjusted, response, starts[best])
+    errors = xp.concatenate([errors[None], their_errors])
+    shares = blend(errors, response.scored())
+    return shares, shares @ xp.vstack([coef, others]), xp.tensordot(shares, errors, 1)
 
-    per_unit = scaling.used / scaling.scale
-    coef = coef * per_unit * y_scale[:, None]
-    tuned = 2 * (given is None) + STAGES * plan.adaptive
-    (ridge, noise), leverage = calibrate(
-        X,
-        per_unit * scaling.reliability * typical_psi**-0.5,
-        Y,
-        held_out,
-        folds,
-        samples,
-        not plan.shuffle,
-        tuned,
+
+def _score_spaces(
+    plan: Plan, Z: Array, scaling: Scaling, principal: Principal, members: Members, samples: Array
+) -> Float[Array, "spaces columns scores"]:
+    counts, factors = np.array(plan.counts or [1]), []
+    for member in sorted({np.abs(counts - FEW_FACTORS).argmin(), counts.argmax()}):
+        whitening = scaling.reliability * members.psi[member] ** -0.5
+        factors.append(factor_weights(whitening[:, None] * members.loadings[member], whitening))
+    axes = scaling.reliability * principal.unit_axes()[: kernels.MOST_SCORES]
+    return kernels.score_spaces(Z, factors, axes.T, samples) * scaling.used[:, None]
+
+
+def _fit_curve(
+    columns: _Columns,
+    whitening: Array,
+    spaces: Array,
+    responses: Response,
+    coef: Array,
+    on_design: Array,
+    errors: Array,
+) -> tuple[Curve, Array]:
+    """What the smooth fits add to the linear ones, in the user's units, and the blends' held-out errors."""
+    xp, Z = namespace(coef), columns.Z
+    frequencies = xp.asarray(kernels.draw_frequencies(spaces.shape[-1], len(Z)))
+    fit = map_over(
+        lambda each: kernels.fit_smooth(Z, whitening, spaces, frequencies, *each), (responses, errors)
     )
-    intercept = y_mean - coef @ ridge.mean
-    sound = xp.isfinite(intercept).all() & xp.isfinite(everything).all() & xp.isfinite(noise.scale).all()
-
-    def like_y(array: Array, axis: int = 0) -> Array:
-        return array.squeeze(axis) if y.ndim == 1 else array
-
-    return {
-        "coef": like_y(xp.where(sound, coef, xp.nan)),
-        "intercept": like_y(intercept),
-        "members": Members(*members[:3], *jax.tree.map(lambda field: like_y(field, 1), members[3:])),
-        "shares": like_y(shares),
-        "cv_rmse": like_y(y_scale * xp.sqrt(xp.sum(held_out**2, axis=(1, 2)) / folds.real.sum())),
-        "held_out": HeldOut(
-            y - like_y(y_scale[:, None] * map_over(folds.by_row, held_out)).T,
-            like_y(leverage).T,
-            put(
-                xp.full(len(X) + 1, -1),
-                xp.where(folds.real, folds.held, -1),
-                xp.arange(len(folds.held))[:, None],
-            )[:-1],
-            samples,
-        ),
-        "x_scale": scaling.scale,
-        "uncertainty": Uncertainty(
-            ridge._replace(penalty=like_y(ridge.penalty)), noise._replace(scale=like_y(noise.scale * y_scale))
-        ),
-        "status": xp.where(sound, Status.OK, Status.NUMERICAL_FAILURE),
-    }
+    size, earned = (fit.share * responses.scale)[:, None], fit.share > 0
+    slope, offset = columns.in_units(size * (fit.on_columns - coef), size * (fit.on_design - on_design))
+    curve = Curve(
+        share=fit.share,
+        mean=columns.mean,
+        projection=fit.projection / columns.scale[:, None] * earned[:, None, None],
+        frequencies=frequencies,
+        amplitudes=size * xp.hypot(fit.on_cosines, fit.on_sines),
+        phases=xp.arctan2(fit.on_sines, fit.on_cosines) * earned[:, None],
+        slope=slope,
+        offset=offset,
+        reach=fit.reach,
+    )
+    return curve, errors + fit.share[:, None, None] * (fit.errors - errors)

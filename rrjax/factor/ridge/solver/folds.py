@@ -37,26 +37,31 @@ class Folds(NamedTuple):
 
     def keeping_whole(self, samples: Int[Array, " rows"]) -> Folds:
         """Hold a sample out, with all its scans, wherever its representative is. Score it nowhere else."""
-        xp, (folds, rows) = namespace(samples), self.train.shape
-        places = xp.arange(folds)[:, None], xp.where(self.real, self.held, rows)  # padding lands past the end
-        scored = put(xp.zeros((folds, rows + 1), bool), places, True)
+        xp, scored = namespace(self, samples), self._on_rows(1.0) > 0
         with_representative = xp.take_along_axis(scored, samples[self.held], axis=1)
         return Folds(self.train & self.train[:, samples], self.held, self.real & with_representative)
 
+    def last_scoring(self) -> Int[Array, " rows"]:
+        """For each row, the last fold that scores it, or -1."""
+        xp = namespace(self)
+        return self._on_rows(xp.arange(1, len(self.held) + 1)[:, None]).max(axis=0).astype(int) - 1
+
     def by_row(self, values: Float[Array, "folds size"]) -> Float[Array, " rows"]:
         """Each row's mean over the folds that score it, or NaN if none does."""
-        xp, rows = namespace(self, values), self.train.shape[1]
-        places = xp.arange(len(values))[:, None], xp.where(self.real, self.held, rows)
-        totals, counts = (
-            put(xp.zeros((len(values), rows + 1)), places, part).sum(axis=0)[:-1] for part in (values, 1.0)
-        )
-        return xp.where(counts > 0, totals / xp.maximum(counts, 1), xp.nan)
+        xp, counts = namespace(self, values), self._on_rows(1.0).sum(axis=0)
+        return xp.where(counts > 0, self._on_rows(values).sum(axis=0) / xp.maximum(counts, 1), xp.nan)
+
+    def _on_rows(self, values: Array | float) -> Float[Array, "folds rows"]:
+        """Put values where each fold's scored rows are, and zeros elsewhere."""
+        xp, (folds, rows) = namespace(self, values), self.train.shape
+        places = xp.arange(folds)[:, None], xp.where(self.real, self.held, rows)  # padding lands past the end
+        return put(xp.zeros((folds, rows + 1)), places, xp.asarray(values, float))[:, :-1]
 
 
 def make_folds(cv: int | Splits, groups: Int[np.ndarray, " rows"] | None, rows: int) -> Folds:
     """Folds from a count, or from (train, test) pairs of row numbers. They keep every group whole."""
     if isinstance(cv, Iterable):
-        pairs = _checked_pairs(cv, groups, rows)
+        pairs = checked_pairs(cv, groups, rows)
     else:
         count = whole_number("cv", cv, 2, MAX_FOLDS)
         labels = np.arange(rows) % count if groups is None else _deal_groups(groups, count)
@@ -94,7 +99,7 @@ def _deal_groups(groups: np.ndarray, count: int) -> np.ndarray:
     return fold_of[groups]
 
 
-def _checked_pairs(cv: Splits, groups: np.ndarray | None, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def checked_pairs(cv: Splits, groups: np.ndarray | None, rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
     everything = np.arange(rows)
     try:
         pairs = [

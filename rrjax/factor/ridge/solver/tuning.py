@@ -10,16 +10,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float
 
 from rrjax.core.checks import choice
 from rrjax.errors import SettingsError
 from rrjax.factor.arrays import either, known_size, namespace
 from rrjax.factor.ridge.solver import two_penalties
-from rrjax.factor.ridge.solver.folds import Folds
+from rrjax.factor.ridge.solver.responses import Response
 from rrjax.factor.ridge.solver.two_penalties import Problem, Solution
 from rrjax.factor.settings import is_traced
-from rrjax.factor.spectral import Spectrum, decompose, penalty_grid
+from rrjax.factor.spectral import Spectrum, penalty_grid
 
 Penalties = str | tuple[float, float] | ArrayLike
 
@@ -62,23 +62,20 @@ def tune(
     F: Float[Array, "rows factors"],
     R: Float[Array, "rows columns"],
     spectrum: Spectrum,
-    y: Float[Array, " rows"],
-    folds: Folds,
-    samples: Int[Array, " rows"],
+    response: Response,
     penalties: str | Float[Array, "2"],
 ) -> Tuned:
-    """Fit at the best penalties. Unless those come from cross-validation, the surface is a single point."""
-    xp, problem = namespace(R), Problem.of(spectrum, F, y)
+    """Fit to adjusted rows at the best penalties. Only cross-validation gives a surface of many points."""
+    xp, y, folds = namespace(R), response.y, response.folds
+    problem = Problem.of(spectrum, F, y)
     if isinstance(penalties, str):
         tau_f = penalty_grid(xp.sum(problem.table[:, :-1] ** 2), len(y), FACTOR_GRID_POINTS)
         tau_r = penalty_grid(spectrum.values.sum(), len(y))
         if penalties == "evidence":
-            # Scans of one sample would pass for a perfect fit. So the evidence is that of one scan of each,
-            # and the penalties grow in proportion to the rows that the fit then has.
-            single = Problem.of(decompose(R, samples == xp.arange(len(y))), F, y)
-            tau_f, tau_r = maximise_evidence(single, tau_f, tau_r)[:, None] / single.spectrum.train.mean(
-                dtype=float
-            )
+            # The evidence is that of one scan of each sample, so the penalties grow with the further scans.
+            single = Problem.of(response.by_sample(R), F, y)
+            scans = (response.root**2).sum() / (single.spectrum.train @ response.root**2)
+            tau_f, tau_r = scans * maximise_evidence(single, tau_f, tau_r)[:, None]
     else:
         tau_f, tau_r = penalties[:, None]
 
@@ -92,7 +89,7 @@ def tune(
         return search(lambda places: errors_at(tau_r[places]), xp.arange(len(tau_r)))
 
     def by_refitting() -> tuple[Array, Array]:
-        errors = two_penalties.errors_by_refitting(F, R, y, folds, tau_f, tau_r)
+        errors = two_penalties.errors_by_refitting(F, R, y, response.terms, folds, tau_f, tau_r)
         return search(lambda places: errors[places], xp.arange(len(tau_r)))
 
     tried, errors = either(room <= largest and left_out <= room, by_deletion, by_refitting)

@@ -1,4 +1,4 @@
-"""Ridge regression on [F, R] with an intercept and two penalties, for whole grids of penalties.
+"""Ridge regression on [F, R] with unpenalised terms and two penalties, for whole grids of penalties.
 
 R may be wide or tall, and costs one eigendecomposition of its smaller Gram matrix. F has few columns and
 enters as a low-rank update. Write P for the matrix that takes y to the residuals of the fit.
@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 
 from rrjax.factor.arrays import eigh, map_over, namespace
 from rrjax.factor.ridge.solver.folds import Folds
-from rrjax.factor.spectral import RANK_TOLERANCE, TINY, Spectrum, decompose
+from rrjax.factor.spectral import DEPENDENT, RANK_TOLERANCE, TINY, Spectrum, decompose
 
 SMALL_SYSTEM = 8
 CACHED_VALUES = 2**17  # penalties run together while their arrays fit in a core's cache
@@ -77,17 +77,17 @@ def log_evidence(problem: Problem, tau_f: Float[Array, ""], tau_r: Float[Array, 
     log_determinant = (
         xp.log1p(problem.spectrum.values / tau_r).sum() + 2 * pivots[:-1].sum() - factors * xp.log(tau_f)
     )
-    evidence = -log_determinant / 2 - (problem.spectrum.train.sum() - 1) * pivots[-1]
+    evidence = -log_determinant / 2 - problem.spectrum.degrees() * pivots[-1]
     return xp.where(xp.isnan(evidence), -xp.inf, evidence)
 
 
 def errors_by_refitting(
-    F: Array, R: Array, y: Array, folds: Folds, tau_f: Array, tau_r: Array
+    F: Array, R: Array, y: Array, terms: Array, folds: Folds, tau_f: Array, tau_r: Array
 ) -> Float[Array, "tau_r folds size tau_f"]:
     """Held-out errors for any folds, at one eigendecomposition a fold."""
 
     def one_fold(fold: Folds) -> Array:
-        problem = Problem.of(decompose(R, fold.train, fold.held), F, y)
+        problem = Problem.of(decompose(R, fold.train, fold.held, terms), F, y)
         left_over = problem.table[fold.held] - problem.spectrum.held @ problem.dual(tau_r)
         return Solution.of(problem.after_residuals(tau_r), tau_f).leaves(left_over * fold.real[:, None])
 
@@ -105,7 +105,11 @@ def errors_by_deletion(
     left_out = xp.argsort(folds.train, axis=1, stable=True)[:, :size]
     real = ~folds.train[each, left_out, None]
     vectors, table = problem.spectrum.vectors[left_out] * real, problem.table[left_out] * real
-    centring = xp.eye(size) - real * real.mT / len(problem.table)
+    terms = problem.spectrum.basis[left_out] * real
+    # A fold may hold all of a covariate, such as a whole batch. Its errors are then those within the batch.
+    shares, axes = eigh(terms.mT @ terms)
+    terms = terms @ axes * (shares < 1 - DEPENDENT)[:, None]
+    centring = xp.eye(size) - terms @ terms.mT
 
     def at(tau_r: Float[Array, "..."]) -> Array:
         root = xp.sqrt(values / (values + tau_r[..., None, None, None]))

@@ -6,16 +6,22 @@ import pytest
 from rrjax.factor.ridge.solver import adaptive
 from rrjax.factor.ridge.solver.adaptive import blend, reweighted_ridges
 from rrjax.factor.ridge.solver.folds import make_folds
+from rrjax.factor.ridge.solver.responses import Response
 from rrjax.reference import factor_ridge as reference
 from tests.factor.examples import factor_data, interleaved_folds, real_data, standardised
+
+
+def plain(y):
+    rows = len(y)
+    return Response.of(y, np.ones(rows), np.ones((rows, 1)), make_folds(10, None, rows), np.arange(rows))
 
 
 @pytest.mark.parametrize("columns", [8, 40])
 def test_reweighted_ridges_equal_a_plain_loop(columns):
     X, y, _, _ = factor_data(columns=columns)
-    (X,) = standardised(X)
+    (X,), (y,) = standardised(X), standardised(y)
     start = np.linspace(0.5, 2, columns)
-    coefficients, errors = reweighted_ridges(X, y, start, make_folds(10, None, len(y)), len(y))
+    coefficients, errors = reweighted_ridges(X, plain(y), start)
 
     folds = interleaved_folds(len(y))
     training = [*(train for train, _ in folds), np.arange(len(y))]
@@ -24,7 +30,7 @@ def test_reweighted_ridges_equal_a_plain_loop(columns):
         paths = []
         for train, weight in zip(training, weights, strict=True):
             Z = X[train] * weight
-            grid = Z.var(axis=0).sum() * len(train) / len(y) / np.geomspace(0.03 / len(y), 1e8, 23)
+            grid = (Z**2).sum() / len(y) / np.geomspace(0.03 / len(y), 1e8, 23)
             paths.append(
                 [reference.ridge(Z, y[train], np.full(columns, tau), probes * weight) for tau in grid]
             )
@@ -56,7 +62,7 @@ def hard_data(kind):
 def test_lanczos_steps_give_the_exact_ridges(kind, monkeypatch):
     X, y = hard_data(kind)
     (X,) = standardised(X[:, X.std(axis=0) > 0])
-    arguments = X, y / y.std(), np.ones(X.shape[1]), make_folds(10, None, len(y)), len(y)
+    arguments = X, plain(y), np.ones(X.shape[1])
     coefficients, errors = reweighted_ridges(*arguments)
     monkeypatch.setattr(adaptive, "MOST_STEPS", 10**6)
     exact, exact_errors = reweighted_ridges(*arguments)

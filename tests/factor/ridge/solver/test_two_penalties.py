@@ -20,6 +20,6 @@ def test_the_shortcut_equals_refitting_on_uneven_folds(count, columns, scans):
     problem, size = two_penalties.Problem.of(spectral.decompose(R), F, y), (~folds.train).sum(axis=1).max()
     np.testing.assert_allclose(
         two_penalties.errors_by_deletion(problem, folds, size, tau, tau),
-        two_penalties.errors_by_refitting(F, R, y, folds, tau, tau),
+        two_penalties.errors_by_refitting(F, R, y, np.ones((len(y), 1)), folds, tau, tau),
         atol=1e-8,
     )

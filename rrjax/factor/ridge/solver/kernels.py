@@ -1,0 +1,149 @@
+"""The nonlinear form, E(y) = g(f) + h(r): a ridge whose kernel has a linear part and a Gaussian part.
+
+The linear part is on the whitened columns. The Gaussian part is on the factor scores, which bends g alone, or
+on the principal scores, which hold the leading residuals too.
+"""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from rrjax.factor.arrays import eigh, map_over, namespace
+from rrjax.factor.ridge.solver.adaptive import BLEND_STEPS, plausibility
+from rrjax.factor.ridge.solver.responses import Response
+from rrjax.factor.ridge.solver.tuning import tune
+from rrjax.factor.spectral import TINY, Spectrum, decompose, ridge_path, training_basis
+
+WIDTHS = (0.5, 3.0, 20.0)  # the Gaussian is exp(-d^2 / width), where a typical squared distance d^2 is 1
+LINEAR_WEIGHTS = (0.1, 30.0, 3000.0)  # the linear part's variance, over the Gaussian's
+MOST_SCORES = 40
+SAMPLES_A_SCORE = 5  # in wide data, more scores than this allows would single out the training rows
+FEWEST_SAMPLES = 20  # below this, the best of many kernels is too often best by chance
+SEARCHED_ROWS = 750  # the kernel is chosen on at most this many
+WAVES_BY_ROWS, FEWEST_WAVES, MOST_WAVES = 3_000_000, 512, 2048
+PRIOR_LOG_ODDS = -3.0  # for the curve: about one in the number of kernels that were tried
+LEAST_SHARE = 0.05
+REACH = 3.0  # at least, as a multiple of the furthest training row's squared length
+
+
+class Smooth(NamedTuple):
+    """One response's smooth fit, on standardised columns, and the share of the blend that it earns."""
+
+    share: Float[Array, ""]
+    projection: Float[Array, "columns scores"]
+    on_columns: Float[Array, " columns"]
+    on_cosines: Float[Array, " waves"]
+    on_sines: Float[Array, " waves"]
+    on_design: Float[Array, " terms"]
+    reach: Float[Array, ""]
+    errors: Float[Array, "folds size"]
+
+
+def draw_frequencies(scores: int, rows: int) -> np.ndarray:
+    """Those of the kernel exp(-d^2 / 2). Tall data get fewer, since time grows with their square."""
+    waves = int(np.clip(WAVES_BY_ROWS // rows, FEWEST_WAVES, MOST_WAVES))
+    return np.random.default_rng(0).normal(size=(scores, waves))
+
+
+def score_spaces(
+    Z: Float[Array, "rows columns"], factors: list[Array], principal: Array, samples: Array
+) -> Float[Array, "spaces columns scores"]:
+    """The matrices that take a row to its scores, padded with zeros. A typical squared distance is 1.
+
+    Each of `factors` gives factor scores, which count equally. `principal` holds the leading principal axes.
+    """
+    xp, (rows, columns) = namespace(Z), Z.shape
+    width = min(MOST_SCORES, rows, columns)
+    allowed = xp.arange(width) < (samples // SAMPLES_A_SCORE if 2 * columns > rows else width)
+
+    def padded(matrix: Array) -> Array:
+        matrix = xp.hstack([matrix, xp.zeros((columns, width))])[:, :width] * allowed
+        squares = ((Z @ matrix) ** 2).sum(axis=1)
+        typical = xp.exp(xp.log(squares + 1e-2 * squares.mean() + TINY).mean())
+        return matrix / xp.sqrt(2 * typical)
+
+    def standardised(matrix: Array) -> Array:
+        spread = (Z @ matrix).std(axis=0)
+        return matrix / xp.where(spread > 1e-8, spread, xp.inf)
+
+    return xp.stack([*(padded(standardised(matrix)) for matrix in factors), padded(principal)])
+
+
+def fit_smooth(
+    Z: Float[Array, "rows columns"],
+    whitening: Float[Array, " columns"],
+    spaces: Float[Array, "spaces columns scores"],
+    frequencies: Float[Array, "scores waves"],
+    response: Response,
+    linear_errors: Float[Array, "folds size"],
+) -> Smooth:
+    """Choose a kernel by its evidence, fit its random Fourier features, and weigh it against the line."""
+    xp, columns = namespace(Z), Z.shape[1]
+    whitening = whitening / xp.sqrt(((Z * whitening) ** 2).sum(axis=1).mean() + TINY)
+    space, width, weight = _best_kernel(Z * whitening, Z @ spaces, response)
+    projection, whitening = spaces[space] * xp.sqrt(2 / width), whitening * xp.sqrt(weight)
+
+    scores, size = Z @ projection, frequencies.shape[1] ** -0.5
+    angles = scores @ frequencies
+    features = xp.hstack([Z * whitening, size * xp.cos(angles), size * xp.sin(angles)])
+    adjusted = response.adjust(features)
+    fit = tune(xp.zeros((len(Z), 1)), adjusted, decompose(adjusted, terms=response.terms), response, "cv")
+    on_cosines, on_sines = size * fit.on_residuals[columns:].reshape(2, -1)
+    # Rounded up, so that it does not name the furthest row.
+    reach = 2 ** xp.ceil(xp.log2(REACH * (scores**2).sum(axis=1).max() + 1e-3))
+    return Smooth(
+        share=_share(linear_errors, fit.held_out, response.scored()),
+        projection=projection,
+        on_columns=fit.on_residuals[:columns] * whitening,
+        on_cosines=on_cosines,
+        on_sines=on_sines,
+        on_design=response.on_design(features @ fit.on_residuals),
+        reach=reach,
+        errors=fit.held_out,
+    )
+
+
+def _best_kernel(
+    whitened: Float[Array, "rows columns"], scores: Float[Array, "spaces rows scores"], response: Response
+) -> tuple[Int[Array, ""], Float[Array, ""], Float[Array, ""]]:
+    """The space, width and linear weight with the most evidence, from one scan of each sample."""
+    xp, shuffle = namespace(whitened), np.random.default_rng(0).permutation(len(whitened))
+    rows = xp.asarray(shuffle)[xp.argsort(response.counted[shuffle] == 0, stable=True)[:SEARCHED_ROWS]]
+    train, root = response.counted[rows] > 0, response.root[rows]
+    basis = training_basis(response.terms[rows], train) * train[:, None]
+    linear, scores = whitened[rows] @ whitened[rows].T, scores[:, rows]
+    lengths = (scores**2).sum(axis=-1)
+    distances = lengths[:, None] + lengths[..., None] - 2 * scores @ scores.mT
+
+    def evidence(kernel: tuple[Array, Array, Array]) -> Array:
+        space, width, weight = kernel
+        gram = (xp.exp(-distances[space] / width) + weight * linear) * xp.outer(root * train, root * train)
+        for _ in range(2):  # the terms come out of the rows, and then of the columns
+            gram = (gram - basis @ (basis.T @ gram)).T
+        values, vectors = eigh(gram)
+        spectrum = Spectrum(vectors, xp.maximum(values, 0), vectors[:0], train, basis)
+        return ridge_path(spectrum, response.y[rows] * train).log_evidence.max()
+
+    grid = product(range(len(scores)), WIDTHS, LINEAR_WEIGHTS)
+    spaces, widths, weights = (xp.array(values) for values in zip(*grid, strict=True))
+    best = map_over(evidence, (spaces, widths, weights)).argmax()
+    return spaces[best], widths[best], weights[best]
+
+
+def _share(linear: Array, smooth: Array, scored: Array) -> Float[Array, ""]:
+    """The blend's share for the smooth fit, times the probability that its gain is not chance."""
+    xp = namespace(linear)
+
+    def squared_error(share: Array) -> Array:
+        return ((linear + share[..., None, None] * (smooth - linear)) ** 2).sum(axis=(-2, -1)) + TINY
+
+    shares = xp.linspace(0, 1, BLEND_STEPS + 1)
+    errors = squared_error(shares)
+    share = plausibility(errors, scored) @ shares
+    log_odds = PRIOR_LOG_ODDS + scored / 2 * xp.log(errors[0] / squared_error(xp.asarray(share)))
+    share = share * (1 + xp.tanh(log_odds / 2)) / 2
+    return xp.where((share >= LEAST_SHARE) & (scored >= FEWEST_SAMPLES), share, 0.0)
