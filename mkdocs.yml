@@ -35,6 +35,7 @@ nav:
       - how-to/bayesian-partial-factor.md
       - how-to/simulation-studies.md
       - how-to/own-designs.md
+      - how-to/python-methods.md
       - how-to/large-studies.md
       - how-to/gpus.md
   - Methods:

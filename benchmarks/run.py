@@ -30,6 +30,7 @@ MODULES = [
     "scan",
     "study",
     "study_memory",
+    "study_python",
     "factor",
     "joint_factor",
     "gpu",

@@ -7,6 +7,7 @@ from .core.cache import use_compilation_cache as use_compilation_cache
 from .core.method import Estimates as Estimates
 from .core.method import Method as Method
 from .core.status import Status as Status
+from .core.user_code.marking import in_python as in_python
 from .errors import OutsideWarning as OutsideWarning
 from .errors import RrjaxError as RrjaxError
 from .errors import RrjaxWarning as RrjaxWarning

@@ -1,4 +1,6 @@
 import os
+import threading
+from collections import Counter
 from contextlib import ExitStack
 
 import jax
@@ -42,6 +44,21 @@ def rows_run(monkeypatch):
 
     monkeypatch.setattr(runner, "run_chunk", counting)
     return rows
+
+
+@pytest.fixture
+def fits_run(monkeypatch):
+    """Counts the fits that are run, by label."""
+    counts, run_chunk = Counter(), runner.run_chunk
+
+    def counting(chunk):
+        with lock:
+            counts.update(dict.fromkeys(chunk.labels, len(chunk.design)))
+        return run_chunk(chunk)
+
+    lock = threading.Lock()
+    monkeypatch.setattr(runner, "run_chunk", counting)
+    return counts
 
 
 @pytest.fixture

@@ -95,8 +95,12 @@ def _programs(plan: Plan) -> Iterator[tuple[str, BlockProgram]]:
     chosen, device, number = labelled(plan.designs[0], plan.methods), local_devices()[:1], np.uint32(0)
     methods = [{label: resolve(design, each) for label, each in chosen.items()} for design in plan.designs]
     for family in plan_study(plan.designs, methods, plan.replicates, plan.seed, stored=False)[1]:
-        own, key = next(iter(family.designs.values()))
-        yield family.name, BlockProgram.of(generate, family.draw, family.shared, (own, key, number), device)
+        own, key, _ = next(iter(family.designs.values()))
+        if family.draw:
+            yield (
+                family.name,
+                BlockProgram.of(generate, family.draw, family.shared, (own, key, number), device),
+            )
         for label, first in family.methods.items():
             method: Method | None = first
             for attempt in range(1 + TRACED_RETRIES):

@@ -42,6 +42,12 @@ def study(
     seed: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="By default the study's own, or 0.")
     ] = None,
+    until_mcse: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="MEASURE=SIZE", help="Add data sets until this measure's Monte Carlo error is so small."
+        ),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -98,6 +104,7 @@ def study(
         methods=own.methods if methods is None else chosen_methods(methods, own.methods),
         replicates=own.replicates if replicates is None else replicates,
         seed=own.seed if seed is None else seed,
+        until_mcse=dict(map(_target, until_mcse)) if until_mcse else own.until_mcse,
     )
     folder = out.expanduser() if out else _default_folder(name, variants, own, plan)
     check_replaceable(folder, ALWAYS_WRITTEN)
@@ -108,6 +115,8 @@ def study(
                 plan.methods,
                 plan.replicates,
                 plan.seed,
+                until_mcse=plan.until_mcse,
+                max_replicates=plan.max_replicates,
                 store=folder / STORE,
                 executor=executor,
                 progress=True,
@@ -137,8 +146,18 @@ def chosen_methods(option: str, own: Methods) -> Methods:
     return {name: own.get(name, name) for name in names} if isinstance(own, Mapping) else names
 
 
+def _target(option: str) -> tuple[str, float]:
+    measure, _, size = option.rpartition("=")
+    try:
+        return measure.strip(), float(size)
+    except ValueError:
+        raise SettingsError(
+            f"--until-mcse takes a measure and a size, as in bias=0.005, not {option!r}."
+        ) from None
+
+
 def _default_folder(name: str, variants: dict[str, int], own: Plan, plan: Plan) -> Path:
-    """Studies that could not share a store get different folders."""
+    """Each variant has a folder of its own, so that one's tables do not replace another's."""
     parts = [] if name == MATCHED else [Path(name).stem]
     parts += [option if value is True else f"{option}{value}" for option, value in variants.items()]
     if plan.methods is not own.methods:
@@ -165,7 +184,7 @@ def _executor(address: str | None, modules: list[str]) -> Iterator[Executor | No
     if address is None:
         yield None
         return
-    from rrjax.study.engine.runner import explaining_lost_workers
+    from rrjax.study.engine.executors import explaining_lost_workers
 
     try:
         from distributed import Client

@@ -6,6 +6,7 @@ import dataclasses
 import importlib
 import inspect
 import pkgutil
+import re
 import sys
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,11 +18,13 @@ from typing import Any, cast
 from rrjax.cli.files.reading import Reading, read_by_columns
 from rrjax.core.method import Method, MethodLike
 from rrjax.core.text import suggestion
+from rrjax.core.user_code.marking import python_mark
 from rrjax.core.user_code.python_state import is_library
 from rrjax.errors import RrjaxError, SettingsError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.study.engine.design import Design, DesignLike, Plan, grid
 from rrjax.study.engine.identity import annotated_types, fields_of
+from rrjax.study.engine.python.functions import design_maker
 from rrjax.study.simulation import labelled, resolve
 
 Table = dict[str, Any]  # as TOML gives it: a value may have any type until it is checked
@@ -41,7 +44,7 @@ PLAIN_TYPES = {
     "str": ((str,), "text in quotes"),
     "None": ((), "left out"),
 }
-STUDY_KEYS = ("design", "methods", "replicates", "seed")
+STUDY_KEYS = ("design", "methods", "replicates", "seed", "until_mcse", "max_replicates")
 
 
 def read_study(path: Path) -> Plan:
@@ -61,7 +64,7 @@ def read_study(path: Path) -> Plan:
         )
     designs = [design for section in sections for design in _designs(dict(section), path.parent)]
     methods = _methods(study["methods"], designs[0], path.parent)
-    return Plan(designs, methods, **{name: study[name] for name in ("replicates", "seed") if name in study})
+    return Plan(designs, methods, **{name: study[name] for name in STUDY_KEYS[2:] if name in study})
 
 
 def _check_keys(given: Iterable[str], allowed: Iterable[str], owner: str) -> None:
@@ -114,7 +117,8 @@ def _load_own(reference: str, folder: Path, interface: type[Design | Method]) ->
     refusal = SettingsError(
         f"{reference!r} is not a {interface.__name__.lower()}. Name "
         f"{'a dataclass' if interface is Design else 'a function or class'} of your own that is called with "
-        f"({', '.join(arguments)}), or a subclass of rrjax.{interface.__name__}."
+        f"({', '.join(arguments)}), a subclass of rrjax.{interface.__name__}, or code that is marked with "
+        "@rrjax.in_python."
     )
     if module.partition(".")[0] in sys.stdlib_module_names or "__" in reference:
         raise refusal  # before it is imported, which would run it
@@ -124,8 +128,9 @@ def _load_own(reference: str, folder: Path, interface: type[Design | Method]) ->
         found = getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError, ValueError, TypeError, SyntaxError) as error:
         raise SettingsError(f"Cannot load {reference!r}: {error}. Write it as module:name.") from error
+    found = design_maker(found) if interface is Design else found
     is_class = isinstance(found, type)
-    declared = issubclass(found if is_class else type(found), interface)
+    declared = issubclass(found if is_class else type(found), interface) or python_mark(found)
     home = inspect.getmodule(found.func if isinstance(found, partial) else found)
     if not declared and (home is None or is_library(home.__name__)):
         raise refusal
@@ -157,8 +162,21 @@ def _designs(section: Table, folder: Path) -> list[DesignLike]:
     _check_types(make, [*section.items(), *varied], owner)
     if kind.lower() == "resampled" and "data" in section:
         section["data"] = _matched_data(section["data"], folder)
+    section, vary = _with_paths(make, section, folder), _with_paths(make, vary, folder)
     with _explaining_wrong_types(owner, section | vary):
         return grid(make, vary, **section)
+
+
+def _with_paths(make: object, settings: Table, folder: Path) -> Table:
+    """Text for a field that is annotated as a Path becomes one, starting from the study's file."""
+
+    def as_path(value: object) -> object:
+        if isinstance(value, list):
+            return [as_path(each) for each in value]
+        return folder / Path(value).expanduser() if isinstance(value, str) else value
+
+    paths = {field.name for field in fields_of(make) if re.search(r"\bPath\b", str(field.type))}
+    return {name: as_path(value) if name in paths else value for name, value in settings.items()}
 
 
 def _matched_data(section: object, folder: Path) -> MatchedData:
@@ -210,6 +228,7 @@ def _method(options: Table, design: DesignLike, folder: Path) -> MethodLike:
     else:
         _check_keys(options, [field.name for field in dataclasses.fields(kind) if field.repr], owner)
     _check_types(kind, options.items(), owner)
+    options = _with_paths(kind, options, folder)
     with _explaining_wrong_types(owner, options):
         return make(
             **{key: tuple(value) if isinstance(value, list) else value for key, value in options.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -14,7 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rrjax.cli.study_folder import write_results
+from rrjax.core.user_code.marking import python_mark
 from rrjax.matched.results.journal.formats import as_csv
+from rrjax.plots.simulation.curves import varied_fields
 from rrjax.plots.simulation.measures import plot_measure, plot_posterior_summaries, plot_selection
 from rrjax.plots.simulation.power import plot_power
 from rrjax.study.engine.design import Plan
@@ -30,15 +32,17 @@ def report(
     result: StudyResult, plan: Plan, folder: Path, layout: Callable[[StudyResult], pd.DataFrame] | None
 ) -> None:
     """Write the tables and figures, and print the summary. `layout` makes it as a paper has it."""
-    table, failures, designs = result.table(), result.failures(), result.designs()
-    varied = [name for name in designs.columns[1:] if designs[name].nunique(dropna=False) > 1]
+    table, failures, varied = result.table(), result.failures(), varied_fields(result.designs())
     threshold = all(isinstance(design, ThresholdDesign) for design in plan.designs)
     summary = layout(result) if layout else _summary(table, varied, threshold)
     summary = summary.reset_index() if any(summary.index.names) else summary
+    methods = plan.methods.values() if isinstance(plan.methods, Mapping) else plan.methods
     tables = {"table": table, "summary": summary, "failures": failures}
     if len(result.methods) > 1:
         pairs = [result.differences(method, result.methods[0]) for method in result.methods[1:]]
         tables["differences"] = pd.concat([pair for pair in pairs if len(pair)] or pairs)
+    if any(python_mark(method) for method in methods):
+        tables["messages"] = result.messages()
     files = {f"{name}.csv": as_csv(frame) for name, frame in tables.items()}
     for name, figure in _figures(result, table, varied, threshold):
         for kind in ("png", "pdf"):
@@ -51,6 +55,10 @@ def report(
     totals = failures.groupby("method", sort=False)[["n_ok", "n_failed"]].sum()
     failed = [f"{label} {lost:,} of {kept + lost:,}" for label, kept, lost in totals.itertuples() if lost]
     console.print(f"Failed fits, left out: {', '.join(failed)}." if failed else "No fit failed.")
+    if (warned := failures["n_warned"].sum()) + (raised := failures["raised"].sum()):
+        console.print(
+            f"In Python, {raised:,} fits raised an exception and {warned:,} warned: see messages.csv."
+        )
     written = [name for name in files if not name.endswith(".pdf")]
     console.print(f"Written to {folder}: {', '.join(written)}", soft_wrap=True)
     if earlier:

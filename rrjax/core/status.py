@@ -11,6 +11,7 @@ class Status(IntEnum):
     NOT_IDENTIFIED = 2
     NOT_CONVERGED = 3
     NUMERICAL_FAILURE = 4
+    RAISED = 5
 
     @property
     def message(self) -> str:
@@ -24,4 +25,5 @@ _MESSAGES = {
     Status.NOT_IDENTIFIED: "some columns are linear combinations of others",
     Status.NOT_CONVERGED: "the precision that was asked for was not reached",
     Status.NUMERICAL_FAILURE: "the calculation gave a value that is not finite",
+    Status.RAISED: "a method in ordinary Python raised an exception",
 }

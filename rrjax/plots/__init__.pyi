@@ -9,8 +9,10 @@ from .joint_factor import plot_factors_used as plot_factors_used
 from .joint_factor import plot_inclusion as plot_inclusion
 from .joint_factor import plot_slab_sensitivity as plot_slab_sensitivity
 from .loadings import plot_loadings as plot_loadings
+from .simulation.nested_loop import plot_nested_loop as plot_nested_loop
 from .simulation.power import plot_power as plot_power
 from .outliers import plot_outliers as plot_outliers
+from .simulation.zip import plot_zip as plot_zip
 from .scan import plot_scan as plot_scan
 from .scan import plot_volcano as plot_volcano
 from .simulation.measures import plot_measure as plot_measure

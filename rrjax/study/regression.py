@@ -9,6 +9,7 @@ from itertools import accumulate
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pandas as pd
 from jaxtyping import Array, PRNGKeyArray
 
@@ -16,6 +17,7 @@ from rrjax.core.checks import whole_number
 from rrjax.core.method import MethodLike
 from rrjax.factor.limits import MIN_ROWS, check_size
 from rrjax.study.engine.design import Design, Measure, Plan, Scores
+from rrjax.study.engine.programs import call_compiled
 from rrjax.study.regression_methods import METHODS, RegressionData, look_up
 from rrjax.study.results.result import StudyResult
 
@@ -78,6 +80,12 @@ class FactorRegressionDesign(Design):
         seen = self.labelled
         truth = {"X": X[seen:], "y": y[seen:], "strengths": strengths, "effects": effects}
         return RegressionData(X[:seen], y[:seen], X[seen:]), truth
+
+    def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
+        """The columns x1, x2, and so on, and `y`, which is missing in the rows to predict."""
+        X, y, unlabelled = call_compiled(self, "__call__", key)[0]
+        frame = pd.DataFrame(np.vstack([X, unlabelled]), columns=[f"x{at + 1}" for at in range(self.columns)])
+        return pd.concat([frame, pd.Series(np.asarray(y), name="y")], axis=1)
 
     def method(self, method: str | MethodLike) -> MethodLike:
         return look_up(method, METHODS)

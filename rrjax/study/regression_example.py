@@ -15,6 +15,7 @@ from rrjax.core.checks import whole_number
 from rrjax.core.method import Estimates, Method, MethodLike
 from rrjax.core.status import Status
 from rrjax.study.engine.design import Design, Measure, Plan, Scores
+from rrjax.study.engine.programs import call_compiled
 from rrjax.study.regression_methods import look_up
 from rrjax.study.results.result import StudyResult
 
@@ -85,6 +86,10 @@ class WeakFactorDesign(Design):
     def __call__(self, key: PRNGKeyArray) -> tuple[Float[Array, "rows 10"], dict[str, Array]]:
         root = np.linalg.cholesky(TWO_FACTORS.covariance())
         return jax.random.normal(key, (self.rows * len(root),)).reshape(self.rows, -1) @ root.T, {}
+
+    def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
+        rows = np.asarray(call_compiled(self, "__call__", key)[0])
+        return pd.DataFrame(rows, columns=[f"x{at + 1}" for at in range(rows.shape[1])])
 
     def method(self, method: str | MethodLike) -> MethodLike:
         return look_up(method, MODELS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from rrjax.study.engine.design import Design, Measure, Plan, Scores, assign, gri
 from rrjax.study.engine.programs import call_compiled
 from rrjax.study.matched_sets import check_counts, choose_case, draw, matched_arrays, matched_frame, split_key
 
+Z_95 = NormalDist().inv_cdf(0.975)
 PAPER_METHODS = ("full", "reduced", "two_stage", "lasso", "ridge")
 PAPER_GRID = {"psi": (0.5, 1.0, 2.0), "rho2": (0.0, 0.05, 0.1, 0.2)}
 
@@ -136,10 +138,15 @@ class ThresholdDesign(Design):
         elif values.keys() >= {"estimate", "lower", "upper"}:
             withheld = jnp.isnan(values["lower"]) & (values["estimate"] != 0)
             selections = {None: jnp.where(withheld, jnp.nan, (values["lower"] > 0) | (values["upper"] < 0))}
+        elif "p_value" in values:
+            selections = {None: jnp.where(jnp.isnan(values["p_value"]), jnp.nan, values["p_value"] <= 0.05)}
+        elif values.keys() >= {"estimate", "se"}:
+            withheld = jnp.isnan(values["se"]) & (values["estimate"] != 0)
+            selections = {None: jnp.where(withheld, jnp.nan, abs(values["estimate"]) > Z_95 * values["se"])}
         else:
             raise SettingsError(
-                f"A method returned {sorted(values)}. ThresholdDesign needs 'p_positive', or 'estimate', "
-                "'lower' and 'upper'."
+                f"A method returned {sorted(values)}. ThresholdDesign needs 'p_positive' or 'p_value', or an "
+                "'estimate' with 'se' or with 'lower' and 'upper'."
             )
 
         def mean(per_term: Array, span: range) -> Array:

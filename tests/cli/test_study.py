@@ -24,6 +24,7 @@ from rrjax.plots.simulation.measures import plot_posterior_summaries, plot_selec
 from rrjax.plots.simulation.power import plot_power
 from rrjax.study import load_study, simulate, simulation
 from rrjax.study.engine import runner
+from rrjax.study.engine.chunks import scheduling
 from tests.study.toys import DESIGNS, METHODS, Noisy, average
 
 ROOT = Path(__file__).parents[2]
@@ -124,7 +125,7 @@ def test_every_named_study_can_be_loaded():
     assert all(isinstance(pkgutil.resolve_name(reference), type) for reference in study_file.DESIGNS.values())
 
 
-def test_a_toml_study_is_the_same_as_in_python_and_labels_stay_text(tmp_path):
+def test_a_toml_study_is_the_same_as_in_python_and_labels_stay_text(tmp_path, monkeypatch):
     (tmp_path / "mine.toml").write_text(TOYS, encoding="utf-8-sig")
     assert "[bold]" in rrjax_study("mine.toml")
     label = "=1+1 [bold]$^$"
@@ -135,8 +136,55 @@ def test_a_toml_study_is_the_same_as_in_python_and_labels_stay_text(tmp_path):
     assert (tmp_path / "results/mine/mse.png").exists()
 
     (tmp_path / "mine.toml").write_text(TOYS.replace("sd = 2", "sd = 3"))
-    with pytest.raises(StoreError, match=r"sd is 2.0, not 3.0"):
-        rrjax_study("mine.toml")
+    monkeypatch.setattr("rrjax.cli.study_report._figures", lambda *arguments: [])
+    rrjax_study("mine.toml")
+    assert set(pd.read_csv(tmp_path / "results/mine/table.csv")["sd"]) == {3}
+    assert load_study("results/mine/fits").designs()["sd"].tolist() == [2, 2, 3, 3]
+
+
+IN_PYTHON = """
+from pathlib import Path
+import numpy as np, rrjax
+@rrjax.in_python
+def resampled(rng, file: Path, size: int = 8):
+    return rng.choice(np.loadtxt(file), size), 2.0
+@rrjax.in_python
+def largest(rng, x):
+    if x[0] == 1:
+        raise ValueError("=low")
+    return {"estimate": x.mean()}
+"""
+IN_PYTHON_STUDY = """
+methods = ["in_python_code:largest", "tests.study.toys:average"]
+replicates = 20
+until_mcse = {bias = 0.04}
+[[design]]
+type = "in_python_code:resampled"
+file = "values.txt"
+vary.size = [4, 8]
+"""
+
+
+@pytest.mark.thorough
+def test_a_file_names_python_code_and_a_precision_and_runs_on_dask_too(
+    tmp_path, monkeypatch, loopback_cluster
+):
+    monkeypatch.setattr("rrjax.cli.study_report._figures", lambda *arguments: [])
+    (tmp_path / "plans").mkdir()
+    for name, text in {
+        "in_python_code.py": IN_PYTHON,
+        "s.toml": IN_PYTHON_STUDY,
+        "values.txt": "1 2 3",
+    }.items():
+        (tmp_path / "plans" / name).write_text(text)
+    assert "see messages.csv" in rrjax_study("plans/s.toml")
+    table = pd.read_csv("results/s/table.csv").query("measure == 'bias'")
+    assert (table["mcse"] <= 0.04).all() and (table["n_ok"] > 20).all()
+    assert set(pd.read_csv("results/s/messages.csv")["message"]) == {"ValueError: =low"}
+    rrjax_study("plans/s.toml", "--out", "far", "--scheduler", loopback_cluster(1).scheduler.address)
+    assert (tmp_path / "far/table.csv").read_text() == (tmp_path / "results/s/table.csv").read_text()
+    rrjax_study("plans/s.toml", "--until-mcse", "bias=1")
+    assert pd.read_csv("results/s/table.csv")["n_ok"].max() == 20
 
 
 def test_planning_from_a_file_as_a_spreadsheet_saves_it(tmp_path):
@@ -165,7 +213,7 @@ def test_a_scheduler_runs_the_users_own_module(tmp_path, loopback_cluster, rows_
     (tmp_path / "study/own.toml").write_text(TOYS.replace("tests.study.toys:average", "own_methods:halved"))
     monkeypatch.setattr("rrjax.cli.study_report._figures", lambda *arguments: [])
     with monkeypatch.context() as patch:
-        patch.setattr(runner, "run_chunk", sys.modules["rrjax.study.engine.chunks"].run_chunk)
+        patch.setattr(runner, "run_chunk", scheduling.run_chunk)
         rrjax_study("study/own.toml", "--scheduler", client.scheduler.address, "--out", "far")
     rrjax_study("study/own.toml", "--out", "near")
     assert len(rows_run) == 60
@@ -209,6 +257,7 @@ def test_mistakes_in_a_file_are_named(tmp_path, old, new, message):
         (["missing.toml"], "neither a file"),
         (["table1", "--noise", "3"], "only for"),
         (["--methods", "ful"], "'ful'"),
+        (["--until-mcse", "bias"], "bias=0.005"),
     ],
 )
 def test_mistakes_in_options_are_named(arguments, message):

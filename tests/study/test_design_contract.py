@@ -52,10 +52,9 @@ def test_the_contract(name, float64):
     outline, [family] = plan_study([design], [{"m": method}], 1, 0, stored=True)
     terms = outline.designs[0]["terms"]
     assert family.n_terms or as_design(design).has_measures
-    assert first.frame is None or list(first.frame.columns) == ["set", "case", *terms]
-    if family.score:
-        fits = {"m": jax.eval_shape(lambda key: method(key, first.data)[:2], abstract_key())}
-        [(measures, scores)] = jax.eval_shape(family.score, parts.shared, parts.own, fits, first.truth)[
-            "m"
-        ].items()
+    assert first.frame is None or set(terms) <= set(first.frame.columns)
+    assert first.frame is not None or name == "a user's"
+    if score := family.scores.get("m"):
+        fit = jax.eval_shape(lambda key: method(key, first.data)[:2], abstract_key())
+        [(measures, scores)] = jax.eval_shape(score, parts.shared, parts.own, fit, first.truth).items()
         assert scores.shape == (len(measures),) != (0,)

@@ -13,12 +13,11 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import rrjax
-from rrjax.errors import StoreError
 from rrjax.study import load_study, make_dataset, simulate
 from rrjax.study.engine.identity import FORMER_VALUES, describe
-from rrjax.study.engine.records import Outline
-from rrjax.study.engine.store import folder as store
-from rrjax.study.engine.store.editions import check_same_study
+from rrjax.study.engine.records import Outline, Recipe
+from rrjax.study.engine.store.editions import Revision
+from rrjax.study.engine.store.settings import FORMAT
 from tests.study.stores import make
 from tests.study.toys import average, marked
 
@@ -75,55 +74,90 @@ def test_a_users_design_can_gain_a_field_that_is_marked_as_added():
 
 def assert_as_released(table, name):
     expected = pd.read_csv(FIXTURES / f"{name}.csv")
-    assert_frame_equal(table[expected.columns], expected, check_dtype=False, rtol=1e-10)
+    found = table.loc[table["measure"].isin(expected["measure"]), expected.columns].reset_index(drop=True)
+    assert_frame_equal(found, expected, check_dtype=False, rtol=1e-10)
 
 
-@pytest.mark.parametrize("name", [*(f"format{n + 1}" for n in range(store.FORMAT)), "format1-own-code"])
+@pytest.mark.parametrize(
+    "name", [*(f"format{n + 1}" for n in range(FORMAT)), "format1-own-code", "format1-compared"]
+)
 def test_every_format_still_opens(name):
     assert_as_released(load_study(FIXTURES / name).table(), name)
 
 
-@pytest.mark.parametrize("name", ["format1-own-code", pytest.param("format1", marks=pytest.mark.thorough)])
-def test_a_format_1_folder_resumes(name, tmp_path):
-    folder = shutil.copytree(FIXTURES / name, tmp_path / name)
+def test_format_2_keeps_its_messages_and_its_earlier_revisions():
+    messages = load_study(FIXTURES / "format2").messages()
+    assert set(messages["message"]) == {"ValueError: too large", "UserWarning: small"}
+    assert_as_released(load_study(FIXTURES / "format2", revision=1).table(), "format2-revision1")
+
+
+@pytest.fixture
+def copy_of(tmp_path):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* has results from", rrjax.RrjaxWarning)
-        simulate(*make.studies()[name], replicates=8, store=folder)
+        yield lambda name: shutil.copytree(FIXTURES / name, tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["format1-own-code", pytest.param("format1", marks=pytest.mark.thorough)])
+def test_a_format_1_folder_resumes(name, copy_of):
+    folder = copy_of(name)
+    simulate(*make.studies()[name], replicates=8, store=folder)
     counts = load_study(folder).failures()
     assert (counts["n_ok"] + counts["n_failed"] == 8).all()
     assert_as_released(simulate(*make.studies()[name], replicates=6, store=folder).table(), name)
 
 
-def test_a_format_1_folder_refuses_code_that_was_edited_since(tmp_path):
+def test_a_format_1_folder_grows_and_its_methods_are_compared_again(copy_of, fits_run):
+    folder = copy_of("format1-compared")
+    designs, methods = make.studies()["format1-compared"]
+    alone = simulate(designs, methods[:1], 6, store=folder).table()
+    assert alone.query("measure == 'share of loss'")["value"].tolist() == [1, 1]
+    assert_as_released(load_study(folder).table(), "format1-compared")
+
+    study = [*designs, make.Contest(16)], [*methods, average], 8
+    grown = simulate(*study, store=folder).table()
+    assert fits_run == {
+        "jittered": 12 + 12,
+        "first": 12 + 12,
+        "average": 24,
+    }  # 12 were made again, as a check
+    assert_frame_equal(grown, simulate(*study).table(), rtol=1e-10)
+    assert_frame_equal(load_study(folder).table(), grown, check_exact=True)
+    assert len(pd.read_parquet(folder)) == 72
+    for file in (FIXTURES / "format1-compared").glob("*.parquet"):
+        assert (folder / file.name).read_bytes() == file.read_bytes()
+
+
+def test_a_format_1_folder_sets_aside_the_fits_of_code_that_was_edited_since(copy_of):
     def jittered(key, x):
         return rrjax.Estimates(rrjax.Status.OK, {"estimate": x.mean() + 2 * jax.random.normal(key)})
 
-    folder = shutil.copytree(FIXTURES / "format1-own-code", tmp_path / "study")
-    with pytest.raises(StoreError, match=r"'jittered' that the code .* no longer gives"):
-        simulate(make.studies()["format1-own-code"][0], [jittered], 8, store=folder)
-    assert (folder / "_study.json").read_bytes() == (FIXTURES / "format1-own-code/_study.json").read_bytes()
+    folder, study = copy_of("format1-own-code"), (make.studies()["format1-own-code"][0], [jittered], 8)
+    with pytest.warns(rrjax.RrjaxWarning, match=r"'jittered' no longer gives"):
+        assert_frame_equal(simulate(*study, store=folder).table(), simulate(*study).table())
+    assert_as_released(load_study(folder, revision=1).table(), "format1-own-code")
 
 
-def check_resumes(stored, method):
-    def outline(described):
-        design = {"type": "Design", "settings": {}, "terms": [], "groups": {}, "methods": {"m": described}}
-        return Outline(0, 1, ["m"], [design], {})
-
-    check_same_study(Path("folder"), outline(stored), outline(describe(method)))
+def why_stale(stored, method):
+    """What a folder says of a built-in method that it holds with these settings."""
+    design = {"type": "Design", "settings": {}, "terms": [], "groups": {}}
+    editions = {"old": {"label": "m", "method": stored, "code": {}}}
+    saved = {"labels": ["m"], "designs": [design | {"editions": editions, "current": {"m": "old"}}]}
+    revision = Revision(saved, Outline(0, [1], ["m"], [design], [{"m": Recipe(describe(method), {})}]))
+    revision.apply(still_gives=None)
+    return "".join(revision.stale.values())
 
 
 @pytest.mark.parametrize("kind", [rrjax.EB1, rrjax.EB2])
 def test_a_stored_empirical_bayes_method_has_bca_intervals(kind):
     [stored] = [each for each in RELEASED["methods"] if each["type"] == kind.__name__]
-    check_resumes(stored, kind(interval="bca"))
-    with pytest.raises(StoreError, match=r'm\.interval is "bca", not'):
-        check_resumes(stored, kind())
+    assert not why_stale(stored, kind(interval="bca"))
+    assert 'm.interval was "bca", and is now' in why_stale(stored, kind())
 
 
 def test_the_default_prior_of_the_first_release_is_never_mixed_with_todays():
     [stored] = [each for each in RELEASED["methods"] if each["type"] == "PartialFactorPrior"]
-    with pytest.raises(StoreError, match=r"prior in 0\.1\.0"):
-        check_resumes(stored, rrjax.PartialFactorPrior(max_kappa=3))
+    assert "prior in 0.1.0" in why_stale(stored, rrjax.PartialFactorPrior(max_kappa=3))
 
 
 def test_a_stored_subclass_may_list_a_hidden_setting():
@@ -132,6 +166,6 @@ def test_a_stored_subclass_may_list_a_hidden_setting():
         pass
 
     [ridge] = [each["settings"] for each in RELEASED["methods"] if each["type"] == "BayesRidge"]
-    check_resumes({"type": "Mine", "settings": ridge | {"attempt": 0}}, Mine())
-    with pytest.raises(StoreError, match=r"m\.c2 is 2\.0, not 3\.0"):
-        check_resumes({"type": "Mine", "settings": ridge | {"attempt": 0}}, Mine(c2=3))
+    stored = {"type": "Mine", "settings": ridge | {"attempt": 0}}
+    assert not why_stale(stored, Mine())
+    assert why_stale(stored, Mine(c2=3)) == "m.c2 was 2.0, and is now 3.0"

@@ -27,11 +27,21 @@ class PythonState(NamedTuple):
         digest: Equal for equal code and values, in any process under one version of Python.
         generators: The random generators that it met. Their states are no part of the digest.
         names: The global and attribute names in the user's code.
+        classes: The user's own classes.
+        modules: The names of the modules that its code comes from, the user's and the libraries'.
     """
 
     digest: str
     generators: list[object]
     names: set[str]
+    classes: list[type]
+    modules: set[str]
+
+    def libraries(self) -> dict[str, str]:
+        """The versions of the installed packages that the code calls."""
+        packages = {module.partition(".")[0] for module in self.modules if is_library(module)}
+        packages -= {"rrjax", *sys.stdlib_module_names}
+        return {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in packages}
 
 
 def python_state(root: object) -> PythonState:
@@ -54,7 +64,10 @@ def python_state(root: object) -> PythonState:
             pending += parts
     generators = [item for item in met if type(item) in GENERATORS]
     names = {name for item in met if isinstance(item, CodeType) for name in item.co_names}
-    return PythonState(total.hexdigest()[:16], generators, names)
+    classes = [item for item in met if isinstance(item, type) and not is_library(item.__module__)]
+    modules = {item.__name__ for item in met if isinstance(item, ModuleType)}
+    modules |= {item.__module__ for item in met if isinstance(item, type | FunctionType) and item.__module__}
+    return PythonState(total.hexdigest()[:16], generators, names, classes, modules)
 
 
 def is_library(module: str) -> bool:

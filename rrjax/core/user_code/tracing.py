@@ -25,7 +25,9 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxtyping import PRNGKeyArray, PyTree
 
 from rrjax.core.method import Estimates, Method, MethodLike, as_method, name_of
+from rrjax.core.user_code.marking import python_mark
 from rrjax.core.user_code.python_state import PythonState, is_library, python_state
+from rrjax.core.user_code.tracer_errors import explaining_tracer_errors
 from rrjax.errors import SettingsError
 
 # JAX also keeps the traces of a user's own `jit` helpers and loop bodies. Its caches follow this value.
@@ -84,7 +86,8 @@ def trace(function: Callable[..., PyTree], arguments: PyTree, source: object, ow
             raise SettingsError(
                 f"{owner} draws random numbers from NumPy or Python, or in some other way differs each time "
                 "that it is read. It is read once and compiled, so every data set would get the same "
-                "numbers. Draw them from its key, as in jax.random.normal(key, shape)."
+                "numbers. Draw them from its key, as in jax.random.normal(key, shape), or in a study mark it "
+                "with @rrjax.in_python."
             )
         _REPEATABLE.add(digest)
     used = jax.tree.unflatten(jax.tree.structure(arguments), _used_inputs(traced.jaxpr))
@@ -153,17 +156,22 @@ def as_it_is_now(given: MethodLike, data: PyTree) -> Method:
     """The door for any method that is about to be compiled for data of these shapes. A user's is traced.
 
     Raises:
-        SettingsError: If the method cannot fit such data, draws random numbers outside JAX, or does not
-            return `Estimates` with one `Status`.
+        SettingsError: If the method cannot be traced or fit such data, draws random numbers outside JAX, or
+            does not return `Estimates` with one `Status`.
     """
     if isinstance(given, TracedMethod):
         return given
     method = as_method(given)
+    if python_mark(given) or python_mark(getattr(method, "given", None)):
+        raise SettingsError(
+            f"The method {name_of(method)!r} is marked in_python, so only `simulate` runs it."
+        )
     method.check(data)
     if is_built_in(method):
         return method
     owner = f"The method {name_of(method)!r}"
-    traced = trace(partial(checked_fit, method), (abstract_key(), data), given, owner)
+    with explaining_tracer_errors(owner):
+        traced = trace(partial(checked_fit, method), (abstract_key(), data), given, owner)
     return TracedMethod(method, data, traced.result.values, traced.program, tuple(method.left_to_draws))
 
 
@@ -173,7 +181,7 @@ def checked_fit(method: Method, key: PRNGKeyArray, data: PyTree) -> Estimates:
     if not (isinstance(fitted, Estimates) and isinstance(fitted.values, Mapping)):
         raise SettingsError(
             f"{owner} returned a {type(fitted).__name__}. It must return "
-            'rrjax.Estimates(status, {"estimate": ..., ...}).'
+            'rrjax.Estimates(status, {"estimate": ..., ...}), unless it is marked with @rrjax.in_python.'
         )
     status = fitted.status if isinstance(fitted.status, jax.Array) else np.asarray(fitted.status)
     if status.dtype.kind not in "iu" or status.size != 1:

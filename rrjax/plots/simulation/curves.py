@@ -22,10 +22,14 @@ KNOWN_METHODS = {
 }
 MEASURE_TITLES = {
     "bias": "Bias",
+    "relative_bias": "Relative bias",
     "empirical_se": "Empirical standard error",
     "model_se": "Model standard error",
+    "model_se_relative_error": "Error of the model standard error, %",
+    "relative_precision": "Relative precision, %",
     "mse": "Mean squared error",
     "coverage": "Coverage",
+    "bias_eliminated_coverage": "Bias-eliminated coverage",
     "width": "Interval width",
     "power": "Power",
     "false_positive_rate": "False-positive rate",
@@ -86,9 +90,9 @@ def failure_note(failures: pd.DataFrame, treatment: str) -> str:
     return f"Failed fits {treatment}: {'; '.join(parts)}." if parts else "No fit failed."
 
 
-def designs_along(designs: pd.DataFrame, x: str, where: Mapping[str, object]) -> pd.Series:
-    """The designs that match `where`, which must leave one for each value of `x`."""
-    for name in (x, *where):
+def designs_where(designs: pd.DataFrame, where: Mapping[str, object], *needed: str) -> pd.DataFrame:
+    """The rows of `StudyResult.designs()` that match `where`. They must have the fields that are `needed`."""
+    for name in (*needed, *where):
         if name not in designs:
             raise SettingsError(
                 f"The designs have no field {name!r}. They have {', '.join(designs.columns)}."
@@ -99,8 +103,30 @@ def designs_along(designs: pd.DataFrame, x: str, where: Mapping[str, object]) ->
                 f"No design has {name}={value!r}. Choose from {designs[name].unique().tolist()}."
             )
         designs = designs[designs[name] == value]
+    return designs
+
+
+def varied_fields(designs: pd.DataFrame) -> list[str]:
+    return [name for name in designs.columns[1:] if designs[name].nunique(dropna=False) > 1]
+
+
+def measure_rows(table: pd.DataFrame, measure: str, group: str | None) -> pd.DataFrame:
+    """A table's rows for one measure, and for one group if it is named."""
+    for column, wanted in [("measure", measure), ("group", group)]:
+        if wanted is not None:
+            if not (table[column] == wanted).any():
+                raise SettingsError(
+                    f"There is no {column} {wanted!r}. Choose from {', '.join(table[column].unique())}."
+                )
+            table = table[table[column] == wanted]
+    return table
+
+
+def designs_along(designs: pd.DataFrame, x: str, where: Mapping[str, object]) -> pd.Series:
+    """The designs that match `where`, which must leave one for each value of `x`."""
+    designs = designs_where(designs, where, x)
     if designs[x].duplicated().any():
-        others = [name for name in designs.columns[1:] if name != x and designs[name].nunique() > 1]
+        others = [name for name in varied_fields(designs) if name != x]
         raise SettingsError(
             f"Several designs have the same {x}. Choose among them by {', '.join(others) or 'design'}, as a "
             "keyword argument."

@@ -17,6 +17,7 @@ from rrjax.plots.simulation.curves import (
     designs_along,
     draw_curves,
     failure_note,
+    measure_rows,
     method_style,
 )
 from rrjax.plots.style import add_note, panels
@@ -90,8 +91,7 @@ def plot_posterior_summaries(
     """
     designs = designs_along(result.designs(), "rho2", where).tolist()
     scores, failures = _chosen(result, "rho2", where, result.replicates("p_positive", designs=designs))
-    _check_group(scores, group)
-    scores = scores[scores["group"] == group]
+    scores = measure_rows(scores, "p_positive", group)
     labels = list(scores["method"].unique())[::-1]
     subject = {"signal": "true risk factors", "noise": "null exposures"}.get(group, group)
     with panels(len(labels), 1, (5, 1.9 * len(labels) + 0.9), ax, sharex=True, sharey=True) as (figure, grid):
@@ -148,17 +148,9 @@ def plot_measure(
             each value of `x`.
     """
     table, failures = _chosen(result, x, where, result.table())
-    if not (table["measure"] == measure).any():
-        raise SettingsError(
-            f"There is no measure {measure!r}. Choose from {', '.join(table['measure'].unique())}."
-        )
-    table = table[table["measure"] == measure]
-    if group is not None:
-        _check_group(table, group)
+    table = measure_rows(table, measure, group)
     cutoffs = sorted(table["cutoff"].dropna().unique()) or [np.nan]
-    cells = [
-        (name, cut) for name in (table["group"].unique() if group is None else [group]) for cut in cutoffs
-    ]
+    cells = [(name, cut) for name in table["group"].unique() for cut in cutoffs]
     if len(cells) > MAX_PANELS:
         raise SettingsError(
             f"{measure!r} needs {len(cells)} panels. Choose one group, as in group={cells[-1][0]!r}."
@@ -187,11 +179,6 @@ def _chosen(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     designs, failures = designs_along(result.designs(), x, where), result.failures()
     return rows[rows["design"].isin(designs)], failures[failures["design"].isin(designs)]
-
-
-def _check_group(rows: pd.DataFrame, group: str) -> None:
-    if not (rows["group"] == group).any():
-        raise SettingsError(f"There is no group {group!r}. Choose from {', '.join(rows['group'].unique())}.")
 
 
 def _threshold_note(rows: pd.DataFrame, failures: pd.DataFrame) -> str:

@@ -17,10 +17,13 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, PyTree
 from rrjax.core.method import MethodLike
 from rrjax.core.text import listed
 from rrjax.errors import SettingsError
+from rrjax.study.engine.python.functions import design_maker
 
 Made = TypeVar("Made")
 Groups = Mapping[str, Iterable[str | int]]
 Methods = Sequence[str | MethodLike] | Mapping[str, str | MethodLike]
+
+MAX_REPLICATES = 100_000  # by default, for a study that runs until it is precise
 
 
 class Measure(NamedTuple):
@@ -60,7 +63,8 @@ class Design(ABC):
     """Draws one data set and its truth in pure JAX. Make it a frozen dataclass, whose fields are settings.
 
     Only `__call__` is required. A dataclass that does not inherit from this one serves too, and may have any
-    of the members below.
+    of the members below. One that is marked `in_python` gets a NumPy `Generator` for each key, and none of
+    its members is traced.
 
     Fields annotated `float`, and NumPy arrays, reach the compiled code as arguments, so designs that differ
     only in those compile once. Every other field is a constant. Fields with `init=False` hold what
@@ -127,21 +131,20 @@ class Design(ABC):
         return method
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame | None:
-        """Draw a data set for people to read.
+        """Draw a data set for people to read, and for methods that are marked `in_python(frame=True)`.
 
         Args:
             key: The key that `__call__` gets.
 
         Returns:
-            The same data set as a frame, or None if the design makes none.
+            The same data set as a frame, in the units of its truth, or None if the design makes none.
         """
         return None
 
     @property
     def has_measures(self) -> bool:
         """Whether it has a `score` or a `compare` of its own."""
-        defaults = MethodType(Design.score, self), MethodType(Design.compare, self)
-        return (self.score, self.compare) != defaults
+        return has_own(self, "score") or has_own(self, "compare")
 
 
 DesignLike = Design | Callable[[PRNGKeyArray], tuple[PyTree, PyTree]]
@@ -170,9 +173,20 @@ def as_design(design: DesignLike) -> Design:
     if not (dataclasses.is_dataclass(type(design)) and callable(design)):
         raise SettingsError(
             f"{design!r} is not a design. Give an instance of a dataclass that has `__call__(self, key)`, "
-            "such as ThresholdDesign(rho2=0.1)."
+            "such as ThresholdDesign(rho2=0.1), or a function that is marked with @rrjax.in_python."
         )
     return design if isinstance(design, Design) else PlainDesign(design)
+
+
+def has_own(design: DesignLike, member: str) -> bool:
+    """Whether a design has a `score`, a `compare` or a `frame` other than the default."""
+    whole = design if isinstance(design, Design) else PlainDesign(design)
+    return getattr(whole, member) != MethodType(getattr(Design, member), whole)
+
+
+def given_terms(design: DesignLike) -> list[str]:
+    terms = as_design(design).terms
+    return [] if terms is None else [str(term) for term in terms]
 
 
 def assign(design: object, /, **fields: object) -> None:
@@ -207,12 +221,16 @@ class Plan:
         methods: The methods, as `simulate` takes them.
         replicates: The number of data sets for each design.
         seed: A whole number.
+        until_mcse: The Monte Carlo errors to reach, as in `simulate`.
+        max_replicates: The most data sets that a design may get on the way to them.
     """
 
     designs: Sequence[DesignLike]
     methods: Methods
     replicates: int = 100
     seed: int = 0
+    until_mcse: Mapping[str, float] | None = None
+    max_replicates: int = MAX_REPLICATES
 
 
 def grid(design: Callable[..., Made], vary: Mapping[str, Iterable[object]], **fixed: object) -> list[Made]:
@@ -221,7 +239,7 @@ def grid(design: Callable[..., Made], vary: Mapping[str, Iterable[object]], **fi
     For example, `grid(ThresholdDesign, {"psi": [1, 2], "rho2": [0, 0.1]}, sets=200)` makes four.
 
     Args:
-        design: The design's class.
+        design: The design's class, or a function that is marked `in_python`.
         vary: The values of each field that varies.
         **fixed: The fields that do not.
 
@@ -240,4 +258,5 @@ def grid(design: Callable[..., Made], vary: Mapping[str, Iterable[object]], **fi
         if not choices[name]:
             raise SettingsError(f"To vary {name!r}, give a list of its values, not {values!r}.")
     combinations = itertools.product(*choices.values())
-    return [design(**dict(zip(choices, values, strict=True)), **fixed) for values in combinations]
+    make = design_maker(design)
+    return [make(**dict(zip(choices, values, strict=True)), **fixed) for values in combinations]

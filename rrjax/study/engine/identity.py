@@ -9,7 +9,8 @@ import json
 import math
 from collections.abc import Mapping
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
+from pathlib import Path, PurePath
 from typing import TypeAlias
 
 import numpy as np
@@ -107,6 +108,8 @@ def describe(item: object) -> Json:
             return item
         case float():
             return float(item) + 0.0 if math.isfinite(item) else str(item)
+        case PurePath():
+            return item.as_posix()
         case Mapping():
             return {str(name): describe(value) for name, value in item.items()}
         case tuple(_asdict=as_dict):  # type: ignore[misc]
@@ -139,10 +142,30 @@ def _identifying_settings(item: object) -> dict[str, object]:
         return vars(item)
     except TypeError:
         raise SettingsError(
-            f"A study cannot record {item!r}. Use numbers, text, arrays, functions or dataclasses as "
-            "settings, and draw random numbers from the key."
+            f"A study cannot record {item!r}. Use numbers, text, paths, arrays, functions or dataclasses "
+            "as settings, and draw random numbers from the key."
         ) from None
 
 
 def array_digest(array: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(array, "<f8").tobytes()).hexdigest()
+
+
+def file_digests(item: object) -> list[str]:
+    """Stands for the content of each file that a `Path` among a design's settings leads to."""
+    if isinstance(item, PurePath) and (file := Path(item).absolute()).is_file():
+        try:
+            return [_file_digest(file, file.stat().st_mtime_ns, file.stat().st_size)]
+        except OSError as error:
+            raise SettingsError(f"Cannot read {item}, which a design names: {error.strerror}.") from error
+    if dataclasses.is_dataclass(type(item)):
+        item = settings_of(item)
+    parts = item.values() if isinstance(item, Mapping) else item if isinstance(item, list | tuple) else ()
+    return [each for part in parts for each in file_digests(part)]
+
+
+@lru_cache(maxsize=64)
+def _file_digest(file: Path, modified: int, size: int) -> str:
+    """Every design in a grid may name one large file, so it is read again only if it has been touched."""
+    with file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()

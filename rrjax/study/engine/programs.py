@@ -1,44 +1,37 @@
-"""The two compiled programs of a design: one makes data sets, and one scores their fits."""
+"""The compiled programs of a design, which make data sets, score their fits and compare the scores."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, PyTree
 
-from rrjax.core.checks import choice
 from rrjax.core.compiling import compiled
 from rrjax.core.devices import Devices, matmul_precision, over_rows
 from rrjax.core.seeds import key_data
-from rrjax.core.status import Status
 from rrjax.core.user_code.python_state import python_state
+from rrjax.core.user_code.tracer_errors import NEEDS_CONSTANTS, explaining_tracer_errors
 from rrjax.core.user_code.tracing import Program, Trace, abstract_key, is_built_in, trace
 from rrjax.errors import SettingsError
-from rrjax.study.engine.design import DesignLike, Measure, Scores, Truth, as_design, assign
-from rrjax.study.engine.identity import describe, fields_of, settings_of
+from rrjax.study.engine.design import DesignLike, Truth, assign
+from rrjax.study.engine.identity import describe, fields_of, file_digests, settings_of
+from rrjax.study.engine.scoring import Fitted, Judged, Scored, compare_fits, score_fit
 
+Result = TypeVar("Result")
 Numbers = dict[str, np.ndarray]
-Fitted = dict[str, tuple[ArrayLike, dict[str, Array]]]  # each method's status and values, by its label
-Scored = dict[str, dict[tuple[Measure, ...], np.ndarray]]  # each method's scores, under their measures
 
 ROW_CELLS = 256  # a larger array is passed once for a launch, and not once for each replicate
+SCORING_WIDTH = 64
 RANDOM_NAMES = {"random", "default_rng", "RandomState", "Random", "rvs"}
-# What JAX raises when a design branches on one of its numbers, or hands one to NumPy.
-NEEDS_CONSTANTS = (
-    jax.errors.ConcretizationTypeError,
-    jax.errors.TracerArrayConversionError,
-    jax.errors.TracerIntegerConversionError,
-    jax.errors.NonConcreteBooleanIndexError,
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,21 +57,11 @@ class Template:
             truth = jnp.asarray(truth, float)
         return data, truth
 
-    def score(self, shared: Numbers, own: Numbers, fits: Fitted, truth: PyTree) -> PyTree:
-        """For each method, a vector of scores, whose key is the tuple of their measures."""
-        design = as_design(self.fill(shared, own))
-        scores = {}
-        for label, (status, values) in fits.items():
-            try:
-                scores[label] = _unless_failed(status, design.score(values, truth))
-            except KeyError as error:
-                raise SettingsError(
-                    f"{self.kind.__name__}.score asked for {error}, and the method {label!r} returned "
-                    f"{sorted(values)}. Use the same names in both."
-                ) from error
-        for label, extra in design.compare({label: dict(each) for label, each in scores.items()}).items():
-            scores[label] |= _unless_failed(fits[label][0], extra)
-        return {label: {tuple(each): jnp.array([*each.values()], float)} for label, each in scores.items()}
+    def score(self, shared: Numbers, own: Numbers, fit: Fitted, truth: PyTree) -> Scored:
+        return score_fit(self.fill(shared, own), fit, truth, jnp)
+
+    def compare(self, shared: Numbers, own: Numbers, fits: dict[str, Judged]) -> dict[str, Scored]:
+        return compare_fits(self.fill(shared, own), fits, jnp)
 
 
 class Parts(NamedTuple):
@@ -115,13 +98,15 @@ class Parts(NamedTuple):
         if not traced.used[-1] and traced.state.names & RANDOM_NAMES:
             raise SettingsError(
                 f"The design {self.template.kind.__name__} makes random numbers without its key, so every "
-                "data set would be the same. Draw them from the key, as in jax.random.normal(key, shape)."
+                "data set would be the same. Draw them from the key, as in jax.random.normal(key, shape), or "
+                "mark the design with @rrjax.in_python."
             )
         return traced.program
 
     def data_digest(self, draw: Program) -> str:
         """Stands for all that decides the data sets, what `__post_init__` worked out included."""
-        return python_state([draw.digest, self.shared, self.own]).digest
+        files = file_digests(self.template.constants)
+        return python_state([draw.digest, self.shared, self.own, files]).digest
 
 
 def split_design(design: DesignLike, trace_numbers: bool = True) -> Parts:
@@ -135,6 +120,14 @@ def split_design(design: DesignLike, trace_numbers: bool = True) -> Parts:
         else:
             constants[name] = value
     return Parts(Template(type(design), constants), shared, own, is_built_in(design))
+
+
+def with_either_numbers(design: DesignLike, attempt: Callable[[Parts], Result]) -> Result:
+    """Try a design with its numbers traced, and then as constants if its code needs their values."""
+    with explaining_tracer_errors(f"The design {type(design).__name__}"):
+        with suppress(*NEEDS_CONSTANTS):
+            return attempt(split_design(design))
+        return attempt(split_design(design, False))
 
 
 def check_repeatable(design: DesignLike) -> None:
@@ -152,6 +145,11 @@ def check_repeatable(design: DesignLike) -> None:
         )
 
 
+def python_data_digest(design: DesignLike) -> str:
+    """A design in Python is known by its code, the values that the code can reach, and its files."""
+    return python_state([design, file_digests(design)]).digest
+
+
 def design_key(design: DesignLike, seed: int) -> np.ndarray:
     return key_data("design", seed, describe(design))
 
@@ -160,6 +158,11 @@ def replicate_keys(design_key: PyTree, replicate: ArrayLike) -> tuple[PRNGKeyArr
     """The key of a replicate's data, and the raw key that its methods' keys come from."""
     key = jax.random.fold_in(jax.random.wrap_key_data(design_key, impl="threefry2x32"), replicate)
     return jax.random.fold_in(key, 0), jax.random.key_data(jax.random.fold_in(key, 1))
+
+
+@compiled()
+def data_key(design_key: ArrayLike, replicate: ArrayLike) -> PRNGKeyArray:
+    return replicate_keys(design_key, replicate)[0]
 
 
 def _run(program: Program, arguments: tuple[PyTree, ...]) -> PyTree:
@@ -185,9 +188,41 @@ def generate(draw: Program, shared: Numbers, rows: PyTree, devices: Devices = ()
 
 
 @compiled("score", "devices")
-def score_fits(score: Program, shared: Numbers, rows: PyTree, devices: Devices = ()) -> Scored:
-    """The scores for each row: a design's own numbers, the fits to one data set, and its truth."""
+def score_rows(score: Program, shared: Numbers, rows: PyTree, devices: Devices = ()) -> PyTree:
+    """The scores for each row: a design's own numbers, and then what is to be scored."""
     return over_rows(partial(score, shared), rows, devices)
+
+
+def score_each(scores: dict[str, Program]) -> Program:
+    """One program for the fits of several methods to a data set."""
+
+    def score(shared: Numbers, own: Numbers, fits: dict[str, Fitted], truth: PyTree) -> dict[str, Scored]:
+        return {label: program(shared, own, fits[label], truth) for label, program in scores.items()}
+
+    return Program(score, str({label: program.digest for label, program in scores.items()}))
+
+
+def score_on_host(design: DesignLike, member: Literal["score", "compare"], *rows: PyTree) -> PyTree:
+    """`Template.score` or `compare` on rows of NumPy arrays, whose shapes were not known when planning."""
+    count = len(jax.tree.leaves(rows)[0])
+    blocks = np.resize(np.arange(count), (-(-count // SCORING_WIDTH), SCORING_WIDTH))
+
+    def attempt(parts: Parts) -> PyTree:
+        state = python_state([member, parts.template]).digest
+        program = Program(getattr(parts.template, member), state, state)
+        own = {name: np.broadcast_to(value, (count, *value.shape)) for name, value in parts.own.items()}
+        made = [score_rows(program, parts.shared, take_rows((own, *rows), at)) for at in blocks]
+        return take_rows(join_rows(made), slice(count))
+
+    return with_either_numbers(design, attempt)
+
+
+def take_rows(tree: PyTree, rows: np.ndarray | slice) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[rows], tree)
+
+
+def join_rows(blocks: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.concatenate([np.asarray(leaf) for leaf in leaves]), *blocks)
 
 
 def call_compiled(design: DesignLike, member: str, key: PRNGKeyArray) -> PyTree:
@@ -206,18 +241,3 @@ def as_coefficients(truth: PyTree) -> Truth | None:
     if isinstance(truth, np.ndarray | jax.Array | jax.ShapeDtypeStruct):
         return Truth(truth)  # type: ignore[arg-type]
     return truth if isinstance(truth, Truth) else None
-
-
-def _unless_failed(status: ArrayLike, scores: Mapping[Measure, Array]) -> Scores:
-    checked = {}
-    for name, value in scores.items():
-        measure = name if isinstance(name, Measure) else Measure(name)
-        choice(f"The kind of measure {measure.name!r}", measure.kind, ("mean", "proportion", "root"))
-        if jnp.size(value) != 1:
-            raise SettingsError(
-                f"The score {measure.name!r} has shape {jnp.shape(value)}. Give one number for each measure, "
-                "with a group of its own for each part."
-            )
-        measure = measure._replace(cutoff=None if measure.cutoff is None else float(measure.cutoff))
-        checked[measure] = jnp.where(status == Status.OK, jnp.asarray(value, float).reshape(()), jnp.nan)
-    return checked

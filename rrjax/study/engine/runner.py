@@ -1,181 +1,195 @@
-"""Run a study's chunks on threads, devices or an executor, and keep each as it finishes."""
+"""Run a study's missing fits on threads, processes, devices or an executor, and keep each chunk that ends."""
 
 from __future__ import annotations
 
-import itertools
 import os
-import queue
-import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Generic, TypeVar
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
 
 import jax
 import numpy as np
 
 from rrjax.core.devices import accelerator_bytes, local_devices
-from rrjax.core.progress import progress_bar
+from rrjax.core.progress import Report, progress_bar
 from rrjax.core.threads import cpu_cores, thread_pool
-from rrjax.errors import RrjaxError, SettingsError, StoreError
-from rrjax.study.engine.chunks import Family, chunk_rows, missing_chunks, run_chunk
-from rrjax.study.engine.records import Finished, Outline, Records
-from rrjax.study.engine.store.editions import check_by_refitting, refit
-from rrjax.study.engine.store.folder import open_for_writing
-
-Result = TypeVar("Result")
+from rrjax.study.engine.blocks import Blocks, measures_in
+from rrjax.study.engine.chunks.chunk import Chunk, Family
+from rrjax.study.engine.chunks.comparing import compare_block
+from rrjax.study.engine.chunks.scheduling import Pace, Work, chunk_rows, even_chunks, missing_work, run_chunk
+from rrjax.study.engine.design import has_own
+from rrjax.study.engine.executors import Task, explaining_lost_workers, run_tasks
+from rrjax.study.engine.python.workers import local_workers
+from rrjax.study.engine.records import Outline, Piece, Records
+from rrjax.study.engine.store.folder import REFITTED, Folder, open_for_writing
 
 SUBMITTED_LIMIT = 4096  # chunks that an executor holds at once: more than its workers, whoever they are
 SUBMITTED_BYTES = 2**28
 DATA_BYTES_AT_ONCE = 2**28  # over all threads. Drawing and fitting a data set take several times its size.
+GUESSED_WORKERS = 32  # an executor does not say how many it has
 
 
-class Task(Generic[Result]):
-    """An opaque callable, since Dask would take apart a dataclass or tuple that it was passed."""
-
-    def __init__(self, function: Callable[..., Result], *arguments: object) -> None:
-        self.function, self.arguments = function, arguments
-        self.__name__ = function.__name__
-
-    def __call__(self) -> Result:
-        with jax.enable_x64(True):
-            return self.function(*self.arguments)
-
-
-def run_study(
+@contextmanager
+def open_run(
     outline: Outline,
     families: list[Family],
     store: str | os.PathLike[str] | None,
     executor: Executor | None,
     chunk_size: int | None,
     progress: bool | None,
-) -> list[Finished]:
-    """Every chunk of a planned study: those that the store has, and the rest, which are run."""
-    done = np.zeros((len(outline.designs), outline.replicates), bool)
+) -> Iterator[Run]:
+    """Take the store, and find out what it already has of a planned study."""
     with ExitStack() as stack:
-        folder = None if store is None else stack.enter_context(open_for_writing(store, outline))
+        folder = None if store is None else stack.enter_context(open_for_writing(store, outline.seed))
         if executor:
             stack.enter_context(explaining_lost_workers())
-
-        def run_again(family: Family, stored: Records) -> Records:
-            task = Task(refit, family, stored)
-            return executor.submit(task).result() if executor else task()
-
-        finished = folder.read(done, repair=True) if folder else []
+        run = Run(outline, families, folder, executor, chunk_size)
         if folder:
-            if outline.programs and folder.programs is None:
-                check_by_refitting(folder.path, outline, families, finished, run_again)
-            folder.record(outline)
-            if not done.all():
-                folder.warn_of_other_versions()
-        report = stack.enter_context(progress_bar("fits", progress))
-        rows_done, methods = int(done.sum()), len(outline.labels)
-        report("Simulating", rows_done * methods, done.size * methods)
-
-        def keep(records: Records) -> None:
-            nonlocal rows_done
-            finished.append(folder.add(records) if folder else records)
-            rows_done += len(records.design)
-            report("Simulating", rows_done * methods, done.size * methods)
-
-        pending = [family for family in families if not done[list(family.designs)].all()]
-        if executor:
-            pool, window = executor, _window(families)
-        else:
-            threads = _local_threads(families)
-            pool, window = stack.enter_context(thread_pool(threads)), 2 * threads
-        finish_running = bool(folder and not executor)
-        _run(_tasks(pending, done, chunk_size, pool), pool, window, keep, finish_running)
-    return finished
+            run.add(folder.take_on(outline, run.refit))
+        run.report = stack.enter_context(progress_bar("fits", progress))
+        yield run
 
 
-@contextmanager
-def explaining_lost_workers() -> Iterator[None]:
-    """Turn the errors of a scheduler or a pool of processes that has died into one that says what to do."""
-    try:
-        yield
-    except Exception as error:
-        from_dask = type(error).__module__.startswith("distributed.")
-        if not (from_dask or isinstance(error, CancelledError | BrokenExecutor | ConnectionError)):
-            raise
-        raise RrjaxError(
-            f"The study lost its scheduler or its workers ({type(error).__name__}). Start them again, with "
-            "more memory if they ran out, and rerun it. A stored study resumes from its finished chunks."
-        ) from error
+class Run:
+    """A study under way."""
 
+    def __init__(
+        self,
+        outline: Outline,
+        families: list[Family],
+        folder: Folder | None,
+        executor: Executor | None,
+        chunk_size: int | None,
+    ) -> None:
+        self.outline, self.families, self.folder = outline, families, folder
+        self.executor, self.chunk_size = executor, chunk_size
+        self.family_of = {place: family for family in families for place in family.designs}
+        self.pieces: dict[int, list[Piece]] = defaultdict(list)
+        self.report: Report = lambda task, done, planned: None
+        self.fits_done = self.fits_planned = 0
 
-def check_executor(executor: Executor | None) -> None:
-    if executor is not None and not isinstance(executor, Executor):
-        raise SettingsError(
-            f"`executor` must be a concurrent.futures.Executor, not a {type(executor).__name__}. "
-            "For a Dask client, pass `client.get_executor()`."
+    def add(self, pieces: list[Piece]) -> None:
+        for piece in pieces:
+            self.pieces[piece.design].append(piece)
+
+    def complete(self, replicates: list[int]) -> tuple[Outline, list[Piece]]:
+        """Run whatever is missing for each design to have so many data sets, and return all the results."""
+        outline = self.outline._replace(replicates=replicates, designs=list(self.outline.designs))
+        works = [work for family in self.families for work in missing_work(family, self.pieces, replicates)]
+        if self.folder and works:
+            self.folder.ask_for(outline)
+            self.folder.warn_of_other_versions()
+        self.fits_planned = sum(replicates) * len(outline.labels)
+        self.fits_done = self.fits_planned - sum(work.rows * len(work.labels) for work in works)
+        self.report("Simulating", self.fits_done, self.fits_planned)
+        if in_jax := [work for work in works if not work.in_python]:
+            self._run_in_jax(in_jax)
+        if in_python := [work for work in works if work.in_python]:
+            self._run_in_python(in_python)
+        results = [piece for pieces in self.pieces.values() for piece in pieces]
+        for place in range(len(replicates)):
+            if compared := self._compare(outline, place):
+                outline.designs[place] = outline.designs[place] | {"compared": measures_in(compared)}
+                results += compared
+        if self.folder:
+            self.folder.write_settings()
+        return outline, results
+
+    def refit(self, place: int, label: str, replicates: np.ndarray) -> Records:
+        """The first few of these, again. A worker makes them, since its kind of processor may matter."""
+        family = self.family_of[place]
+        with ExitStack() as stack:
+            chunk = Chunk(family, np.full(len(replicates), place), replicates, (label,), REFITTED).trimmed()
+            if not self.executor and family.needs_python(label):
+                chunk = chunk._replace(workers=stack.enter_context(local_workers(cpu_cores())))
+            task = Task(_run_as_many_as_fit, chunk)
+            return (self.executor.submit(task).result() if self.executor else task())[0]
+
+    def _run_in_jax(self, works: list[Work]) -> None:
+        with ExitStack() as stack:
+            if self.executor:
+                pool, window = self.executor, _window(works)
+            else:
+                devices = local_devices()
+                threads = 1 if accelerator_bytes(devices[0]) else max(_threads(works) // len(devices), 1)
+                pool, window = stack.enter_context(thread_pool(threads)), 2 * threads
+            sizes = [self.chunk_size or 0] * len(works)
+            if not self.chunk_size:
+                # A worker is asked, since its devices may not be like this machine's.
+                families = [work.family._replace(designs={}, parcel=None) for work in works]
+                asked = [
+                    Task(chunk_rows, at, work.labels, work.rows)
+                    for at, work in zip(families, works, strict=True)
+                ]
+                sizes = [answer.result()[0] for answer in [pool.submit(question) for question in asked]]
+            chunks = (
+                chunk for work, size in zip(works, sizes, strict=True) for chunk in even_chunks(work, size)
+            )
+            self._run(chunks, pool, lambda finished: window)
+
+    def _run_in_python(self, works: list[Work]) -> None:
+        """Each local thread makes a chunk's data, and waits for a process to fit them."""
+        if self.executor:
+            pace, most = Pace(GUESSED_WORKERS, self.chunk_size), _window(works)
+            # Few at first, so that the rest are sized by what those took.
+            return self._run(
+                pace.chunks(works), self.executor, lambda done: min(GUESSED_WORKERS + 2 * done, most), pace
+            )
+        pace = Pace(threads := _threads(works), self.chunk_size)
+        # The processes are ended first, or a second Ctrl-C would leave the threads waiting for them.
+        with thread_pool(threads) as pool, local_workers(cpu_cores()) as processes:
+            chunks = (chunk._replace(workers=processes) for chunk in pace.chunks(works))
+            return self._run(chunks, pool, lambda finished: threads + 1, pace)
+
+    def _run(
+        self, chunks: Iterator[Chunk], pool: Executor, window: Callable[[int], int], pace: Pace | None = None
+    ) -> None:
+        def keep(task: Task[Records], records: Records, seconds: float) -> None:
+            self.add(self.folder.add(records) if self.folder else list(records.pieces()))
+            if pace:
+                pace.note(*task.arguments, seconds)  # type: ignore[call-arg, arg-type]
+            self.fits_done += len(records.design) * len(records.fits)
+            self.report("Simulating", self.fits_done, self.fits_planned)
+
+        finish_running = bool(self.folder and not self.executor)
+        run_tasks((Task(run_chunk, chunk) for chunk in chunks), pool, window, keep, finish_running)
+
+    def _compare(self, outline: Outline, place: int) -> list[Piece]:
+        family = self.family_of[place]
+        design = family.designs[place].given
+        if design is None or not has_own(design, "compare"):
+            return []
+        blocks = Blocks(
+            outline, place, [each for each in self.pieces[place] if each.start < outline.replicates[place]]
         )
-    context = getattr(executor, "_mp_context", None)
-    if context is not None and context.get_start_method() == "fork":
-        raise SettingsError(
-            "JAX deadlocks in a forked process. Make the pool with "
-            'ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")), or leave `executor` out.'
-        )
+        if has_own(design, "score") and not any(layout.measures for layout in blocks.layouts.values()):
+            return []  # every fit failed
+        with jax.enable_x64(True):
+            compared = (compare_block(design, block, family.own_measures) for block in blocks)
+            if self.folder:
+                source = outline.recipes[place][outline.labels[0]].code.get("design source", "")
+                pieces = self.folder.add_comparison(compared, place, outline.labels, source)
+            else:
+                pieces = [piece for block in compared for piece in block.pieces()]
+        return [piece._replace(compared=True) for piece in pieces]
 
 
-def _local_threads(families: list[Family]) -> int:
-    devices = local_devices()
-    if accelerator_bytes(devices[0]):
-        return 1
-    affordable = DATA_BYTES_AT_ONCE // max(family.row_bytes for family in families)
-    return max(min(cpu_cores(), affordable) // len(devices), 1)
+def _run_as_many_as_fit(chunk: Chunk) -> Records:
+    family, count = chunk.family, len(chunk.design)
+    if not family.needs_python(chunk.labels[0]):
+        count = chunk_rows(family, chunk.labels, count)
+    count = min(count, max(DATA_BYTES_AT_ONCE // family.row_bytes, 1))
+    return run_chunk(chunk._replace(design=chunk.design[:count], replicate=chunk.replicate[:count]))
 
 
-def _window(families: list[Family]) -> int:
-    """Every submitted chunk carries its own copy of a design's large arrays."""
-    largest = max(sum(array.nbytes for array in family.shared.values()) for family in families)
-    return int(np.clip(SUBMITTED_BYTES // max(largest, 1), 64, SUBMITTED_LIMIT))
+def _threads(works: list[Work]) -> int:
+    affordable = DATA_BYTES_AT_ONCE // max(work.family.row_bytes for work in works)
+    return max(min(cpu_cores(), affordable), 1)
 
 
-def _tasks(
-    families: list[Family], done: np.ndarray, size: int | None, executor: Executor
-) -> Iterator[Task[Records]]:
-    if size is None:
-        # A worker is asked, since its devices may not be like this machine's.
-        questions = [Task(chunk_rows, each, len(each.designs) * done.shape[1]) for each in families]
-        sizes = [answer.result() for answer in [executor.submit(question) for question in questions]]
-    else:
-        sizes = [size] * len(families)
-    for family, rows in zip(families, sizes, strict=True):
-        yield from (Task(run_chunk, chunk) for chunk in missing_chunks(family, done, rows))
-
-
-def _run(
-    tasks: Iterator[Task[Records]],
-    executor: Executor,
-    window: int,
-    keep: Callable[[Records], None],
-    finish_running: bool,
-) -> None:
-    unkept: set[Future[Records]] = set()
-    arrivals: queue.SimpleQueue[Future[Records]] = queue.SimpleQueue()
-    try:
-        while True:
-            for task in itertools.islice(tasks, min(window - len(unkept), 64)):
-                unkept.add(future := executor.submit(task))
-                future.add_done_callback(arrivals.put)
-            if not unkept:
-                return
-            try:
-                # Not for ever: a signal that lands on another thread is only noticed once this one wakes.
-                future = arrivals.get(timeout=0.2)
-            except queue.Empty:
-                continue
-            keep(future.result())
-            unkept.remove(future)
-    except BaseException as error:
-        # Ctrl-C, or one chunk's error, loses no other chunk. Writing a chunk twice is harmless.
-        started = [future for future in unkept if not future.cancel()]
-        if isinstance(error, KeyboardInterrupt) and finish_running:
-            print("Finishing the chunks in progress. Press Ctrl-C again to give them up.", file=sys.stderr)
-        if not isinstance(error, StoreError):
-            for future in sorted(started, key=lambda future: not future.done()):
-                with suppress(StoreError, CancelledError):
-                    if (future.done() or finish_running) and future.exception() is None:
-                        keep(future.result())
-        raise
+def _window(works: list[Work]) -> int:
+    """Every submitted chunk carries its own copy of a design's large arrays, and of its code in Python."""
+    arrays = max(sum(array.nbytes for array in work.family.shared.values()) for work in works)
+    code = max(len(work.family.parcel.packed) if work.family.parcel else 0 for work in works)
+    return int(np.clip(SUBMITTED_BYTES // max(arrays + code, 1), 64, SUBMITTED_LIMIT))

@@ -1,10 +1,9 @@
-"""Performance measures: each replicate's scores, and their summaries with Monte Carlo errors.
-
-The definitions are those of Morris, White and Crowther (2019), Statistics in Medicine 38, table 6.
-"""
+"""Performance measures: each replicate's scores, which `summaries` turns into the rows of a table."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from rrjax.study.engine.records import Fits
 
 # The empirical standard error has kinds of its own, for one term and for several.
 SPREAD, POOLED_SPREAD = "spread", "pooled spread"
+ROUNDING = 1e-13
 SCORE_WHEN_NOTHING_IS_SELECTED = {"sensitivity": 0.0, "specificity": 1.0}
 
 
@@ -40,30 +40,56 @@ class GroupAverages:
     def mean(self, values: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
         if among is None:
             return self.total(values) / self.sizes
-        return _ratio(self.total(np.where(among, values, 0)), self.total(among))
+        return ratio(self.total(np.where(among, values, 0)), self.total(among))
 
 
-def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, np.nan), where=bottom > 0)
 
 
+class Rules(NamedTuple):
+    """How the standard measures are taken. `level` is for methods that give no intervals of their own."""
+
+    groups: GroupAverages
+    level: float = 0.95
+    failed_selects_none: bool = False
+
+
+def deviations(error: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Exactly 0 for an estimate that never varies, however its mean was rounded."""
+    return np.where(np.abs(error - mean) <= ROUNDING * np.abs(mean), 0, error - mean)
+
+
+def intervals(values: Mapping[str, np.ndarray], level: float) -> tuple[np.ndarray, np.ndarray] | None:
+    """The method's own limits, or else those of a normal estimate with its standard error."""
+    if "lower" in values and "upper" in values:
+        return _unless_fixed(values, "lower"), _unless_fixed(values, "upper")
+    if "estimate" not in values or "se" not in values:
+        return None
+    reach = NormalDist().inv_cdf((1 + level) / 2) * _unless_fixed(values, "se")
+    return values["estimate"] - reach, values["estimate"] + reach
+
+
+def _unless_fixed(values: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+    """A coefficient that the model fixes at 0 has no uncertainty: its interval is that point."""
+    return np.where((values.get("estimate", 1) == 0) & np.isnan(values[name]), 0, values[name])
+
+
 def replicate_scores(
-    fits: Fits,
-    truth: np.ndarray,
-    groups: GroupAverages,
-    mean_error: np.ndarray | None,
-    failed_selects_none: bool,
+    fits: Fits, truth: np.ndarray, rules: Rules, mean_error: np.ndarray | None
 ) -> ScoreMatrix:
-    """The design's own scores, then the standard ones. The empirical standard error needs `mean_error`."""
-    measures, columns = list(fits.measures), [fits.scores]
-    silent = ((fits.status != Status.OK) | lacks_interval(fits))[:, None] & failed_selects_none
-    if failed_selects_none:
+    """The design's own scores, then the standard ones. Those about spread need `mean_error`."""
+    measures, columns, groups = list(fits.measures), [fits.scores], rules.groups
+    silent = ((fits.status > Status.OK) | lacks_interval(fits))[:, None] & rules.failed_selects_none
+    if rules.failed_selects_none:
         fallback = np.array([SCORE_WHEN_NOTHING_IS_SELECTED.get(each.name, np.nan) for each in measures])
         columns = [np.where(silent & np.isnan(fits.scores), fallback, fits.scores)]
-    if truth.size and "estimate" in fits.values:
+    if truth.size:
         own = {measure[:3] for measure in measures}
-        found = _coefficient_scores(fits.values, truth, groups, mean_error, silent)
-        for (name, kind), scores in found.items():
+        # A method in Python that has always failed has shown no values, and must still stay in view.
+        values = fits.values if fits.values or measures else {"estimate": np.full(truth.shape, np.nan)}
+        found = _estimation_scores(values, truth, rules, mean_error) if "estimate" in values else {}
+        for (name, kind), scores in (found | _selection_scores(values, truth, rules, silent)).items():
             kinds = [POOLED_SPREAD if kind == SPREAD and size > 1 else kind for size in groups.sizes]
             standard = [Measure(name, group, None, kinds[at]) for at, group in enumerate(groups.names)]  # type: ignore[arg-type]
             free = [measure[:3] not in own for measure in standard]
@@ -72,40 +98,53 @@ def replicate_scores(
     return ScoreMatrix(tuple(measures), np.concatenate(columns, axis=1))
 
 
-def _coefficient_scores(
-    values: dict[str, np.ndarray],
-    truth: np.ndarray,
-    groups: GroupAverages,
-    mean_error: np.ndarray | None,
-    silent: np.ndarray,
+def _estimation_scores(
+    values: dict[str, np.ndarray], truth: np.ndarray, rules: Rules, mean_error: np.ndarray | None
 ) -> dict[tuple[str, str], np.ndarray]:
-    estimate = values["estimate"]
+    groups, estimate = rules.groups, values["estimate"]
     error = estimate - truth
-
-    def unless_fixed(name: str) -> np.ndarray:
-        """A coefficient that the model fixes at 0 has no uncertainty: its interval is that point."""
-        return np.where((estimate == 0) & np.isnan(values[name]), 0, values[name])
-
+    deviation = None if mean_error is None else deviations(error, mean_error)
     scores = {("bias", "mean"): groups.mean(error)}
-    if mean_error is not None:
-        scores["empirical_se", SPREAD] = groups.mean((error - mean_error) ** 2)
+    scores["relative_bias", "mean"] = groups.mean(error / np.where(truth == 0, 1, truth), truth != 0)
+    if deviation is not None:
+        scores["empirical_se", SPREAD] = groups.mean(deviation**2)
     if "se" in values:
-        scores["model_se", "root"] = groups.mean(unless_fixed("se") ** 2)
+        scores["model_se", "root"] = groups.mean(_unless_fixed(values, "se") ** 2)
     scores["mse", "mean"] = groups.mean(error**2)
-    if "lower" in values and "upper" in values:
-        lower, upper = unless_fixed("lower"), unless_fixed("upper")
-        missing = np.isnan(lower) | np.isnan(upper)
-        covered = np.where(missing | np.isnan(truth), np.nan, (lower <= truth) & (truth <= upper))
-        selected = np.where(silent, 0, np.where(missing, np.nan, (lower > 0) | (upper < 0)))
-        null = truth == 0
-        false_share = groups.total(selected * null) / np.maximum(groups.total(selected), 1)
-        scores["coverage", "proportion"] = groups.mean(covered)
+    if limits := intervals(values, rules.level):
+        lower, upper = limits
+
+        def covers(target: np.ndarray) -> np.ndarray:
+            missing = np.isnan(lower) | np.isnan(upper) | np.isnan(target)
+            return groups.mean(np.where(missing, np.nan, (lower <= target) & (target <= upper)))
+
+        scores["coverage", "proportion"] = covers(truth)
+        if deviation is not None:
+            scores["bias_eliminated_coverage", "proportion"] = covers(estimate - deviation)
         scores["width", "mean"] = groups.mean(upper - lower)
-        scores["power", "proportion"] = groups.mean(selected, ~null)
-        scores["false_positive_rate", "proportion"] = groups.mean(selected, null)
-        has_fdr = (groups.total(null) > 0) & (groups.sizes > 1)
-        scores["fdr", "proportion"] = np.where(has_fdr, false_share, np.nan)
     return scores
+
+
+def _selection_scores(
+    values: dict[str, np.ndarray], truth: np.ndarray, rules: Rules, silent: np.ndarray
+) -> dict[tuple[str, str], np.ndarray]:
+    """A term is selected by the method's own interval, or else by its p-value, or else by its `se`."""
+    if "p_value" in values and "lower" not in values:
+        p_value = np.where(
+            (values.get("estimate", 1) == 0) & np.isnan(values["p_value"]), 1, values["p_value"]
+        )
+        missing, found = np.isnan(p_value), p_value <= round(1 - rules.level, 12)
+    elif limits := intervals(values, rules.level):
+        missing, found = np.isnan(limits[0]) | np.isnan(limits[1]), (limits[0] > 0) | (limits[1] < 0)
+    else:
+        return {}
+    selected, null, groups = np.where(silent, 0, np.where(missing, np.nan, found)), truth == 0, rules.groups
+    false_share = groups.total(selected * null) / np.maximum(groups.total(selected), 1)
+    return {
+        ("power", "proportion"): groups.mean(selected, ~null),
+        ("false_positive_rate", "proportion"): groups.mean(selected, null),
+        ("fdr", "proportion"): np.where((groups.total(null) > 0) & (groups.sizes > 1), false_share, np.nan),
+    }
 
 
 def matched_scores(
@@ -123,65 +162,8 @@ def matched_scores(
 
 
 def lacks_interval(fits: Fits) -> np.ndarray:
-    """The fits that succeeded but gave no interval for a coefficient that they estimated."""
-    if "lower" not in fits.values:
+    """The fits that succeeded but gave no interval, or its stand-in, for a term that they estimated."""
+    if not (given := [name for name in ("lower", "p_value", "se") if name in fits.values]):
         return np.zeros(len(fits.status), bool)
-    missing = np.isnan(fits.values["lower"]) & (fits.values.get("estimate", 1) != 0)
+    missing = np.isnan(fits.values[given[0]]) & (fits.values.get("estimate", 1) != 0)
     return missing.any(axis=1) & (fits.status == Status.OK)
-
-
-class Moments:
-    """The count, mean and sum of squared deviations of each column, gathered chunk by chunk. Skips NaN."""
-
-    def __init__(self) -> None:
-        self.count, self.mean, self.squares = np.zeros(1, int), np.zeros(1), np.zeros(1)
-
-    def add(self, values: np.ndarray) -> None:
-        present = ~np.isnan(values)
-        count = present.sum(axis=0)
-        with np.errstate(invalid="ignore", over="ignore"):  # an infinite score gives NaN, as it should
-            mean = np.where(present, values, 0).sum(axis=0) / np.maximum(count, 1)
-            squares = (np.where(present, values - mean, 0) ** 2).sum(axis=0)
-            gap, share = mean - self.mean, count / np.maximum(self.count + count, 1)
-            self.squares = self.squares + squares + gap**2 * share * self.count
-            self.mean = self.mean + gap * share
-        self.count = self.count + count
-
-    @property
-    def variance_of_mean(self) -> np.ndarray:
-        return _ratio(self.squares, self.count * (self.count - 1))
-
-
-def _value_and_slope(kinds: np.ndarray, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
-    """Each measure's value, and its derivative by the mean score."""
-    count, mean = moments.count, np.where(moments.count > 0, moments.mean, np.nan)
-    spread = np.isin(kinds, [SPREAD, POOLED_SPREAD])
-    rooted = spread | (kinds == "root")
-    correction = np.where(spread, _ratio(count, count - 1), 1)
-    root = np.sqrt(np.where(rooted & (mean >= 0), mean * correction, np.nan))
-    slope = np.where(root == 0, 0, _ratio(correction, 2 * root))
-    return np.where(rooted, root, mean), np.where(rooted, slope, 1)
-
-
-def summarise(measures: tuple[Measure, ...], moments: Moments) -> tuple[np.ndarray, np.ndarray]:
-    """Each measure's value and Monte Carlo standard error."""
-    kinds, count = np.array([measure.kind for measure in measures], str), moments.count
-    value, slope = _value_and_slope(kinds, moments)
-    binomial = np.where(kinds == "proportion", _ratio(count - 1, count), 1)
-    normal_theory = _ratio(value**2, 2 * (count - 1))
-    variance = np.where(kinds == SPREAD, normal_theory, slope**2 * moments.variance_of_mean)
-    return value, np.sqrt(variance * binomial)
-
-
-def summarise_difference(
-    measures: tuple[Measure, ...], first: Moments, second: Moments, gap: Moments
-) -> tuple[np.ndarray, np.ndarray]:
-    """The first method's value less the second's on the same replicates, with its delta-method error."""
-    kinds = np.array([measure.kind for measure in measures], str)
-    (one, slope_one), (two, slope_two) = _value_and_slope(kinds, first), _value_and_slope(kinds, second)
-    variance = (
-        slope_one * slope_two * gap.variance_of_mean
-        + slope_one * (slope_one - slope_two) * first.variance_of_mean
-        + slope_two * (slope_two - slope_one) * second.variance_of_mean
-    )
-    return one - two, np.sqrt(np.maximum(variance, 0))

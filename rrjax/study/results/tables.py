@@ -17,7 +17,8 @@ Columns = dict[str, ArrayLike]
 MEASURE = ["measure", "group", "cutoff"]
 TABLE = ["method", *MEASURE, "value", "mcse", "n_ok", "n_failed"]
 DIFFERENCES = ["method", "versus", *TABLE[1:], "lowest", "highest"]
-FAILURES = ["method", "n_ok", "n_failed", *STATUS_NAMES[1:], "n_rerun", "n_no_interval"]
+FAILURES = ["method", "n_ok", "n_failed", *STATUS_NAMES[1:], "n_rerun", "n_no_interval", "n_warned"]
+MESSAGES = ["method", "kind", "message", "count", "replicate"]
 REPLICATES = ["replicate", "method", "status", *MEASURE, "score"]
 ESTIMATES = ["replicate", "method", "status", "term", "truth", *KEPT_VALUES]
 RESERVED = {"design", "design_type", *DIFFERENCES, *FAILURES, *REPLICATES, *ESTIMATES}
@@ -64,7 +65,7 @@ def rows_where(shown: np.ndarray, columns: Columns) -> Columns:
 def join(parts: list[Columns], names: list[str], designs: Sequence[DesignEntry]) -> pd.DataFrame:
     """One frame, sorted by design and replicate, with the designs' fields in front. It empties `parts`."""
     columns = {name: np.hstack([part.pop(name) for part in parts] or [[]]) for name in ["design", *names]}
-    order = ["design", "replicate"] if "replicate" in names else ["design"]
+    order = ["design", "replicate"] if names[0] == "replicate" else ["design"]
     frame = pd.DataFrame(columns).sort_values(order, kind="stable", ignore_index=True)
     fields = design_fields(designs).take(frame.pop("design").to_numpy(int)).reset_index(drop=True)
-    return pd.concat([fields, frame], axis=1)
+    return pd.concat([fields.rename(columns={name: f"design_{name}" for name in names}), frame], axis=1)

@@ -1,6 +1,7 @@
 """A study runs users' code as it is now, and never mixes in what it gave before an edit."""
 
 import random
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import jax
@@ -9,13 +10,14 @@ import numpy as np
 import pytest
 
 from rrjax import Estimates, Measure, RrjaxWarning, Status
-from rrjax.errors import SettingsError, StoreError
-from rrjax.study import make_dataset, simulate
+from rrjax.errors import SettingsError
+from rrjax.study import load_study, make_dataset, simulate
 from tests.study.toys import Normal, average
 
 # Everything below reads its part of these, and each test changes one part in place.
 PARTS = ["draw", "derived", "table", "score", "compare", "fit", "callback", "retry"]
 VALUES = dict.fromkeys(PARTS, 1.0)
+CALLED = {"callback": VALUES.pop("callback")}  # a callback is known by all that it can reach
 SINGLE = jax.ShapeDtypeStruct((), "float32")
 
 
@@ -40,7 +42,7 @@ class Edited:
 
 class TwoPasses:
     def __call__(self, key, x):
-        called = jax.pure_callback(lambda x: np.float32(VALUES["callback"] * x), SINGLE, x.astype("float32"))
+        called = jax.pure_callback(lambda x: np.float32(CALLED["callback"] * x), SINGLE, x.astype("float32"))
         status = jnp.where(x % 2 == 0, Status.OK, Status.NOT_CONVERGED)
         return Estimates(status, {"estimate": VALUES["fit"] * called})
 
@@ -52,23 +54,32 @@ def run(replicates=8, **options):
     return simulate(Edited(), [TwoPasses()], replicates, **options)
 
 
+@pytest.mark.parametrize("upgraded", [False, True])
 @pytest.mark.parametrize("part", PARTS)
-def test_an_edit_changes_the_next_run_and_is_refused_by_a_store(part, tmp_path, monkeypatch):
+def test_an_edit_changes_the_next_run_and_a_store_never_mixes_it_in(
+    part, upgraded, tmp_path, monkeypatch, fits_run
+):
     before = run(store=tmp_path).table()
+    if upgraded:  # the digests cannot then be compared, so some of the stored fits are made again
+        monkeypatch.setattr("rrjax.__version__", "99.0")
+    owner = "method 'TwoPasses'" if part in ("fit", "callback", "retry") else "design Edited"
+
+    def going_stale():
+        reason = "no longer gives" if upgraded else f"code of {owner}"
+        return nullcontext() if part == "compare" else pytest.warns(RrjaxWarning, match=reason)
+
     with monkeypatch.context() as patch:
-        patch.setitem(VALUES, part, 3.0)
-        assert not run().table()["value"].equals(before["value"])
-        owner = "method 'TwoPasses'" if part in ("fit", "callback", "retry") else "design Edited"
-        with pytest.raises(StoreError, match=f"code of {owner}"):
-            run(9, store=tmp_path)
-        # After an upgrade the digests cannot be compared, so some of the stored fits are made again.
-        patch.setattr("rrjax.__version__", "99.0")
-        with pytest.raises(StoreError, match="no longer gives"):
-            run(9, store=tmp_path)
-    assert run(store=tmp_path).table().equals(before)
-    monkeypatch.setattr("rrjax.__version__", "99.0")
-    with pytest.warns(RrjaxWarning, match="the rest will come from"):
-        assert run(9, store=tmp_path).failures()["n_ok"].tolist() == [9]
+        patch.setitem(VALUES if part in VALUES else CALLED, part, 3.0)
+        edited = run().table()
+        assert not edited["value"].equals(before["value"])
+        fits_run.clear()
+        with going_stale():
+            assert run(store=tmp_path).table().equals(edited)
+        assert load_study(tmp_path).table().equals(edited)
+    assert fits_run.pop("TwoPasses", 0) == 8 * upgraded + 8 * (part != "compare")
+    with nullcontext() if part == "compare" else pytest.warns(RrjaxWarning, match="stale"):
+        assert run(store=tmp_path).table().equals(before)
+    assert fits_run.total() == 8 * (upgraded and part != "compare")
 
 
 @pytest.mark.parametrize(("shift", "resumes"), [(0.03, True), (1.0, False)])
@@ -76,14 +87,11 @@ def test_after_an_upgrade_a_chain_need_agree_only_within_its_noise(shift, resume
     def chain(key, x):
         return Estimates(Status.OK, {"estimate": x[0] + VALUES["fit"], "se": 1.0, "p_positive": 0.5})
 
-    simulate(Normal(), [chain], 8, store=tmp_path)
+    before = simulate(Normal(), [chain], 8, store=tmp_path).table()
     monkeypatch.setattr("rrjax.__version__", "99.0")
     monkeypatch.setitem(VALUES, "fit", 1 + shift)
-    if resumes:
-        assert simulate(Normal(), [chain], 8, store=tmp_path).failures()["n_ok"].tolist() == [8]
-    else:
-        with pytest.raises(StoreError, match="no longer gives"):
-            simulate(Normal(), [chain], 8, store=tmp_path)
+    with nullcontext() if resumes else pytest.warns(RrjaxWarning, match="no longer gives"):
+        assert simulate(Normal(), [chain], 8, store=tmp_path).table().equals(before) == resumes
 
 
 def test_a_data_set_is_not_made_again_by_other_code(monkeypatch):

@@ -15,7 +15,8 @@ from rrjax.core import compiling
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import with_weights
 from rrjax.study import LinearDesign, Measure, Truth, grid, make_dataset, matched_arrays, simulate
-from rrjax.study.engine import chunks, runner
+from rrjax.study.engine import runner
+from rrjax.study.engine.chunks import launch
 from tests.study.toys import DESIGNS, METHODS, Noisy, Normal, average, wald
 
 
@@ -35,7 +36,7 @@ def whole():
 def test_chunks_change_no_fit(whole, chunk_size):
     chunked = simulate(DESIGNS, METHODS, 50, seed=3, chunk_size=chunk_size)
     assert_frame_equal(chunked.estimates(), whole.estimates(), check_exact=True)
-    assert_frame_equal(chunked.table(), whole.table(), rtol=1e-12)
+    assert_frame_equal(chunked.table(), whole.table(), check_exact=True)
 
 
 def test_a_fit_does_not_depend_on_its_company(whole):
@@ -104,8 +105,8 @@ def test_large_data_sets_are_run_one_at_a_time(monkeypatch):
         return run_batch(method, keys, data, **options)
 
     for module, name in [
-        (chunks, "CPU_CHUNK_BYTES"),
-        (chunks, "CPU_DRAW_BYTES"),
+        (launch, "CPU_CHUNK_BYTES"),
+        (launch, "CPU_DRAW_BYTES"),
         (runner, "DATA_BYTES_AT_ONCE"),
     ]:
         monkeypatch.setattr(module, name, 100)  # a data set has 72 bytes

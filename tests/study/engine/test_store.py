@@ -16,7 +16,8 @@ from rrjax.errors import SettingsError, StoreError
 from rrjax.study import load_study, simulate
 from rrjax.study.engine import runner
 from rrjax.study.engine.store import folder as store
-from tests.study.toys import DESIGNS, METHODS, Noisy, Normal, average, wald
+from rrjax.study.engine.store import reading
+from tests.study.toys import DESIGNS, METHODS, wald
 
 
 def run(folder, **changes):
@@ -42,9 +43,9 @@ def assert_same(result, whole):
     assert_frame_equal(result.estimates(), whole.estimates(), check_exact=True)
 
 
-@pytest.mark.parametrize("held", [store.HELD_BYTES, 0])
+@pytest.mark.parametrize("held", [reading.HELD_BYTES, 0])
 def test_a_rerun_does_nothing_and_the_folder_opens_alone(tmp_path, whole, rows_run, monkeypatch, held):
-    monkeypatch.setattr(store, "HELD_BYTES", held)
+    monkeypatch.setattr(reading, "HELD_BYTES", held)
     assert_same(run(tmp_path), whole)
     before = contents(tmp_path)
     assert_same(run(tmp_path), whole)
@@ -63,44 +64,34 @@ def test_pandas_reads_the_folder(tmp_path, whole):
     np.testing.assert_array_equal(np.concatenate(fits["estimate"].tolist()), whole.estimates()["estimate"])
     assert fits["status"].tolist() == whole.estimates()["status"].tolist()
     settings = json.loads((tmp_path / "_study.json").read_text())
-    assert (settings["format"], settings["versions"]["jax"]) == (1, jax.__version__)
+    assert (settings["format"], settings["versions"]["jax"]) == (2, jax.__version__)
     assert settings["designs"][2]["settings"] == {"mean": 0.5, "sd": 2.0, "size": 8}
 
 
-@pytest.mark.parametrize("held", [store.HELD_BYTES, 0])
+@pytest.mark.parametrize("held", [reading.HELD_BYTES, 0])
 def test_more_replicates_add_only_those_and_fewer_lose_none(tmp_path, whole, rows_run, monkeypatch, held):
-    monkeypatch.setattr(store, "HELD_BYTES", held)
+    monkeypatch.setattr(reading, "HELD_BYTES", held)
     fewer = run(tmp_path, replicates=25)
     rows_run.clear()
     assert_frame_equal(run(tmp_path, chunk_size=7).estimates(), whole.estimates(), check_exact=True)
     assert sorted(rows_run) == [(design, replicate) for design in range(3) for replicate in range(25, 40)]
     assert_frame_equal(run(tmp_path, replicates=25).table(), fewer.table())
     assert_frame_equal(run(tmp_path, replicates=10).table(), run(None, replicates=10).table())
-    assert_frame_equal(load_study(tmp_path).table(), whole.table(), rtol=1e-12)
+    assert_frame_equal(load_study(tmp_path).table(), whole.table(), check_exact=True)
 
 
 def test_the_order_of_designs_and_methods_does_not_matter(tmp_path, whole):
     run(tmp_path, replicates=20)
     turned = {"designs": [*DESIGNS[1:], DESIGNS[0]], "methods": METHODS[::-1]}
-    assert_frame_equal(run(tmp_path, **turned).table(), run(None, **turned).table(), rtol=1e-12)
-    assert_frame_equal(load_study(tmp_path).table(), whole.table(), rtol=1e-12)
+    assert_frame_equal(run(tmp_path, **turned).table(), run(None, **turned).table(), check_exact=True)
+    assert_frame_equal(load_study(tmp_path).table(), whole.table(), check_exact=True)
 
 
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"seed": 1}, "seed is 0, not 1"),
-        ({"designs": DESIGNS[:2]}, "3 designs, not 2"),
-        ({"designs": [*DESIGNS[:2], Normal(0.5, sd=3)]}, r"Normal\.sd is 2.0, not 3.0"),
-        ({"methods": METHODS[:1]}, "its methods are"),
-        ({"methods": [average, Noisy(limit=99)]}, r"noisy\.limit is 1.0, not 99.0"),
-    ],
-)
-def test_other_settings_are_refused(tmp_path, changes, message):
+def test_another_seed_is_refused(tmp_path):
     run(tmp_path)
     before = contents(tmp_path)
-    with pytest.raises(StoreError, match=message):
-        run(tmp_path, replicates=50, **changes)
+    with pytest.raises(StoreError, match="seed is 0, not 1"):
+        run(tmp_path, seed=1)
     assert contents(tmp_path) == before
 
 
@@ -148,7 +139,7 @@ def test_a_damaged_chunk_is_run_again(tmp_path, whole, rows_run, damage):
     file.write_bytes(damage(file.read_bytes()))
     with (
         pytest.warns(RrjaxWarning, match="damaged"),
-        pytest.warns(RrjaxWarning, match="104 of the study's 120"),
+        pytest.warns(RrjaxWarning, match="208 of the study's 240"),
     ):
         assert load_study(tmp_path).failures()["n_ok"].iloc[0] == 32
     with pytest.warns(RrjaxWarning, match="run again"):
@@ -163,7 +154,7 @@ def test_damaged_or_newer_settings_are_refused(tmp_path):
     text = file.read_text()
     for content, message in [
         (text[:50], "Cannot read"),
-        (text.replace('"format": 1', '"format": 2'), "Upgrade"),
+        (text.replace('"format": 2', '"format": 3'), "Upgrade"),
     ]:
         file.write_text(content)
         with pytest.raises(StoreError, match=message):

@@ -35,6 +35,22 @@ def jittered(key, x):
     return rrjax.Estimates(rrjax.Status.OK, {"estimate": x.mean() + jax.random.normal(key)})
 
 
+@dataclass(frozen=True)
+class Contest(Skewed):
+    def score(self, values, truth):
+        return {"loss": abs(values["estimate"] - truth)}
+
+    def compare(self, scores):
+        return {
+            label: {f"share of {at.name}": own[at] / sum(each[at] for each in scores.values()) for at in own}
+            for label, own in scores.items()
+        }
+
+
+def first(key, x):
+    return rrjax.Estimates(rrjax.Status.OK, {"estimate": x[0]})
+
+
 def pilot(cases):
     place = np.arange(48)
     frame = pd.DataFrame({"set": place // 4, "case": place % 4 < cases, "smokes": place % 3 == 0})
@@ -58,11 +74,14 @@ def designs():
 
 
 def fingerprint(design):
-    """A weighted sum of each array in one data set, its truth and its frame."""
+    """A weighted sum of each array in one data set, its truth and, for matched data, its frame."""
     data, truth, frame = make_dataset(design, replicate=3, seed=7)
     if type(data).__name__ == "MatchedArrays":
-        data = data.groups[0].x, data.themes
-    arrays = jax.tree.leaves((data, truth, None if frame is None else frame.to_numpy(float)))
+        data, truth = (
+            (data.groups[0].x, data.themes),
+            (truth, None if frame is None else frame.to_numpy(float)),
+        )
+    arrays = jax.tree.leaves((data, truth))
     return [float(np.ravel(array) @ np.cos(np.arange(np.size(array)))) for array in arrays]
 
 
@@ -71,6 +90,7 @@ def studies():
     return {
         "format1": ([made["threshold"], made["linear"]], ["full", "ridge"]),
         "format1-own-code": ([Skewed(), Skewed(9)], [jittered]),
+        "format1-compared": ([Contest(), Contest(9)], [jittered, first]),
     }
 
 
