@@ -1,5 +1,6 @@
 """The `rrjax` command: a thin layer over the library."""
 
+import gc
 import sys
 
 import typer
@@ -29,8 +30,13 @@ def _before_any_command() -> None:
 
 def main() -> None:
     """Run the command line. An error in the user's input is shown as a message, not a traceback."""
+    # Imports and tracing make millions of objects that last. Searching them for garbage, as they are made
+    # and again as Python ends, takes over a second.
+    gc.set_threshold(100_000)
     try:
         app()
     except RrjaxError as error:
         typer.echo(f"Error: {error}", err=True)
         raise SystemExit(1) from None
+    finally:
+        gc.freeze()

@@ -45,6 +45,11 @@ def report(
         tables["messages"] = result.messages()
     files = {f"{name}.csv": as_csv(frame) for name, frame in tables.items()}
     for name, figure in _figures(result, table, varied, threshold):
+        if (
+            layout_engine := figure.get_layout_engine()
+        ):  # once, where saving would draw it twice for each file
+            layout_engine.execute(figure)
+            figure.set_layout_engine(None)
         for kind in ("png", "pdf"):
             figure.savefig(image := io.BytesIO(), format=kind, dpi=200)
             files[f"{name}.{kind}"] = image.getvalue()

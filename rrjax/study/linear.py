@@ -19,9 +19,17 @@ from rrjax.matched.data.terms import MAX_TERMS
 from rrjax.matched.data.themes import build_themes
 from rrjax.matched.data.wild_values import working_unit
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.study.engine.design import Design, Groups, Truth, assign, term_indices
-from rrjax.study.engine.programs import call_compiled
-from rrjax.study.matched_sets import check_counts, choose_case, draw, matched_arrays, matched_frame, split_key
+from rrjax.study.engine.design import Groups, Truth, assign, term_indices
+from rrjax.study.engine.framed import FramedDesign
+from rrjax.study.engine.python.frames import Frames
+from rrjax.study.matched_sets import (
+    check_counts,
+    choose_case,
+    draw,
+    matched_arrays,
+    matched_frames,
+    split_key,
+)
 
 ByTerm = ArrayLike | Mapping[str, ArrayLike]  # in the terms' order, or labelled with their names
 Themes: TypeAlias = (
@@ -32,7 +40,7 @@ TOLERANCE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
-class LinearDesign(Design):
+class LinearDesign(FramedDesign):
     """1:M sets whose log odds are linear in correlated exposures, continuous or binary.
 
     Each person's exposures start as standard normal variables. Methods get them on the working scale, as from
@@ -149,9 +157,8 @@ class LinearDesign(Design):
         arrays = matched_arrays(x / unit, case, weights / jnp.abs(weights).max(axis=0))
         return arrays, Truth(jnp.asarray(self.effects), unit)
 
-    def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
-        x, case = call_compiled(self, "_draw", key)
-        return matched_frame(x, case, self.terms)
+    def _frames(self, drawn: tuple[np.ndarray, ...]) -> Frames:
+        return matched_frames(self.terms, *drawn)
 
 
 def _in_order(name: str, values: ByTerm, terms: Sequence[str]) -> ByTerm:

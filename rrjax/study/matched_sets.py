@@ -17,6 +17,7 @@ from rrjax.matched.data.packing import group_of_sets
 from rrjax.matched.data.wild_values import working_unit as working_unit
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import assign
+from rrjax.study.engine.python.frames import Frames
 
 Members = Float[Array, "sets members terms"]
 
@@ -114,15 +115,16 @@ def matched_arrays(
     return MatchedArrays((group_of_sets(x, case.astype(int), present, offset),), themes)
 
 
-def matched_frame(
-    x: ArrayLike, case: ArrayLike, terms: Sequence[str], present: ArrayLike | None = None
-) -> pd.DataFrame:
-    """A row for each member, with the columns `set`, `case` and the terms."""
-    x, case = np.asarray(x), np.asarray(case)
-    sets, places = np.nonzero(np.ones(x.shape[:2], bool) if present is None else np.asarray(present))
-    is_case = case[sets] == places if case.ndim == 1 else case[sets, places]
+def matched_frames(
+    terms: Sequence[str], x: np.ndarray, case: np.ndarray, present: np.ndarray | None = None
+) -> Frames:
+    """A row for each member, with the columns `set`, `case` and the terms. Axis 0 runs over data sets."""
+    present = np.ones(x.shape[:3], bool) if present is None else present
+    sets = np.nonzero(present)[1]
+    is_case = case[present] if case.ndim == 3 else (case[..., None] == np.arange(x.shape[2]))[present]
     people = pd.DataFrame({"set": sets, "case": is_case.astype(int)})
-    return pd.concat([people, pd.DataFrame(x[sets, places], columns=list(terms))], axis=1)
+    long = pd.concat([people, pd.DataFrame(x[present], columns=list(terms))], axis=1)
+    return Frames(long, present.sum(axis=(1, 2)))
 
 
 def check_counts(design: object, **least: int) -> None:

@@ -17,16 +17,17 @@ from rrjax.core.text import suggestion
 from rrjax.errors import SettingsError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.study.engine.design import Design, Methods, Truth, assign, grid
+from rrjax.study.engine.design import Methods, Truth, assign, grid
+from rrjax.study.engine.framed import FramedDesign
 from rrjax.study.engine.identity import array_digest
-from rrjax.study.engine.programs import call_compiled
+from rrjax.study.engine.python.frames import Frames
 from rrjax.study.linear import finite_numbers
 from rrjax.study.matched_sets import (
     check_counts,
     choose_case,
     choose_cases,
     matched_arrays,
-    matched_frame,
+    matched_frames,
     split_key,
 )
 from rrjax.study.results.result import StudyResult
@@ -37,12 +38,13 @@ MAX_CELLS = 10**8
 
 
 @dataclass(frozen=True, eq=False)
-class ResampledDesign(Design):
+class ResampledDesign(FramedDesign):
     """Sets drawn with replacement from real matched data, with cases chosen afresh under stated effects.
 
     Each set keeps its members' exposures, confounders and offsets, and its number of cases. Who was really a
     case is not used. Sets with counts are drawn in proportion to them.
     It is reported for each term that has an effect, for the `null` exposures, and for `all` the exposures.
+    Its frames have the columns in the user's units, centred within sets.
 
     Args:
         data: The real data. Its themes and working scale are used for every resample.
@@ -113,11 +115,12 @@ class ResampledDesign(Design):
         arrays = matched_arrays(x, case, self._themes, present=present, offset=offset)
         return arrays, Truth(self._coefficients, self._unit)
 
-    def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
-        """Columns are in the user's units, centred within sets."""
-        x, case, present, offset = map(np.asarray, call_compiled(self, "_draw", key))
-        frame = matched_frame(x * self._unit, case, self.terms, present)
-        return frame.assign(offset=offset[present]) if self._offset.any() else frame
+    def _frames(self, drawn: tuple[np.ndarray, ...]) -> Frames:
+        x, case, present, offset = drawn
+        frames = matched_frames(self.terms, x * self._unit, case, present)
+        if self._offset.any():
+            frames.long["offset"] = offset[present]
+        return frames
 
 
 def _stated_effects(effects: Mapping[str, float], terms: tuple[str, ...]) -> dict[str, float]:

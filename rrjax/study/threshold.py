@@ -9,15 +9,22 @@ from statistics import NormalDist
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from rrjax.core.checks import flag, number_between
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
-from rrjax.study.engine.design import Design, Measure, Plan, Scores, assign, grid
-from rrjax.study.engine.programs import call_compiled
-from rrjax.study.matched_sets import check_counts, choose_case, draw, matched_arrays, matched_frame, split_key
+from rrjax.study.engine.design import Measure, Plan, Scores, assign, grid
+from rrjax.study.engine.framed import FramedDesign
+from rrjax.study.engine.python.frames import Frames
+from rrjax.study.matched_sets import (
+    check_counts,
+    choose_case,
+    draw,
+    matched_arrays,
+    matched_frames,
+    split_key,
+)
 
 Z_95 = NormalDist().inv_cdf(0.975)
 PAPER_METHODS = ("full", "reduced", "two_stage", "lasso", "ridge")
@@ -25,7 +32,7 @@ PAPER_GRID = {"psi": (0.5, 1.0, 2.0), "rho2": (0.0, 0.05, 0.1, 0.2)}
 
 
 @dataclass(frozen=True)
-class ThresholdDesign(Design):
+class ThresholdDesign(FramedDesign):
     """Pairs with binary exposures. A theme raises the odds when more than one of its exposures is present.
 
     It is scored by `sensitivity` for `theme1` and `theme2`, and `specificity` for `noise`. An interval method
@@ -127,9 +134,8 @@ class ThresholdDesign(Design):
         truth = {"eta1": self.eta1, "eta2": self.psi * self.eta1}
         return matched_arrays(*self._draw(key), np.stack(themes, axis=1)), truth
 
-    def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
-        x, case = call_compiled(self, "_draw", key)
-        return matched_frame(x, case, self.terms)
+    def _frames(self, drawn: tuple[np.ndarray, ...]) -> Frames:
+        return matched_frames(self.terms, *drawn)
 
     def score(self, values: dict[str, Array], truth: PyTree) -> Scores:
         selections: dict[float | None, Array]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import jax
 import numpy as np
@@ -23,10 +25,23 @@ CPU_CHUNK_BYTES = 32 * 2**20
 CPU_DRAW_WIDTH, CPU_DRAW_BYTES = 16, 4 * 2**20
 CAN_SHARD_PHILOX = jax.__version_info__ >= (0, 12)  # before that, data are drawn on one device and dealt out
 _ACCELERATOR = threading.Lock()  # a chunk is sized to have the accelerators to itself
+_BUSY, _CHOOSING = Counter[str](), threading.Lock()
 
 
 def having_the_devices() -> AbstractContextManager[object]:
     return _ACCELERATOR if accelerator_bytes(local_devices()[0]) else nullcontext()
+
+
+@contextmanager
+def _least_busy(labels: list[str]) -> Iterator[str]:
+    """The method that the fewest threads are on, so that none waits while another compiles."""
+    with _CHOOSING:
+        _BUSY[label := min(labels, key=_BUSY.__getitem__)] += 1
+    try:
+        yield label
+    finally:
+        with _CHOOSING:
+            _BUSY[label] -= 1
 
 
 class Launch:
@@ -52,11 +67,14 @@ class Launch:
 
     def run(self) -> Records:
         data, truth, base_keys = self.generate()
-        labels, keys = self.chunk.labels, self.family.method_keys
-        # Chunks start on different methods, so that the first few compile them side by side.
-        turn = int(self.chunk.replicate[0] // self.chunk.size + self.chunk.design[0]) % len(labels)
-        in_turn = labels[turn:] + labels[:turn]
-        batches = {label: self.fit(label, base_keys ^ keys[label], data) for label in in_turn}
+        methods, batches = self.family.methods, {}
+        left = sorted(
+            self.chunk.labels, key=lambda label: not methods[label].sequential
+        )  # the slow ones first
+        while left:
+            with _least_busy(left) as label:
+                batches[label] = self.fit(label, base_keys ^ self.family.method_keys[label], data)
+            left.remove(label)
         del data
         return as_records(self.chunk, truth, batches, self.score(batches, truth))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from numbers import Real
 
 import jax
@@ -26,6 +26,7 @@ from rrjax.study.engine.chunks.chunk import (
 )
 from rrjax.study.engine.chunks.launch import Launch, having_the_devices
 from rrjax.study.engine.design import DesignLike, Measure, Truth, as_design, given_terms, has_own
+from rrjax.study.engine.framed import FramedDesign
 from rrjax.study.engine.python import fitting, workers
 from rrjax.study.engine.python.fitting import Done, Job
 from rrjax.study.engine.records import Records
@@ -107,10 +108,16 @@ def _with_data(job: Job, chunk: Chunk, design: DesignLike, framed: int) -> tuple
         rows = zip(*(np.asarray(leaf)[: len(base_keys)] for leaf in leaves), strict=True)
         job = job._replace(data=[jax.tree.unflatten(structure, row) for row in rows])
     if framed:
-        frame_of = as_design(design).frame
-        keys = (programs.data_key(job.design_key, np.uint32(replicate)) for replicate in job.replicates)
-        job = job._replace(frames=[frame_of(key) for key in keys])
+        job = job._replace(frames=_frames(chunk, design, job.design_key))
     return job, truth
+
+
+def _frames(chunk: Chunk, design: DesignLike, key: np.ndarray) -> Sequence[object]:
+    if isinstance(design, FramedDesign) and (parts := programs.split_design(design)).built_in:
+        family = chunk.family._replace(draw=programs.member_program(parts, "_draw"))
+        drawn = Launch(chunk._replace(family=family)).generate()[0]
+        return design._frames(tuple(np.asarray(each)[: len(chunk.design)] for each in drawn))
+    return [as_design(design).frame(programs.data_key(key, np.uint32(each))) for each in chunk.replicate]
 
 
 def _stacked_truth(truths: list[object], shape: tuple[int, ...], name: str) -> Truth | None:

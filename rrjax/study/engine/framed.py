@@ -1,0 +1,28 @@
+"""A built-in design that makes the frames of a whole chunk at once, for methods in Python."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, PRNGKeyArray
+
+from rrjax.study.engine.design import Design
+from rrjax.study.engine.programs import call_compiled
+from rrjax.study.engine.python.frames import Frames
+
+
+class FramedDesign(Design):
+    """Its `__call__` and its frames both start from `_draw`."""
+
+    @abstractmethod
+    def _draw(self, key: PRNGKeyArray) -> tuple[Array, ...]:
+        """One data set, before it is arranged for the methods."""
+
+    @abstractmethod
+    def _frames(self, drawn: tuple[np.ndarray, ...]) -> Frames:
+        """From what `_draw` gave for several data sets, stacked."""
+
+    def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
+        return self._frames(tuple(np.asarray(each)[None] for each in call_compiled(self, "_draw", key)))[0]
