@@ -67,10 +67,7 @@ class Launch:
 
     def run(self) -> Records:
         data, truth, base_keys = self.generate()
-        methods, batches = self.family.methods, {}
-        left = sorted(
-            self.chunk.labels, key=lambda label: not methods[label].sequential
-        )  # the slow ones first
+        left, batches = list(self.chunk.labels), {}
         while left:
             with _least_busy(left) as label:
                 batches[label] = self.fit(label, base_keys ^ self.family.method_keys[label], data)

@@ -5,23 +5,30 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import PRNGKeyArray, PyTree
 
 from rrjax import batching
 from rrjax.core.accelerator import MAX_WIDTH, power_of_two_above, power_of_two_below
 from rrjax.core.compiling import reserve_programs
 from rrjax.core.devices import accelerator_bytes, local_devices
+from rrjax.core.method import Estimates, Method
+from rrjax.core.threads import cpu_cores
+from rrjax.core.user_code.tracing import is_built_in
 from rrjax.study.engine.blocks import coverage_of
 from rrjax.study.engine.chunks import launch
 from rrjax.study.engine.chunks.chunk import Chunk, Family
 from rrjax.study.engine.chunks.mixed import run_mixed
+from rrjax.study.engine.design import assign
 from rrjax.study.engine.records import Piece, Records
 
 CPU_CHUNK_BLOCKS = (16, 128)  # enough work to hide a write; little enough to lose to a crash
-CHUNKS_WANTED = 64  # so that a small study still spreads over the cores
+CHUNKS_WANTED = 32  # so that a small study still spreads over the cores
+SHARED_CALLS_FROM = 1024  # data sets, beside which the padding of the last call is little
 ACCELERATOR_DATA_SHARE = 0.05
 PROGRAMS_PER_METHOD = 4  # its retries included
 
@@ -71,19 +78,46 @@ def chunk_rows(family: Family, labels: tuple[str, ...], replicates: int) -> int:
         wanted = power_of_two_above(-(-replicates // len(devices)))
         return len(devices) * min(wanted, power_of_two_below(affordable), MAX_WIDTH)
     width = min(batching.cpu_width(family.methods[label], family.data_shapes) for label in labels)
-    blocks = np.clip(replicates / CHUNKS_WANTED / width, *CPU_CHUNK_BLOCKS)
+    blocks = np.clip(replicates / max(CHUNKS_WANTED, 4 * cpu_cores()) / width, *CPU_CHUNK_BLOCKS)
     return len(devices) * power_of_two_below(min(width * blocks, launch.CPU_CHUNK_BYTES / family.row_bytes))
+
+
+@dataclass(frozen=True)
+class _InBlocks(Method):
+    """A sequential method, many of whose fits share a call. Its retries are few, and still come alone."""
+
+    method: Method
+
+    def __post_init__(self) -> None:
+        assign(self, name=self.method.name)
+
+    def __call__(self, key: PRNGKeyArray, data: PyTree) -> Estimates:
+        return self.method(key, data)
+
+    def retry(self) -> Method | None:
+        return self.method.retry()
+
+
+def _sharing_calls(family: Family, size: int) -> Family:
+    """A call costs about a tenth of a small Bayesian fit, and gives the same results for one fit or many."""
+    methods = dict(family.methods)
+    for label, method in family.methods.items():
+        fills_blocks = size % batching.cpu_width(_InBlocks(method), family.data_shapes) == 0
+        if method.sequential and fills_blocks and is_built_in(method):
+            methods[label] = _InBlocks(method)
+    return family._replace(methods=methods)
 
 
 def even_chunks(work: Work, size: int) -> Iterator[Chunk]:
     """In order, so that a resumed study repeats the chunks that it lost. A chunk may span designs."""
+    family = _sharing_calls(work.family, size) if work.rows >= SHARED_CALLS_FROM else work.family
     places, starts, lengths = np.array([(place, span.start, len(span)) for place, span in work.spans]).T
     ends = np.cumsum(lengths)
     for first in range(0, ends[-1], size):
         rows = np.arange(first, min(first + size, ends[-1]))
         span = np.searchsorted(ends, rows, side="right")
         replicates = starts[span] + rows - (ends - lengths)[span]
-        yield Chunk(work.family, places[span], replicates, work.labels, size).trimmed()
+        yield Chunk(family, places[span], replicates, work.labels, size).trimmed()
 
 
 class Pace:
