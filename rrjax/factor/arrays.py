@@ -18,11 +18,14 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+CACHED_VALUES = 2**17  # NumPy works on a stack at once while it fits in a core's cache
 BATCH_VALUES = 2**19  # items run together while their arrays stay this small
 
 
 def namespace(*trees: object) -> ModuleType:
     """NumPy, unless an array is JAX's."""
+    if len(trees) == 1 and type(trees[0]) is np.ndarray:
+        return np
     for leaf in jax.tree.leaves(trees):
         if type(leaf) is not np.ndarray and isinstance(leaf, jax.Array):  # the first test is far quicker
             return jnp

@@ -89,8 +89,8 @@ class Principal(NamedTuple):
         then hands its part to the columns, in proportion to its squared correlations with them.
         """
         unit = self.unit_axes()
-        parts = (self.axes @ coef @ unit) ** 2
-        weights = ((unit * parts) @ unit.T @ self.axes * self.axes).sum(axis=0).clip(min=0)
+        roots = unit * (self.axes @ coef @ unit)
+        weights = (roots @ roots.T @ self.axes * self.axes).sum(axis=0).clip(min=0)
         return weights / (weights.sum() + TINY)
 
     def count_by_variance_rule(self) -> Int[Array, ""]:

@@ -46,7 +46,7 @@ def training_basis(terms: Float[Array, "rows terms"], train: Bool[Array, "... ro
 
 def centre(table: Float[Array, "rows ..."], basis: Array, train: Bool[Array, " rows"]) -> Array:
     """Subtract from every row what the terms explain in the training rows. For an intercept, their mean."""
-    return table - basis @ ((basis.T * train) @ table)
+    return table - basis @ ((basis.mT * train[..., None, :]) @ table)
 
 
 def decompose(
@@ -55,26 +55,28 @@ def decompose(
     held: Int[Array, " size"] | None = None,
     terms: Float[Array, "rows terms"] | None = None,
 ) -> Spectrum:
-    """The spectrum of the training rows of `R`, by default all. The default `terms` are an intercept."""
-    xp, every_row = namespace(R), train is None
-    train = xp.ones(len(R), bool) if train is None else train
-    held = xp.zeros(0, int) if held is None else held
-    basis = training_basis(xp.ones((len(R), 1)) if terms is None else terms, train)
+    """The spectrum of the training rows of `R`, by default all. The default `terms` are an intercept.
+
+    `R`, `train` and `held` may all have a first axis for folds.
+    """
+    xp, (rows, columns), every_row = namespace(R), R.shape[-2:], train is None
+    train = xp.ones(rows, bool) if train is None else train
+    places = (xp.zeros(0, int),) if held is None else (*np.indices(held.shape, sparse=True)[:-1], held)
+    basis, mask = training_basis(xp.ones((rows, 1)) if terms is None else terms, train), train[..., None]
     R = centre(R, basis, train)
-    wide = len(R) <= R.shape[1]
-    if wide:
-        kernel = R @ R.T * train
-        gram = kernel * train[:, None]
+    if rows <= columns:
+        kernel = R @ R.mT * mask.mT
+        gram = kernel * mask
     else:
-        fitted = R if every_row else R * train[:, None]
-        gram = fitted.T @ fitted
+        fitted = R if every_row else R * mask
+        gram = fitted.mT @ fitted
     values, vectors = eigh(gram)
-    real = values > RANK_TOLERANCE * values[-1] + TINY
-    values, vectors = values * real, vectors * real
-    if wide:
-        return Spectrum(vectors * train[:, None], values, kernel[held] @ vectors, train, basis)
-    root = xp.sqrt(xp.where(real, values, 1.0))
-    return Spectrum(fitted @ (vectors / root), values, R[held] @ (vectors * root), train, basis)
+    real = values > RANK_TOLERANCE * values[..., -1:] + TINY
+    values, vectors = values * real, vectors * real[..., None, :]
+    if rows <= columns:
+        return Spectrum(vectors * mask, values, kernel[places] @ vectors, train, basis)
+    root = xp.sqrt(xp.where(real, values, 1.0))[..., None, :]
+    return Spectrum(fitted @ (vectors / root), values, R[places] @ (vectors * root), train, basis)
 
 
 def penalty_grid(sum_of_squares: Float[Array, "..."], rows: int, points: int = GRID_POINTS) -> Array:

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from rrjax.factor.arrays import eigh, either, known_size, map_over, namespace, put, repeat
+from rrjax.factor.arrays import CACHED_VALUES, eigh, either, known_size, map_over, namespace, put, repeat
 from rrjax.factor.latent import PSI_SCALE, Principal
 from rrjax.factor.ridge.solver.folds import Folds
 from rrjax.factor.ridge.solver.responses import Response
-from rrjax.factor.spectral import RANK_TOLERANCE, TINY, decompose, penalty_grid, training_basis
+from rrjax.factor.spectral import RANK_TOLERANCE, TINY, decompose, penalty_grid, ridge_path, training_basis
 
 STAGES = 3
+START_ROWS = 160  # are enough to choose the first ridge's weights
 BLEND_STEPS = 8
 ROUND_STEPS, MOST_STEPS = 8, 96  # of Lanczos's method; convergence is checked after each round
 TOLERANCE = 1e-5  # the squared error of its fitted values, as a share of the held-out one
@@ -51,6 +52,16 @@ def starting_weights(principal: Principal, psi: Float[Array, " columns"]) -> Flo
     xp = namespace(psi)
     left = xp.maximum(1 - principal.axes[0] ** 2 / principal.rows, PSI_SCALE)
     return xp.stack([psi**-0.25, left**0.5])
+
+
+def best_start(
+    X: Float[Array, "rows columns"], response: Response, starts: Array
+) -> Float[Array, " columns"]:
+    """The weights under which a ridge has the most evidence. `X` has adjusted rows."""
+    rows = response.some_samples(START_ROWS)
+    X, y, train, terms = X[rows], response.y[rows], response.counted[rows] > 0, response.terms[rows]
+    paths = map_over(lambda start: ridge_path(decompose(X * start, train, terms=terms), y), starts)
+    return starts[paths.log_evidence.max(axis=1).argmax()]
 
 
 def reweighted_ridges(
@@ -92,11 +103,13 @@ def _by_decomposing(ridges: _Ridges) -> tuple[Array, Array]:
 
     def fit_fold(fold: tuple[Array, ...]) -> tuple[Array, Array]:
         weights, target, penalties, train, held = fold
-        spectrum = decompose(X * weights, train, held, terms)
-        dual = target @ spectrum.vectors / (spectrum.values + penalties[:, None])
-        return dual @ spectrum.vectors.T, dual @ spectrum.held.T
+        vectors, values, images, *_ = decompose(X * weights[..., None, :], train, held, terms)
+        dual = target[..., None, :] @ vectors / (values[..., None, :] + penalties[..., None])
+        return dual @ vectors.mT, dual @ images.mT
 
-    row_weights, predictions = map_over(fit_fold, (weights, targets, penalties, *folds[:2]), X.size)
+    each = weights, targets, penalties, folds.train, folds.held
+    together = len(weights) * X.size <= CACHED_VALUES  # small folds cost little but the calls
+    row_weights, predictions = fit_fold(each) if together else map_over(fit_fold, each, X.size)
     shares, errors = ridges.weigh(predictions)
     return weights**2 * ((folds.train * _centre(shares @ row_weights, bases, folds.train)) @ X), errors
 

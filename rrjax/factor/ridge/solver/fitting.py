@@ -14,7 +14,7 @@ from rrjax.factor.gibbs import sample_factor_model
 from rrjax.factor.latent import Principal, factor_weights, find_mode
 from rrjax.factor.ridge.curve import Curve
 from rrjax.factor.ridge.solver import kernels
-from rrjax.factor.ridge.solver.adaptive import STAGES, blend, reweighted_ridges, starting_weights
+from rrjax.factor.ridge.solver.adaptive import STAGES, best_start, blend, reweighted_ridges, starting_weights
 from rrjax.factor.ridge.solver.calibration import calibrate
 from rrjax.factor.ridge.solver.folds import Folds
 from rrjax.factor.ridge.solver.responses import Response
@@ -205,8 +205,7 @@ def _fit_members(
 def _blend(Z: Array, starts: Array, response: Response, coef: Array, errors: Array) -> tuple[Array, ...]:
     """The shares, coefficients and held-out errors of the members' average blended with reweighted ridges."""
     xp, adjusted = namespace(Z), response.adjust(Z)
-    best = map_over(lambda start: response.evidence(adjusted * start), starts).argmax()
-    others, their_errors = reweighted_ridges(adjusted, response, starts[best])
+    others, their_errors = reweighted_ridges(adjusted, response, best_start(adjusted, response, starts))
     errors = xp.concatenate([errors[None], their_errors])
     shares = blend(errors, response.scored())
     return shares, shares @ xp.vstack([coef, others]), xp.tensordot(shares, errors, 1)

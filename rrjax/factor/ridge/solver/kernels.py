@@ -111,8 +111,7 @@ def _best_kernel(
     whitened: Float[Array, "rows columns"], scores: Float[Array, "spaces rows scores"], response: Response
 ) -> tuple[Int[Array, ""], Float[Array, ""], Float[Array, ""]]:
     """The space, width and linear weight with the most evidence, from one scan of each sample."""
-    xp, shuffle = namespace(whitened), np.random.default_rng(0).permutation(len(whitened))
-    rows = xp.asarray(shuffle)[xp.argsort(response.counted[shuffle] == 0, stable=True)[:SEARCHED_ROWS]]
+    xp, rows = namespace(whitened), response.some_samples(SEARCHED_ROWS)
     train, root = response.counted[rows] > 0, response.root[rows]
     basis = training_basis(response.terms[rows], train) * train[:, None]
     linear, scores = whitened[rows] @ whitened[rows].T, scores[:, rows]

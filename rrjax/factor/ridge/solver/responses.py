@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from rrjax.factor.arrays import eigh, namespace
 from rrjax.factor.ridge.solver.folds import Folds
 from rrjax.factor.scaling import standardise
-from rrjax.factor.spectral import DEPENDENT, TINY, Spectrum, decompose, orthonormalising, ridge_path
+from rrjax.factor.spectral import DEPENDENT, TINY, orthonormalising
 
 
 class Response(NamedTuple):
@@ -75,10 +76,7 @@ class Response(NamedTuple):
         """The intercept and the covariates' coefficients, given the fitted values of the penalised part."""
         return self.to_design @ (self.on_terms - (self.root * fitted) @ self.terms)
 
-    def by_sample(self, adjusted: Float[Array, "rows columns"]) -> Spectrum:
-        """The spectrum of one scan of each sample. To the evidence, more would pass for a perfect fit."""
-        return decompose(adjusted, self.counted > 0, terms=self.terms)
-
-    def evidence(self, adjusted: Float[Array, "rows columns"]) -> Float[Array, ""]:
-        """The log marginal likelihood of a ridge at its best penalty."""
-        return ridge_path(self.by_sample(adjusted), self.y).log_evidence.max()
+    def some_samples(self, most: int) -> Int[Array, " most"]:
+        """Rows in a fixed shuffle, first those that represent a sample. A coarse choice needs no more."""
+        xp, shuffle = namespace(self), np.random.default_rng(0).permutation(len(self.y))
+        return xp.asarray(shuffle)[xp.argsort(self.counted[shuffle] == 0, stable=True)[:most]]

@@ -19,7 +19,7 @@ from rrjax.factor.ridge.solver import two_penalties
 from rrjax.factor.ridge.solver.responses import Response
 from rrjax.factor.ridge.solver.two_penalties import Problem, Solution
 from rrjax.factor.settings import is_traced
-from rrjax.factor.spectral import Spectrum, penalty_grid
+from rrjax.factor.spectral import Spectrum, decompose, penalty_grid
 
 Penalties = str | tuple[float, float] | ArrayLike
 
@@ -72,8 +72,9 @@ def tune(
         tau_f = penalty_grid(xp.sum(problem.table[:, :-1] ** 2), len(y), FACTOR_GRID_POINTS)
         tau_r = penalty_grid(spectrum.values.sum(), len(y))
         if penalties == "evidence":
-            # The evidence is that of one scan of each sample, so the penalties grow with the further scans.
-            single = Problem.of(response.by_sample(R), F, y)
+            # Scans of one sample would pass for a perfect fit. So the evidence is that of one scan of each,
+            # and the penalties grow in proportion to the weight of the others.
+            single = Problem.of(decompose(R, response.counted > 0, terms=response.terms), F, y)
             scans = (response.root**2).sum() / (single.spectrum.train @ response.root**2)
             tau_f, tau_r = scans * maximise_evidence(single, tau_f, tau_r)[:, None]
     else:

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Float
 
-from rrjax.factor.arrays import eigh, map_over, namespace
+from rrjax.factor.arrays import CACHED_VALUES, eigh, map_over, namespace
 from rrjax.factor.ridge.solver.folds import Folds
 from rrjax.factor.spectral import DEPENDENT, RANK_TOLERANCE, TINY, Spectrum, decompose
 
 SMALL_SYSTEM = 8
-CACHED_VALUES = 2**17  # penalties run together while their arrays fit in a core's cache
 
 
 class Problem(NamedTuple):
