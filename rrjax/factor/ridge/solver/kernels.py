@@ -27,7 +27,9 @@ SEARCHED_ROWS = 750  # the kernel is chosen on at most this many
 WAVES_BY_ROWS, FEWEST_WAVES, MOST_WAVES = 3_000_000, 512, 2048
 PRIOR_LOG_ODDS = -3.0  # for the curve: about one in the number of kernels that were tried
 LEAST_SHARE = 0.05
-REACH = 3.0  # at least, as a multiple of the furthest training row's squared length
+# The curve's reach, at a width of 1, over the furthest training row's squared length. A narrow Gaussian dies
+# away by itself, while a wide one extrapolates like a polynomial and must be cut off sooner.
+REACH = 10.0
 
 
 class Smooth(NamedTuple):
@@ -94,7 +96,7 @@ def fit_smooth(
     fit = tune(xp.zeros((len(Z), 1)), adjusted, decompose(adjusted, terms=response.terms), response, "cv")
     on_cosines, on_sines = size * fit.on_residuals[columns:].reshape(2, -1)
     # Rounded up, so that it does not name the furthest row.
-    reach = 2 ** xp.ceil(xp.log2(REACH * (scores**2).sum(axis=1).max() + 1e-3))
+    reach = 2 ** xp.ceil(xp.log2(REACH / xp.sqrt(width) * (scores**2).sum(axis=1).max() + 1e-3))
     return Smooth(
         share=_share(linear_errors, fit.held_out, response.scored()),
         projection=projection,
