@@ -19,6 +19,7 @@ from jaxtyping import Array, Bool, Float, Int
 from rrjax.core.devices import on_cpu
 
 NOBODY = -1e30  # the log risk of a row that is absent
+VALUES_AT_ONCE = 2**22
 
 ByEvent = Float[Array, "events columns"]
 ByRow = Float[Array, "rows columns"]
@@ -59,6 +60,23 @@ class Risks(NamedTuple):
 
     def sum_over_rows(self, values: ByRow) -> ByEvent:
         """For each event, the sum over its risk set of risk times value."""
+        return self._in_parts(self._sum_over_rows, values)
+
+    def sum_over_events(self, values: ByEvent) -> ByRow:
+        """For each row, the sum of risk times value over the events at which it is at risk."""
+        return self._in_parts(self._sum_over_events, values)
+
+    def _in_parts(self, total: Callable[[Array], Array], values: Array) -> Array:
+        """Late entry makes several cells for each event, so many columns are taken a few at a time."""
+        count = values.shape[1]
+        parts = min(-(-count * len(self.decay) // VALUES_AT_ONCE), count)
+        if parts == 1 or self.decay.shape[1] > 1:
+            return total(values)
+        padded = jnp.pad(values, [(0, 0), (0, -count % parts)]).reshape(len(values), parts, -1)
+        sums = jax.lax.map(total, padded.swapaxes(0, 1)).swapaxes(0, 1)
+        return sums.reshape(len(sums), -1)[:, :count]
+
+    def _sum_over_rows(self, values: ByRow) -> ByEvent:
         cells = jnp.zeros((len(self.decay), max(values.shape[1], self.decay.shape[1])), self.decay.dtype)
         for cell, risk in zip(self.chains.joins, self.on_joining, strict=True):
             cells = cells.at[cell].add(risk * values, mode="promise_in_bounds")
@@ -67,8 +85,7 @@ class Risks(NamedTuple):
             return sums
         return jax.ops.segment_sum(sums * self.share, self.chains.event, len(self.log_largest))
 
-    def sum_over_events(self, values: ByEvent) -> ByRow:
-        """For each row, the sum of risk times value over the events at which it is at risk."""
+    def _sum_over_events(self, values: ByEvent) -> ByRow:
         if self.share is not None and self.chains.event is not None:
             values = pick(values, self.chains.event) * self.share
         sums = _accumulate(jnp.multiply, jnp.add, jnp.roll(self.decay, -1, axis=0), values, 0, reverse=True)

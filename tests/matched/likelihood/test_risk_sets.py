@@ -75,7 +75,8 @@ def test_value_and_derivatives_stay_accurate_however_large_the_effects(options, 
 
 
 @pytest.mark.slow
-def test_an_accelerator_gets_the_same_sums(accelerator):
+def test_an_accelerator_and_columns_in_parts_give_the_same_sums(accelerator, monkeypatch):
+    monkeypatch.setattr("rrjax.matched.likelihood.running_sums.VALUES_AT_ONCE", 200)
     accelerator()
     assert_right(compiled(lambda *arguments: members(*arguments)), simulated(**EVERYTHING), 30)
 
