@@ -1,4 +1,4 @@
-"""Cox's model under the ridge and the lasso in plain NumPyro. Nothing here uses rrjax."""
+"""Cox's model in plain NumPyro. Of rrjax it uses only the partial factor prior's formulas."""
 
 from functools import partial
 
@@ -19,11 +19,29 @@ def model(method, centred, x, events, themes):
     else:
         theta = numpyro.sample("theta2", dist.Gamma(5.0, 1.0)) ** 0.5
         beta = normal_or_laplace("effects", dist.Laplace, centre, sigma / theta, centred)
+    observe(x, events, beta)
+
+
+def partial_factor(prior, x, events, themes, directions):
+    """Non-centred, which is the only form in which this prior is simple to write."""
+
+    def normals(name, count):
+        return numpyro.sample(name, dist.Normal().expand([count]))
+
+    hyper = {name: numpyro.sample(name, dist.Normal()) for name in prior.typical()}
+    centre = themes @ prior.effect("omega", normals("gamma", prior.themes), hyper)
+    centre += directions @ (prior.scale("tau", hyper) * normals("phi", prior.factors))
+    observe(x, events, centre + prior.effect("sigma", normals("departures", len(themes)), hyper))
+
+
+def observe(x, events, beta):
     predictor = x @ numpyro.deterministic("beta", beta)
     numpyro.factor("events", jnp.sum(predictor[events] - jnp.log(jnp.cumsum(jnp.exp(predictor))[events])))
 
 
-@partial(jax.jit, static_argnames=("method", "centred"))
-def one_fit(key, data, *, method, centred):
+@partial(jax.jit, static_argnames=("method", "centred", "prior"))
+def one_fit(key, data, *, method, centred, prior=None):
     """One chain, so one warm-up: (draw, term)."""
+    if method == "partial_factor":
+        return one_chain(partial(partial_factor, prior), 0.8, key, data)
     return one_chain(partial(model, method, centred), ACCEPTANCE[method], key, data)

@@ -26,8 +26,12 @@ def repeated(sample):
 def numpyro(data, method, centred):
     order = np.argsort(-data.rows.follow_up.time)
     x, themes = (np.float32(each) for each in (data.rows.x[order], data.themes.matrix))
-    arrays = jax.device_put((x, np.flatnonzero(data.rows.case[order]).astype("int32"), themes))
-    fit = partial(numpyro_cox.one_fit, data=arrays, method=method, centred=centred)
+    arrays, prior = [x, np.flatnonzero(data.rows.case[order]).astype("int32"), themes], None
+    if method == "partial_factor":  # NumPyro is given the factors for free
+        with jax.enable_x64(True):
+            model, prior, *_ = rrjax.PartialFactorPrior().problem(jax.device_put(data.arrays))
+        arrays.append(np.float32(model.shared)[:, model.themes :])
+    fit = partial(numpyro_cox.one_fit, data=jax.device_put(arrays), method=method, centred=centred, prior=prior)
     return repeated(lambda seed: np.asarray(fit(jax.random.key(seed)))[None])
 
 

@@ -94,6 +94,11 @@ class Likelihood(ABC):
         return True
 
     @property
+    def is_costly(self) -> bool:
+        """Whether a sampler should go out of its way to evaluate it less often."""
+        return False
+
+    @property
     def can_be_padded(self) -> bool:
         """Whether `padded` serves, so that data sets of different sizes can be fitted in one batch."""
         return True

@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from rrjax.matched.likelihood.conditional import Groups
+from rrjax.matched.likelihood.conditional import Groups, information, score
 
 Tree = TypeVar("Tree")
 Columns = Float[Array, "terms chain"]
 FLOAT32_ROWS = 50_000  # a float32 sum of this many log likelihoods is still right to about 0.01
+TRIAL_POINTS, MOST_MISFIT = 32, 0.5  # a quadratic that errs by this much costs about a quarter of the proposals
 
 
 def sampling_dtype(groups: Groups) -> str:
@@ -59,3 +60,26 @@ def likelihood(groups: Groups) -> Callable[[Columns], tuple[Array, Columns]]:
         return sum(values[1:], values[0]), sum(scores[1:], scores[0])
 
     return evaluate
+
+
+def guiding_score(
+    groups: Groups, centre: Float[Array, " terms"], root: Float[Array, "terms any"]
+) -> Callable[[Columns], Columns]:
+    """What steers a trajectory, in a posterior near the normal with this centre and root of its covariance.
+
+    That is the score, or for a costly likelihood that is nearly quadratic there, the quadratic's. The
+    Metropolis test uses the likelihood itself, so the choice bears only on speed.
+    """
+    exact = likelihood(groups)
+    if not any(group.is_costly for group in groups):
+        return lambda coefficients: exact(coefficients)[1]
+    normals = np.random.default_rng(0).normal(size=(root.shape[1], TRIAL_POINTS))
+    parts = (centre[:, None], score(groups, centre)[:, None], information(groups, centre), root @ normals)
+    middle, slope, curvature, moves = cast(parts, sampling_dtype(groups))
+    misfit = exact(middle + moves)[0] - jnp.sum((slope - curvature @ moves / 2) * moves, axis=0)
+    is_close = misfit.std() < MOST_MISFIT
+    return lambda coefficients: jax.lax.cond(
+        is_close,
+        lambda: slope - curvature @ (coefficients - middle),
+        lambda: exact(coefficients)[1],
+    )

@@ -182,3 +182,7 @@ class RiskSets(Likelihood):
     @property
     def can_be_padded(self) -> bool:
         return False
+
+    @property
+    def is_costly(self) -> bool:
+        return True

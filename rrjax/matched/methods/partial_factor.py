@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, cast
 
 import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
 
 from rrjax.core import checks
+from rrjax.core.method import Estimates
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.methods.posterior import CHAINS, BayesianMethod, Problem, steps_for
@@ -16,7 +18,7 @@ from rrjax.matched.priors.base import Model
 from rrjax.matched.priors.bent import BentPosterior
 from rrjax.matched.priors.exposure_factors import find_factors
 from rrjax.matched.priors.partial_factor import PartialFactor
-from rrjax.sampling.rounds import Effort, Schedule
+from rrjax.sampling.rounds import ADAPTING, CONTINUED, Effort, Schedule
 from rrjax.sampling.target import Target
 
 
@@ -75,6 +77,12 @@ class PartialFactorPrior(BayesianMethod):
 
     def standardised(self, problem: Problem, effort: Effort) -> Target:
         return BentPosterior(problem.model, cast(PartialFactor, problem.prior))
+
+    def attempt(self, key: PRNGKeyArray, data: MatchedArrays, effort: Effort | None) -> Estimates:
+        """A large cohort nearly always needs the sampler to adapt, so a cohort starts with that."""
+        if effort is CONTINUED and any(group.is_costly for group in data.groups):
+            effort = ADAPTING
+        return super().attempt(key, data, effort)
 
     def schedule(self, data: MatchedArrays, draws: int, effort: Effort) -> Schedule:
         return Schedule(CHAINS, 2 * draws, steps_for(data, at_twenty=5, growth=0.17), 1, 1.7, effort)

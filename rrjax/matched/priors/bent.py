@@ -54,6 +54,7 @@ class BentPosterior(Target):
         above_floor = jnp.maximum(sigma * (floor + median) - floor, median / 2)
         hyper_centre = jnp.zeros((self.hypers, 1)).at[0].set(jnp.log(above_floor / median) / spread)
 
+        self.score = many_points.guiding_score(model.groups, model.mixing @ root @ fit.mean, model.mixing @ root)
         centre = root @ fit.mean / sd
         precision = jnp.maximum(sd**-2 - prior_sd**-2, LEAST_PRECISION / prior_sd**2)
         self.mixing, self.mixer, self.hyper_centre = many_points.cast(
@@ -75,7 +76,7 @@ class BentPosterior(Target):
 
     def _force(self, position: Position, step_size: ByChain) -> Position:
         (log_prior, latent), pull_back = jax.vjp(self._log_prior, position)
-        score = self.mixing.T @ self.likelihood(self.mixing @ latent)[1]
+        score = self.mixing.T @ self.score(self.mixing @ latent)
         return pull_back((jnp.ones_like(log_prior), score))[0]
 
     def native(self) -> NativeForm | None:

@@ -41,6 +41,7 @@ class StandardPosterior(Target):
         self.quantities = len(mixing) + model.themes + self.hypers
         self.groups = reparametrise(model.groups, mixing @ fit.basis, model.origin + mixing @ mode)
         self.likelihood = many_points.likelihood(self.groups)
+        self.score = many_points.guiding_score(self.groups, jnp.zeros_like(mode), jnp.eye(len(mode)))
 
         observed = jnp.vstack([mixing, np.eye(model.themes, len(mode), model.sizes[0])])
         at_mode = observed @ mode + jnp.pad(model.origin, (0, model.themes))
@@ -70,7 +71,7 @@ class StandardPosterior(Target):
 
     def _force(self, weight: int, position: Position, step_size: ByChain) -> Position:
         (log_prior, y), pull_back = jax.vjp(lambda x: self._log_prior(x, self.blur * step_size), position)
-        score = weight * self.likelihood(y)[1] if weight else 0
+        score = weight * self.score(y) if weight else 0
         if weight != 1:
             mean, share = self.fit.mean[:, None], self.fit.share[:, None]
             score += (1 - weight) * (share * (mean + y) - y)
