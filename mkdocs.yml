@@ -29,6 +29,7 @@ nav:
   - How-to:
       - how-to/matched-input.md
       - how-to/matched-results.md
+      - how-to/cohorts.md
       - how-to/scans.md
       - how-to/model-checks.md
       - how-to/partial-factor.md

@@ -28,6 +28,8 @@ MODULES = [
     "matched_firth",
     "matched_scale",
     "scan",
+    "cox_mle",
+    "cox_sampler",
     "study",
     "study_memory",
     "study_python",

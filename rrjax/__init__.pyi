@@ -65,6 +65,9 @@ from .study.engine.design import Measure as Measure
 from .study.engine.design import Truth as Truth
 from .study.engine.design import grid as grid
 from .study.linear import LinearDesign as LinearDesign
+from .study.population import CohortDesign as CohortDesign
+from .study.population import NestedCaseControlDesign as NestedCaseControlDesign
+from .study.population import UnmatchedDesign as UnmatchedDesign
 from .study.regression import FactorRegressionDesign as FactorRegressionDesign
 from .study.regression_example import WeakFactorDesign as WeakFactorDesign
 from .study.regression_methods import PartialFactorMethod as PartialFactorMethod

@@ -1,4 +1,4 @@
-"""Cox's maximum likelihood estimate against R's coxph as a cohort grows. Each size has a process of its own."""
+"""Cox's maximum likelihood estimate against R's coxph as a cohort grows. Each size has its own process."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import sys
 import tempfile
 
 import numpy as np
+import pandas as pd
 
 import rrjax
 from benchmarks.cohort_cases import cohort_frame, read
@@ -23,14 +24,15 @@ R_SCRIPT = """
 suppressMessages(library(survival))
 given <- commandArgs(TRUE); terms <- paste0("x", seq_len(as.integer(given[3])))
 rows <- readBin(given[1], "double", file.size(given[1]) / 8)
-rows <- setNames(data.frame(matrix(rows, ncol = length(terms) + 3, byrow = TRUE)), c(terms, "entry", "time", "event"))
+rows <- data.frame(matrix(rows, ncol = length(terms) + 3, byrow = TRUE))
+names(rows) <- c(terms, "entry", "time", "event")
 formula <- reformulate(terms, if (given[2] == "late") "Surv(entry, time, event)" else "Surv(time, event)")
 seconds <- min(replicate(2, system.time(fit <<- coxph(formula, rows, timefix = FALSE))[["elapsed"]]))
 cat(seconds, sprintf("%.12g", coef(fit)))
 """
 
 
-def simulate(follow_up: str, rows: int):
+def simulate(follow_up: str, rows: int) -> pd.DataFrame:
     frame = cohort_frame(rows, EXPOSURES, late_entry=follow_up == "late")
     # Whole numbers, so that neither program ties any more of them.
     units = 3650 if follow_up == "days" else 1e12
@@ -69,8 +71,8 @@ def run() -> list[Table]:
         table.append(row)
     method = (
         f"{EXPOSURES} correlated exposures, with events in about 30% of the rows and Efron's ties. Both "
-        "programs start from a frame. rrjax's time is that of `from_frame`, `fit` and `summary`, warm; R's is "
-        "the quicker of two calls. Peak memory is the whole process's, the simulated frame included."
+        "programs start from a frame. rrjax's time is that of `from_frame`, `fit` and `summary`, warm; R's "
+        "is the quicker of two calls. Peak memory is the whole process's, the simulated frame included."
     )
     return [Table("Cox regression by maximum likelihood", method, table)]
 

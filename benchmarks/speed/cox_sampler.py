@@ -31,7 +31,9 @@ def numpyro(data, method, centred):
         with jax.enable_x64(True):
             model, prior, *_ = rrjax.PartialFactorPrior().problem(jax.device_put(data.arrays))
         arrays.append(np.float32(model.shared)[:, model.themes :])
-    fit = partial(numpyro_cox.one_fit, data=jax.device_put(arrays), method=method, centred=centred, prior=prior)
+    fit = partial(
+        numpyro_cox.one_fit, data=jax.device_put(arrays), method=method, centred=centred, prior=prior
+    )
     return repeated(lambda seed: np.asarray(fit(jax.random.key(seed)))[None])
 
 
@@ -52,13 +54,22 @@ def run():
         for name, centred in {"NumPyro, centred": True, "NumPyro, non-centred": False}.items():
             theirs = numpyro(data, method, centred)
             gap = check_posteriors(f"{method}, {name}", own.draws, theirs.draws)
-            rows.append({"program": name, **describe(theirs), "gap": gap, "rrjax is faster by": own.rate / theirs.rate})
-    rows.append({"model": "`partial_factor`", "program": "**rrjax**", **describe(ours(data, "partial_factor"))})
+            rows.append(
+                {
+                    "program": name,
+                    **describe(theirs),
+                    "gap": gap,
+                    "rrjax is faster by": own.rate / theirs.rate,
+                }
+            )
+    rows.append(
+        {"model": "`partial_factor`", "program": "**rrjax**", **describe(ours(data, "partial_factor"))}
+    )
     method = (
         f"`fit` under its defaults, diagnostics included, on {ROWS:,} people with {EXPOSURES} correlated "
-        f"exposures and {data.usage.cases} events, warm, under {len(SEEDS)} seeds. Effective draws and `gap` are "
-        f"as for matched data. NumPyro runs one chain of {WARMUP} + {DRAWS:,} in float32 inside one `jit`, on "
-        "rows that are sorted for it, with a plain cumulative sum and no guard against overflow."
+        f"exposures and {data.usage.cases} events, warm, under {len(SEEDS)} seeds. Effective draws and `gap` "
+        f"are as for matched data. NumPyro runs one chain of {WARMUP} + {DRAWS:,} in float32 inside one "
+        "`jit`, on rows that are sorted for it, with a plain cumulative sum and no guard against overflow."
     )
     return [Table("Bayesian Cox regression", method, rows)]
 

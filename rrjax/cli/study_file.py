@@ -32,6 +32,9 @@ Table = dict[str, Any]  # as TOML gives it: a value may have any type until it i
 DESIGNS = {
     "threshold": "rrjax.study.threshold:ThresholdDesign",
     "linear": "rrjax.study.linear:LinearDesign",
+    "cohort": "rrjax.study.population:CohortDesign",
+    "nested_case_control": "rrjax.study.population:NestedCaseControlDesign",
+    "unmatched": "rrjax.study.population:UnmatchedDesign",
     "resampled": "rrjax.study.resampled:ResampledDesign",
     "factor_regression": "rrjax.study.regression:FactorRegressionDesign",
     "weak_factor": "rrjax.study.regression_example:WeakFactorDesign",

@@ -14,6 +14,9 @@ from .matched_sets import choose_case as choose_case
 from .matched_sets import choose_cases as choose_cases
 from .matched_sets import matched_arrays as matched_arrays
 from .matched_sets import working_unit as working_unit
+from .population import CohortDesign as CohortDesign
+from .population import NestedCaseControlDesign as NestedCaseControlDesign
+from .population import UnmatchedDesign as UnmatchedDesign
 from .resampled import ResampledDesign as ResampledDesign
 from .resampled import simulate_power as simulate_power
 from .results.result import StudyResult as StudyResult
@@ -21,3 +24,5 @@ from .simulation import load_study as load_study
 from .simulation import simulate as simulate
 from .threshold import ThresholdDesign as ThresholdDesign
 from .threshold import paper_study as paper_study
+from .unmatched_people import cohort_arrays as cohort_arrays
+from .unmatched_people import unmatched_arrays as unmatched_arrays

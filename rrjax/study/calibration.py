@@ -20,12 +20,15 @@ from rrjax.core.checks import choice, number_between, whole_number
 from rrjax.core.method import Estimates, Method, MethodLike, as_method, name_of
 from rrjax.core.user_code.tracing import checked_fit
 from rrjax.errors import EstimationError, SettingsError
+from rrjax.matched.data.kinds.words import KINDS
 from rrjax.matched.likelihood.conditional import MatchedArrays, log_likelihood
+from rrjax.matched.likelihood.unmatched import INTERCEPT
 from rrjax.matched.methods.bayes import BayesLasso, BayesRidge, TwoStageLasso
 from rrjax.study.engine.design import Design, DesignLike, Measure, Scores, as_design, assign
 from rrjax.study.engine.identity import settings_of
 from rrjax.study.matched_sets import check_counts, choose_case, draw, matched_arrays, split_key
 from rrjax.study.simulation import RunOptions, resolve, simulate
+from rrjax.study.unmatched_people import cohort_arrays, unmatched_arrays
 
 Parameters = dict[str, Array]
 
@@ -38,13 +41,13 @@ MODELS: dict[type, Literal["ridge", "lasso"]] = {BayesRidge: "ridge", BayesLasso
 
 @dataclass(frozen=True)
 class PriorDesign(Design):
-    """Matched data whose parameters are drawn from the prior of `ridge` or `lasso`.
+    """Data whose parameters are drawn from the prior of `ridge` or `lasso`.
 
     The exposures are correlated and binary, and are dealt in turn to the themes and to no theme.
 
     Args:
         model: Whose prior it is: "ridge" or "lasso".
-        sets: The number of matched sets.
+        sets: The number of matched sets, or else of people.
         controls: The controls in each set.
         exposures: The number of exposures.
         themes: The number of themes.
@@ -54,6 +57,7 @@ class PriorDesign(Design):
         a: The shape of the lasso's gamma prior on theta squared.
         b: Its rate.
         confounder_sd: The prior standard deviation of a confounder's effect.
+        kind: "matched"; "cohort", which is followed until half have had the event; or "unmatched".
 
     Raises:
         SettingsError: If a setting is out of range.
@@ -70,14 +74,29 @@ class PriorDesign(Design):
     a: float = 5.0
     b: float = 1.0
     confounder_sd: float = 2.5
+    kind: Literal["matched", "cohort", "unmatched"] = "matched"
 
     def __post_init__(self) -> None:
         choice("model", self.model, ("ridge", "lasso"))
-        check_counts(self, sets=1, controls=1, themes=0, confounders=0)
+        if choice("kind", self.kind, list(KINDS)) != "matched" and self.controls != 1:
+            raise SettingsError(f"controls is for matched sets, and kind is {self.kind!r}.")
+        check_counts(self, sets=1 if self.kind == "matched" else 2, controls=1, themes=0, confounders=0)
         check_counts(self, exposures=max(self.themes, 1))
         assign(self, **{name: number_between(name, getattr(self, name), 0) for name in PRIOR_SETTINGS})
 
     def __call__(self, key: PRNGKeyArray) -> tuple[MatchedArrays, dict[str, Array]]:
+        if self.kind != "unmatched":
+            return self._draw(key)
+
+        # Under the intercept's wide prior most studies have one outcome only. Passing over a data set for
+        # what it holds leaves the others' posteriors as they are.
+        def is_lopsided(attempt: Array) -> Array:
+            cases = jnp.sum(self._draw(jax.random.fold_in(key, attempt))[0].groups[0].x[:, -1] > 0)
+            return jnp.minimum(cases, self.sets - cases) < self.sets / 10
+
+        return self._draw(jax.random.fold_in(key, jax.lax.while_loop(is_lopsided, lambda n: n + 1, 0)))
+
+    def _draw(self, key: PRNGKeyArray) -> tuple[MatchedArrays, dict[str, Array]]:
         keys = iter(split_key(key, 9))
         themes = np.arange(self.exposures)[:, None] % (self.themes + 1) == np.arange(self.themes)
         sigma = jnp.sqrt(self.c2 / jax.random.gamma(next(keys), self.c1))
@@ -89,11 +108,22 @@ class PriorDesign(Design):
         unshrunk = self.confounder_sd * jax.random.normal(next(keys), (self.confounders,))
         truth["coefficients"] = jnp.concatenate([themes.astype(float) @ truth["gamma"] + deviation, unshrunk])
 
-        people = (self.sets, self.controls + 1)
+        people = (self.sets, self.controls + 1) if self.kind == "matched" else (self.sets,)
         normal = draw(jax.random.normal, next(keys), *people, 1 + len(truth["coefficients"]))
         x = (normal[..., :1] + normal[..., 1:] > 0).astype(float)
-        case = choose_case(next(keys), x @ truth["coefficients"])
-        return matched_arrays(x, case, themes), {name: value for name, value in truth.items() if value.size}
+        predictor, key = x @ truth["coefficients"], next(keys)
+        if self.kind == "matched":
+            arrays = matched_arrays(x, choose_case(key, predictor), themes)
+        elif self.kind == "cohort":
+            log_time = -predictor - jax.random.gumbel(key, people)
+            arrays = cohort_arrays(x, log_time, log_time <= jnp.median(log_time), themes)
+        else:
+            intercept = self.confounder_sd * jax.random.normal(next(keys))
+            truth["coefficients"] = jnp.append(truth["coefficients"], intercept)
+            arrays = unmatched_arrays(
+                x, jax.random.logistic(key, people) < predictor + INTERCEPT * intercept, themes
+            )
+        return arrays, {name: value for name, value in truth.items() if value.size}
 
     @staticmethod
     def statistics(parameters: dict[str, Array], data: MatchedArrays) -> dict[str, Array]:

@@ -1,10 +1,10 @@
-"""A matched design in which the conditional logistic model is true."""
+"""A matched design in which the conditional logistic model is true, and the terms that it draws."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -40,42 +40,14 @@ TOLERANCE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
-class LinearDesign(FramedDesign):
-    """1:M sets whose log odds are linear in correlated exposures, continuous or binary.
+class LinearTerms(FramedDesign):
+    """What the designs with linear effects share. A subclass lists the settings in its own order."""
 
-    Each person's exposures start as standard normal variables. Methods get them on the working scale, as from
-    `scale="auto"`, and their estimates are scored in the units of `effects`.
+    if TYPE_CHECKING:
+        effects: ByTerm = field(init=False)
+        themes: Themes | None = field(init=False)
+        confounders: int = field(init=False)
 
-    Args:
-        effects: The true log odds ratios: per standard deviation, or for being exposed. A list, or a mapping
-            from each term's name.
-        sets: The number of matched sets.
-        controls: The controls in each set.
-        correlation: One correlation for every pair of terms, or their matrix. For binary terms it is that of
-            the underlying normal variables.
-        loadings: In place of `correlation`, a terms x factors matrix. Noise brings each variance to 1.
-        prevalence: Makes terms binary: one chance for all, or one for each, with NaN for a continuous term.
-        themes: The themes that the methods are told, in any form that `MatchedData.from_frame` takes. A list
-            may also give terms by place, from 0.
-        groups: Terms to report together, by name or place. By default, the themes and the `other` exposures;
-            with no themes, each term alone.
-        confounders: How many of the last terms are confounders, which no method shrinks.
-        terms: Names for the terms, if `effects` is a list. By default x1, x2, and so on.
-
-    Raises:
-        SettingsError: If a setting has the wrong shape, or no variables have such correlations.
-    """
-
-    effects: ByTerm
-    sets: int = 100
-    controls: int = 1
-    correlation: ByTerm = 0.0
-    loadings: ByTerm | None = None
-    prevalence: ByTerm | None = None
-    themes: Themes | None = None
-    groups: Groups | None = None
-    confounders: int = 0
-    terms: Sequence[str] = ()
     _mixing: np.ndarray = field(init=False, repr=False)
     _noise_sd: np.ndarray = field(init=False, repr=False)
     _threshold: np.ndarray = field(init=False, repr=False)
@@ -93,7 +65,7 @@ class LinearDesign(FramedDesign):
         terms = tuple(map(str, self.terms)) or tuple(f"x{place + 1}" for place in range(count))
         if not len(terms) == len(set(terms)) == count:
             raise SettingsError(f"There are {count} effects, so terms must be {count} different names.")
-        check_counts(self, sets=1, controls=1, confounders=0)
+        check_counts(self, confounders=0)
         if self.confounders >= count:
             raise SettingsError(
                 f"confounders is {self.confounders}, which leaves no exposure in {count} terms."
@@ -137,24 +109,72 @@ class LinearDesign(FramedDesign):
         elif not members.any(axis=1).all():
             groups.setdefault("other", np.flatnonzero(~members.any(axis=1)))
         if self.confounders:
-            groups.setdefault("confounders", np.arange(len(members), len(self.terms)))
+            groups.setdefault("confounders", len(members) + np.arange(self.confounders))
             groups.setdefault("all", np.arange(len(members)))
         return groups
 
+    def _draw_terms(self, factor_key: PRNGKeyArray, noise_key: PRNGKeyArray, *people: int) -> Array:
+        factors = draw(jax.random.normal, factor_key, *people, len(self._mixing)).astype(float)
+        noise = draw(jax.random.normal, noise_key, *people, len(self._noise_sd)).astype(float)
+        normal = factors @ self._mixing + noise * self._noise_sd
+        return jnp.where(jnp.isnan(self._threshold), normal, normal > self._threshold)
+
+    def _working_themes(self, unit: Array) -> Array:
+        weights = self._weights * jnp.where(self._in_own_units, unit[: len(self._weights), None], 1)
+        return weights / jnp.abs(weights).max(axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearDesign(LinearTerms):
+    """1:M sets whose log odds are linear in correlated exposures, continuous or binary.
+
+    Each person's exposures start as standard normal variables. Methods get them on the working scale, as from
+    `scale="auto"`, and their estimates are scored in the units of `effects`.
+
+    Args:
+        effects: The true log odds ratios: per standard deviation, or for being exposed. A list, or a mapping
+            from each term's name.
+        sets: The number of matched sets.
+        controls: The controls in each set.
+        correlation: One correlation for every pair of terms, or their matrix. For binary terms it is that of
+            the underlying normal variables.
+        loadings: In place of `correlation`, a terms x factors matrix. Noise brings each variance to 1.
+        prevalence: Makes terms binary: one chance for all, or one for each, with NaN for a continuous term.
+        themes: The themes that the methods are told, in any form that `MatchedData.from_frame` takes. A list
+            may also give terms by place, from 0.
+        groups: Terms to report together, by name or place. By default, the themes and the `other` exposures;
+            with no themes, each term alone.
+        confounders: How many of the last terms are confounders, which no method shrinks.
+        terms: Names for the terms, if `effects` is a list. By default x1, x2, and so on.
+
+    Raises:
+        SettingsError: If a setting has the wrong shape, or no variables have such correlations.
+    """
+
+    effects: ByTerm
+    sets: int = 100
+    controls: int = 1
+    correlation: ByTerm = 0.0
+    loadings: ByTerm | None = None
+    prevalence: ByTerm | None = None
+    themes: Themes | None = None
+    groups: Groups | None = None
+    confounders: int = 0
+    terms: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        check_counts(self, sets=1, controls=1)
+        super().__post_init__()
+
     def _draw(self, key: PRNGKeyArray) -> tuple[Array, Array]:
         factor_key, noise_key, case_key = split_key(key, 3)
-        people = (self.sets, self.controls + 1)
-        factors = draw(jax.random.normal, factor_key, *people, len(self._mixing)).astype(float)
-        noise = draw(jax.random.normal, noise_key, *people, len(self.terms)).astype(float)
-        normal = factors @ self._mixing + noise * self._noise_sd
-        x = jnp.where(jnp.isnan(self._threshold), normal, normal > self._threshold)
+        x = self._draw_terms(factor_key, noise_key, self.sets, self.controls + 1)
         return x, choose_case(case_key, x @ jnp.asarray(self.effects))
 
     def __call__(self, key: PRNGKeyArray) -> tuple[MatchedArrays, Truth]:
         x, case = self._draw(key)
         unit = working_unit(x, resistant=False)
-        weights = self._weights * jnp.where(self._in_own_units, unit[: len(self._weights), None], 1)
-        arrays = matched_arrays(x / unit, case, weights / jnp.abs(weights).max(axis=0))
+        arrays = matched_arrays(x / unit, case, self._working_themes(unit))
         return arrays, Truth(jnp.asarray(self.effects), unit)
 
     def _frames(self, drawn: tuple[np.ndarray, ...]) -> Frames:

@@ -107,12 +107,18 @@ def matched_arrays(
             f"x must have shape (sets, members, terms) with at least 2 members, and case (sets,) or "
             f"(sets, members); these have {x.shape} and {case.shape}."
         )
-    themes = jnp.zeros((x.shape[2], 0)) if themes is None else jnp.asarray(themes, float)
-    if themes.ndim != 2 or len(themes) > x.shape[2]:
-        raise SettingsError(f"themes needs a row for each exposure in x, and its shape is {themes.shape}.")
     present = jnp.ones(x.shape[:2], bool) if present is None else jnp.asarray(present)
     offset = jnp.zeros(x.shape[:2]) if offset is None else jnp.asarray(offset)
-    return MatchedArrays((group_of_sets(x, case.astype(int), present, offset),), themes)
+    return MatchedArrays(
+        (group_of_sets(x, case.astype(int), present, offset),), checked_themes(themes, x.shape[2])
+    )
+
+
+def checked_themes(themes: Float[ArrayLike, "exposures themes"] | None, terms: int) -> Array:
+    matrix = jnp.zeros((terms, 0)) if themes is None else jnp.asarray(themes, float)
+    if matrix.ndim != 2 or len(matrix) > terms:
+        raise SettingsError(f"themes needs a row for each exposure in x, and its shape is {matrix.shape}.")
+    return matrix
 
 
 def matched_frames(

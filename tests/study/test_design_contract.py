@@ -17,7 +17,11 @@ from rrjax.study.simulation import resolve
 from tests.study.stores import make
 from tests.study.toys import marked
 
-DESIGNS = make.designs()
+DESIGNS = make.designs() | {
+    "cohort": rrjax.CohortDesign([0.5, 0], 30, dropout=0.2),
+    "nested": rrjax.NestedCaseControlDesign([0.5, 0], 30, sets=10, controls=2),
+    "unmatched": rrjax.UnmatchedDesign([0.5, 0], 30, prevalence=0.3),
+}
 METHODS = {"factor regression": "nig", "weak factor": "one_factor", "a user's": make.jittered}
 
 

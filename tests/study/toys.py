@@ -71,5 +71,5 @@ def wait_for_chunks(folder, count, still_running=lambda: True):
 
 def marked(names):
     """The names of the released designs, with those that are slow to compile kept for the thorough tier."""
-    slow = ("correlated", "several cases", "prior", "factor regression", "mixed")
+    slow = ("correlated", "several cases", "prior", "factor regression", "mixed", "cohort", "nested")
     return [pytest.param(name, marks=[pytest.mark.thorough] if name in slow else []) for name in names]

@@ -15,7 +15,10 @@ from rrjax.matched.likelihood.conditional import Groups, information, score
 Tree = TypeVar("Tree")
 Columns = Float[Array, "terms chain"]
 FLOAT32_ROWS = 50_000  # a float32 sum of this many log likelihoods is still right to about 0.01
-TRIAL_POINTS, MOST_MISFIT = 32, 0.5  # a quadratic that errs by this much costs about a quarter of the proposals
+TRIAL_POINTS, MOST_MISFIT = (
+    32,
+    0.5,
+)  # a quadratic that errs by this much costs about a quarter of the proposals
 
 
 def sampling_dtype(groups: Groups) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from rrjax.matched.likelihood.base import ByRow, ByUnit, Scatter
@@ -15,7 +16,7 @@ INTERCEPT = 10.0
 
 class Unmatched(Pairs):
     """People on their own. A case has the likelihood of a pair whose control is zero, and a control that of
-    a pair whose case is zero. The last term is the intercept, and the others are centred."""
+    a pair whose case is zero. The last term is the intercept."""
 
     @classmethod
     def of(
@@ -33,5 +34,6 @@ class Unmatched(Pairs):
         return cls(columns * sign[:, None], xp.where(present, sign * offset, ABSENT), weight)
 
     def scatter(self) -> Scatter:
-        products, people = super().scatter()  # which halves the squares, for the member who is zero
-        return Scatter(2 * products, people - 1)
+        products, people = self._products(), super().scatter().degrees_of_freedom
+        totals = products[-1] / INTERCEPT
+        return Scatter(products - jnp.outer(totals, totals) / people, people - 1)

@@ -74,8 +74,9 @@ class MatchedMethod(Method):
         opening = f"Method {self.name!r}"
         if not isinstance(data, MatchedArrays):
             raise SettingsError(
-                f"{opening} fits matched sets, and these data are a {type(data).__name__}. In a design, make "
-                "them with rrjax.study.matched_arrays."
+                f"{opening} fits matched sets, cohorts or unmatched people, and these data are a "
+                f"{type(data).__name__}. In a design, make them with rrjax.study.matched_arrays, "
+                "cohort_arrays or unmatched_arrays."
             )
         if self.needs_exposures and not data.n_exposures:
             raise SettingsError(

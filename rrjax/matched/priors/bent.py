@@ -54,7 +54,9 @@ class BentPosterior(Target):
         above_floor = jnp.maximum(sigma * (floor + median) - floor, median / 2)
         hyper_centre = jnp.zeros((self.hypers, 1)).at[0].set(jnp.log(above_floor / median) / spread)
 
-        self.score = many_points.guiding_score(model.groups, model.mixing @ root @ fit.mean, model.mixing @ root)
+        self.score = many_points.guiding_score(
+            model.groups, model.mixing @ root @ fit.mean, model.mixing @ root
+        )
         centre = root @ fit.mean / sd
         precision = jnp.maximum(sd**-2 - prior_sd**-2, LEAST_PRECISION / prior_sd**2)
         self.mixing, self.mixer, self.hyper_centre = many_points.cast(

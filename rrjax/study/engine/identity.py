@@ -25,9 +25,13 @@ LISTED_CELLS = 400  # a larger array is described by its shape and a digest
 # The settings with which rrjax's own classes were first released. One that a class gains later counts only
 # when it is changed, so that the same seed goes on giving the same data sets, and stored studies resume.
 _SAMPLED = "ess rhat sampler level confounder_sd"
+_POPULATION = "effects people correlation loadings prevalence themes groups confounders terms"
 FIRST_SETTINGS = {
     "ThresholdDesign": "rho2 psi sets theme1 theme2 noise prevalence correlated frailty wrong_themes cutoffs",
     "LinearDesign": "effects sets controls correlation loadings prevalence themes groups confounders terms",
+    "CohortDesign": f"{_POPULATION} risk dropout",
+    "NestedCaseControlDesign": f"{_POPULATION} sets controls",
+    "UnmatchedDesign": f"{_POPULATION} risk",
     "ResampledDesign": "effects sets source",
     "PriorDesign": "model sets controls exposures themes confounders c1 c2 a b confounder_sd",
     "FactorRegressionDesign": "case labelled unlabelled columns",
