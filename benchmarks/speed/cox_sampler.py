@@ -1,13 +1,13 @@
 """Effective draws a second of a Bayesian Cox fit, beside NumPyro's NUTS."""
 
-from functools import partial
+import time
 
 import jax
 import numpy as np
 
 import rrjax
 from benchmarks.cohort_cases import cohort_frame, read
-from benchmarks.harness import Table, main, timed
+from benchmarks.harness import Table, main
 from benchmarks.matched_cases import Run, check_posteriors
 from benchmarks.peers import numpyro_cox
 from benchmarks.peers.numpyro_nuts import DRAWS, WARMUP
@@ -15,12 +15,15 @@ from benchmarks.peers.numpyro_nuts import DRAWS, WARMUP
 ROWS, EXPOSURES, SEEDS = 2000, 30, range(3)
 
 
-def repeated(sample):
-    """Draws under each seed, after a first call that compiles."""
-    seeds = iter([0, *SEEDS])
-    draws = []
-    timing = timed(lambda: draws.append(sample(next(seeds))), repeats=len(SEEDS))
-    return Run(draws[1:], len(SEEDS) * timing.seconds, timing.compile_seconds)
+def ours(data, method):
+    seeds, draws = iter([0, *SEEDS]), []
+
+    def sample():
+        draws.append(rrjax.fit(data, method, seed=next(seeds)).working("coefficients"))
+
+    first = seconds(sample)
+    warm = [seconds(sample) for _ in SEEDS]
+    return Run(draws[1:], sum(warm), first - warm[0])
 
 
 def numpyro(data, method, centred):
@@ -31,40 +34,37 @@ def numpyro(data, method, centred):
         with jax.enable_x64(True):
             model, prior, *_ = rrjax.PartialFactorPrior().problem(jax.device_put(data.arrays))
         arrays.append(np.float32(model.shared)[:, model.themes :])
-    fit = partial(
-        numpyro_cox.one_fit, data=jax.device_put(arrays), method=method, centred=centred, prior=prior
-    )
-    return repeated(lambda seed: np.asarray(fit(jax.random.key(seed)))[None])
+    arguments, start = (jax.random.key(0), jax.device_put(arrays)), time.perf_counter()
+    program = numpyro_cox.one_fit.lower(*arguments, method=method, centred=centred, prior=prior).compile()
+    compiled = time.perf_counter()
+    draws = np.asarray(program(*arguments))
+    return Run([draws[None]], time.perf_counter() - compiled, compiled - start)
 
 
-def ours(data, method):
-    return repeated(lambda seed: rrjax.fit(data, method, seed=seed).working("coefficients"))
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def describe(run):
-    seconds = {"seconds a fit": run.seconds / len(SEEDS), "compile seconds": run.compile_seconds}
-    return seconds | {"effective draws a second": run.rate}
+    times = {"seconds a fit": run.seconds / len(run.draws), "compile seconds": run.compile_seconds}
+    return times | {"effective draws a second": run.rate}
 
 
 def run():
     data, rows = read(cohort_frame(ROWS, EXPOSURES), themed=True), []
-    for method in ("ridge", "lasso"):
+    for method in ("ridge", "lasso", "partial_factor"):
         own = ours(data, method)
         rows.append({"model": f"`{method}`", "program": "**rrjax**", **describe(own)})
-        for name, centred in {"NumPyro, centred": True, "NumPyro, non-centred": False}.items():
-            theirs = numpyro(data, method, centred)
-            gap = check_posteriors(f"{method}, {name}", own.draws, theirs.draws)
-            rows.append(
-                {
-                    "program": name,
-                    **describe(theirs),
-                    "gap": gap,
-                    "rrjax is faster by": own.rate / theirs.rate,
-                }
+        for centred in (False,) if method == "partial_factor" else (True, False):
+            name, theirs = (
+                f"NumPyro, {'centred' if centred else 'non-centred'}",
+                numpyro(data, method, centred),
             )
-    rows.append(
-        {"model": "`partial_factor`", "program": "**rrjax**", **describe(ours(data, "partial_factor"))}
-    )
+            gap = check_posteriors(f"{method}, {name}", own.draws, theirs.draws)
+            row = {"program": name, **describe(theirs), "gap": gap}
+            rows.append(row | {"rrjax is faster by": own.rate / theirs.rate})
     method = (
         f"`fit` under its defaults, diagnostics included, on {ROWS:,} people with {EXPOSURES} correlated "
         f"exposures and {data.usage.cases} events, warm, under {len(SEEDS)} seeds. Effective draws and `gap` "

@@ -125,7 +125,7 @@ def scan(
             level=level,
             themes=given_themes,
             offset=offset,
-            **roles,  # type: ignore[misc]
+            **roles,  # type: ignore[arg-type]
         )
     typer.echo(repr(_as_text(table, texts, fdr, top)))
     for path in output or []:

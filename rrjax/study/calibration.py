@@ -94,7 +94,8 @@ class PriorDesign(Design):
             cases = jnp.sum(self._draw(jax.random.fold_in(key, attempt))[0].groups[0].x[:, -1] > 0)
             return jnp.minimum(cases, self.sets - cases) < self.sets / 10
 
-        return self._draw(jax.random.fold_in(key, jax.lax.while_loop(is_lopsided, lambda n: n + 1, 0)))
+        attempt = jax.lax.while_loop(is_lopsided, lambda number: number + 1, jnp.int32(0))
+        return self._draw(jax.random.fold_in(key, attempt))
 
     def _draw(self, key: PRNGKeyArray) -> tuple[MatchedArrays, dict[str, Array]]:
         keys = iter(split_key(key, 9))
