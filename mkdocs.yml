@@ -32,6 +32,7 @@ nav:
       - how-to/cohorts.md
       - how-to/scans.md
       - how-to/model-checks.md
+      - how-to/imputation.md
       - how-to/partial-factor.md
       - how-to/bayesian-partial-factor.md
       - how-to/simulation-studies.md
@@ -43,6 +44,7 @@ nav:
       - methods/default-prior.md
       - methods/samplers.md
       - methods/empirical-bayes-intervals.md
+      - methods/imputation.md
       - methods/differences-from-the-paper.md
       - methods/partial-factor-results.md
       - methods/architecture.md

@@ -28,9 +28,12 @@ from .matched.analyses.cross_validation import leave_one_set_out as leave_one_se
 from .matched.analyses.dose_response import dose_response as dose_response
 from .matched.analyses.fitting import fit as fit
 from .matched.analyses.fitting import fit_many as fit_many
+from .matched.analyses.imputing.copies import Copies as Copies
+from .matched.analyses.imputing.impute import impute as impute
 from .matched.analyses.influence import influence as influence
 from .matched.analyses.joint import joint_test as joint_test
 from .matched.analyses.likelihood_ratio import likelihood_ratio_test as likelihood_ratio_test
+from .matched.analyses.pooling import pool as pool
 from .matched.analyses.proportional_hazards import proportional_hazards_test as proportional_hazards_test
 from .matched.analyses.scanning.scan import scan as scan
 from .matched.analyses.sensitivity import prior_sensitivity as prior_sensitivity

@@ -88,7 +88,7 @@ def examine(
             ties=ties,
             id=id,
         )
-        return read_by_formula(file, reading, text, kind, rows_of=rows_of, **options)
+        return read_by_formula(file, reading, text, kind, rows_of=rows_of, **options).data()
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RrjaxWarning)  # the printed fit repeats each of them

@@ -37,6 +37,11 @@ def fit(
     event_value: shared.EventValue = None,
     ties: shared.Ties = None,
     id: shared.Id = None,
+    impute: Annotated[int | None, option("Gaps", "Impute this many copies, and pool their fits.")] = None,
+    limit: Annotated[Names, option("Gaps", "COLUMN=LIMIT, a detection limit or a column of them.")] = None,
+    limits: Annotated[Path | None, option("Gaps", "A table with the columns name and limit.")] = None,
+    log: Annotated[Names, option("Gaps", "Columns that are imputed as logs.")] = None,
+    impute_with: Annotated[Names, option("Gaps", "Columns outside the model that predict the gaps.")] = None,
     method: Annotated[
         Names,
         option(
@@ -54,7 +59,7 @@ def fit(
     ] = None,
     ess: Annotated[int | None, option("Fitting", "The effective sample size of Bayesian fits.")] = None,
     resamples: Annotated[int | None, option("Fitting", "For --interval bca.")] = None,
-    seed: Annotated[int, option("Fitting", "Fixes the draws and the resamples.")] = 0,
+    seed: Annotated[int, option("Fitting", "Fixes the draws, resamples and imputations.")] = 0,
     per: shared.Increments = None,
     labels: shared.Labels = None,
     p_values: Annotated[bool, option("Tables", "Add p-values to journal tables.", "--p-values")] = False,
@@ -81,10 +86,11 @@ def fit(
     from rrjax.cli import fit_report
     from rrjax.cli.files import writing
     from rrjax.cli.files.reading import Options, Reading, read_by_columns, read_by_formula
+    from rrjax.cli.imputing import imputing_of
     from rrjax.cli.study_options import study_of
     from rrjax.matched.analyses.comparison import compare, fit_each
 
-    inputs = [path for path in (file, themes, labels) if path]
+    inputs = [path for path in (file, themes, labels, limits) if path]
     destinations = [
         (output, writing.TABLE_SUFFIXES),
         (plot, writing.FIGURE_SUFFIXES),
@@ -115,12 +121,14 @@ def fit(
         ties=ties,
         id=id,
     )
+    imputing = imputing_of(impute, limit, limits, log, impute_with, reading)
+    also = imputing.names if imputing else []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RrjaxWarning)  # the report repeats each of them
         if formula:
-            data = read_by_formula(file, reading, formula, kind, themes=themes, **roles)
+            source = read_by_formula(file, reading, formula, kind, themes=themes, also=also, **roles)
         else:
-            data = read_by_columns(
+            source = read_by_columns(
                 file,
                 reading,
                 kind,
@@ -128,8 +136,10 @@ def fit(
                 confounders=split(confounders),
                 offset=offset,
                 themes=themes,
+                also=also,
                 **roles,
             )
+        data = imputing.completed(source, formula, seed) if imputing else source.data()
     warnings.filterwarnings("ignore", "The IQR of", RrjaxWarning)  # each table says what took its place
     report = fit_report.FitReport(
         data, shared.increments(per), fit_report.read_labels(labels, reading), p_values
@@ -145,7 +155,7 @@ def fit(
         comparison = compare(data, names, seed=seed, **options)
     else:
         comparison = fit_each(
-            data, [DEFAULT, "full"] if data.exposures else ["full"], seed, options, all_needed=False
+            data, [DEFAULT, "full"] if report.data.exposures else ["full"], seed, options, all_needed=False
         )
     report.estimates(comparison)
     if mixture or mixture_of:

@@ -11,9 +11,9 @@ import typer
 from rrjax.cli.files import writing
 from rrjax.cli.files.formats import Wanted
 from rrjax.cli.files.reading import Reading, read_table
+from rrjax.matched.analyses.fitting import OneStudy
 from rrjax.matched.analyses.sensitivity import ODDS_RATIOS, prior_sensitivity
 from rrjax.matched.data.columns import label, require_columns, tidy
-from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.results.codebook import Codebook, increments
 from rrjax.matched.results.comparison import Comparison
 from rrjax.matched.results.increments import Per
@@ -35,11 +35,12 @@ def read_labels(path: Path | None, reading: Reading) -> dict[str, str]:
 class FitReport:
     """Prints each table as it is made, and keeps it for the files. Each has its own default for `per`."""
 
-    def __init__(self, data: StudyData, per: Per | None, labels: Mapping[str, str], p_values: bool) -> None:
-        self.data, self.per, self.labels, self.p_values = data, per, labels, p_values
+    def __init__(self, study: OneStudy, per: Per | None, labels: Mapping[str, str], p_values: bool) -> None:
+        self.study, self.data = study, study[0] if isinstance(study, Sequence) else study
+        self.per, self.labels, self.p_values = per, labels, p_values
         self.tables: list[JournalTable] = []
         self.figures: dict[str, pd.DataFrame] = {}
-        increments(Codebook.of(data), per or "unit")  # refused before any time is spent on fitting
+        increments(Codebook.of(self.data), per or "unit")  # refused before any time is spent on fitting
 
     def _show(self, table: JournalTable, printed: object = None) -> None:
         typer.echo("\n" * bool(self.tables) + repr(table if printed is None else printed))
@@ -83,7 +84,7 @@ class FitReport:
     def sensitivity(self, options: Mapping[str, float | str], seed: int) -> None:
         widths = sorted({*ODDS_RATIOS, *([float(options["odds_ratio"])] if "odds_ratio" in options else [])})
         shared = {name: options[name] for name in ("level", "ess") if name in options}
-        fits = prior_sensitivity(self.data, widths, seed=seed, **shared)
+        fits = prior_sensitivity(self.study, widths, seed=seed, **shared)
         table = self._odds_ratios(fits)
         table.name, table.caption = "Sensitivity", f"Sensitivity to the prior. {table.caption}"
         self._show(table)

@@ -197,7 +197,7 @@ def _read_matched_data(options: Table, folder: Path) -> MatchedData:
     _check_arguments(MatchedData.from_frame, ["frame", *options], "[design.data]")
     if isinstance(themes := options.get("themes"), str):
         options["themes"] = folder / Path(themes).expanduser()
-    return cast(MatchedData, read_by_columns(file, reading, **options))
+    return cast(MatchedData, read_by_columns(file, reading, **options).data())
 
 
 def _methods(listed: list[object], design: DesignLike, folder: Path) -> dict[str, MethodLike]:

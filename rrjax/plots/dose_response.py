@@ -64,7 +64,7 @@ def plot_dose_response(
         low, high = np.nanmin([*lower, *estimate, 0]), np.nanmax([*upper, *estimate, 0])
         span = high - low or 1.0
         floor = low - (HISTOGRAM_SHARE + 0.04) * span
-        observed = observed_values(fit.data, column)
+        observed = observed_values(fit.first_copy, column)
         places, people = np.unique(observed[(x[0] <= observed) & (observed <= x[-1])], return_counts=True)
         width = np.ptp(x) / BINS
         if len(places) > 2 * BINS:

@@ -9,13 +9,14 @@ import pandas as pd
 from rrjax.errors import DataError
 
 SPACERS = " '\u2019\u00a0\u202f"
+UNDER = "(?:(?:<=?|\u2264) ?)"  # before a detection limit
 OTHER = {".": ",", ",": "."}
 
 
 def _number(mark: str) -> str:
     """The pattern of a number that has this decimal mark."""
     grouped = rf"[1-9]\d{{0,2}}(?:[{OTHER[mark]}{SPACERS}]\d{{3}})+"
-    return rf"[-+]?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    return rf"{UNDER}?[-+]?(?:(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
 
 
 def text_cells(column: pd.Series) -> pd.Series:
@@ -66,5 +67,7 @@ def in_plain_form(column: pd.Series, cells: pd.Series, mark: str) -> pd.Series:
         return column
     plain = written.str.replace(f"[{OTHER[mark]}{SPACERS}]", "", regex=True).str.replace(",", ".")
     column = column.astype(object)
-    column.loc[plain.index] = plain.astype(float)
+    under = plain.str.match(UNDER)
+    column.loc[plain.index[under]] = plain[under].astype(object)
+    column.loc[plain.index[~under]] = plain[~under].astype(float)
     return column.infer_objects()

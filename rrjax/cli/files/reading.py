@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypedDict, Unpack
 
@@ -59,6 +60,18 @@ class Options(TypedDict, total=False):
     id: Names
 
 
+class Source(NamedTuple):
+    """A file's table, and how a study's data are built from it."""
+
+    frame: pd.DataFrame
+    columns: list[str]  # those that the model's terms are made from
+    options: Options
+    build: Callable[[pd.DataFrame], StudyData]
+
+    def data(self) -> StudyData:
+        return self.build(self.frame)
+
+
 def read_by_columns(
     path: Path,
     reading: Reading,
@@ -68,15 +81,17 @@ def read_by_columns(
     confounders: Names = (),
     offset: str | None = None,
     themes: Path | GivenThemes = None,
+    also: Sequence[str] = (),
     **options: Unpack[Options],
-) -> StudyData:
-    """`from_frame` on a file. `themes` may be a file too."""
+) -> Source:
+    """For `from_frame`. `themes` may be a file too, and `also` names further columns to read."""
     themes = read_themes(themes, reading)
     exposures = as_names(exposures) or [label(name) for name in named_exposures(themes)]
-    names = [*exposures, *as_names(confounders), *as_names(offset)]
-    frame, options = read_study_table(path, Wanted(list(map(str, names))), reading, kind, options)
+    names = list(map(str, [*exposures, *as_names(confounders), *as_names(offset)]))
+    frame, options = read_study_table(path, Wanted([*names, *also]), reading, kind, options)
     build: Callable[..., StudyData] = CLASSES[kind].from_frame
-    return build(frame, exposures=exposures, confounders=confounders, offset=offset, themes=themes, **options)
+    build = partial(build, exposures=exposures, confounders=confounders, offset=offset, themes=themes)
+    return Source(frame, names, options, partial(build, **options))
 
 
 def read_by_formula(
@@ -87,9 +102,10 @@ def read_by_formula(
     *,
     themes: Path | None = None,
     rows_of: StudyData | None = None,
+    also: Sequence[str] = (),
     **options: Unpack[Options],
-) -> StudyData:
-    """`from_formula` on a file. With `rows_of`, only the rows that those data analyse are used."""
+) -> Source:
+    """For `from_formula`. With `rows_of`, only the rows that those data analyse are used."""
     parsed = parse(formula)
     inside = parsed.role("strata", [])
     names = [node.value for node in parsed.walk() if node.kind == "name" and node.value not in CONSTANTS]
@@ -97,13 +113,19 @@ def read_by_formula(
     possible = [node.value for node in parsed.walk() if node.kind == "name" and node.value in CONSTANTS]
     possible += [node.value.rpartition(".")[0] for node in parsed.walk() if node.kind == "call"]
     ids = list(map(str, [*inside, *parsed.role("cluster", [])]))
-    wanted = Wanted([*parsed.outcomes, *names, *ids], ids, others_too="." in names, if_present=possible)
+    wanted = Wanted(
+        [*parsed.outcomes, *names, *ids, *also], ids, others_too="." in names, if_present=possible
+    )
     frame, options = read_study_table(path, wanted, reading, None if inside else kind, options)
     if rows_of is not None and parsed.case in frame:
         # The other rows lose their outcome and stay, so that a spline gets the same knots as it has there.
         frame[parsed.case] = frame[parsed.case].where(frame.index.isin(rows_of.rows.labels))
     build: Callable[..., StudyData] = CLASSES[kind].from_formula
-    return build(formula, frame, themes=read_themes(themes, reading), **options)
+    design = {*parsed.outcomes, *ids, *design_columns(options)}
+    used = [name for name in frame if name not in design and ("." in names or name in [*names, *possible])]
+    return Source(
+        frame, used, options, partial(build, formula, themes=read_themes(themes, reading), **options)
+    )
 
 
 def read_study_table(

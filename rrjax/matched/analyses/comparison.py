@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from rrjax.core.method import MethodLike
 from rrjax.core.text import listed
 from rrjax.core.threads import cpu_cores, thread_pool
-from rrjax.errors import RrjaxError, SettingsError
-from rrjax.matched.analyses.fitting import by_name, check_is_data, fit_many
-from rrjax.matched.data.kinds.base import StudyData
+from rrjax.errors import EstimationError, RrjaxError, SettingsError
+from rrjax.matched.analyses.fitting import OneStudy, as_copies, by_name, combined, fit_many
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.methods.registry import PAPER_METHODS, compared_by_default, resolve
 from rrjax.matched.results.comparison import Comparison
@@ -19,14 +18,14 @@ MOST_THREADS = 4  # each holds a compiler's memory
 
 
 def compare(
-    data: StudyData, methods: Methods | None = None, *, seed: int = 0, **options: object
+    data: OneStudy, methods: Methods | None = None, *, seed: int = 0, **options: object
 ) -> Comparison:
     """Fit several methods and set them side by side.
 
     A method with no estimate for these data is reported with its reason, and the others stand.
 
     Args:
-        data: The study.
+        data: The study, or a list of its completed copies, as for `fit`.
         methods: Names or settings objects, or a dict of them by label. "paper" stands for the paper's
             seven. By default `partial_factor` and those of the seven that the themes, if any, allow.
         seed: Each fit is the one that `fit` gives with this seed.
@@ -39,9 +38,9 @@ def compare(
         SettingsError: If no method has an option, or a method that was named cannot honour the data.
         EstimationError: If no method has an estimate.
     """
-    check_is_data(data)
     if methods is None:
-        return fit_each(data, compared_by_default(bool(data.themes.names)), seed, options, all_needed=False)
+        has_themes = bool(as_copies(data)[0].themes.names)
+        return fit_each(data, compared_by_default(has_themes), seed, options, all_needed=False)
     if isinstance(methods, Mapping):
         return fit_each(data, methods, seed, options, all_needed=True)
     given = [methods] if isinstance(methods, str) else list(methods)
@@ -50,14 +49,14 @@ def compare(
 
 
 def fit_each(
-    data: StudyData, methods: Methods, seed: int, options: Mapping[str, object], all_needed: bool
+    data: OneStudy, methods: Methods, seed: int, options: Mapping[str, object], all_needed: bool
 ) -> Comparison:
     """A method that cannot honour the data is an error if `all_needed`, and is otherwise listed as failed."""
-    chosen = _labelled(methods, options)
+    copies, chosen = as_copies(data), _labelled(methods, options)
     failures: dict[str, RrjaxError] = {}
     for label, method in chosen.items():
         try:
-            method.check(data.arrays)
+            method.check(copies[0].arrays)
         except SettingsError as error:
             if all_needed:
                 raise
@@ -66,16 +65,16 @@ def fit_each(
     labels = [label for label in chosen if label not in failures]
     # Compiling takes most of the time, and runs in parallel on threads.
     with thread_pool(min(cpu_cores(), MOST_THREADS)) as pool:
-        fitted = list(pool.map(lambda label: fit_many([data], chosen[label], seed=seed)[0], labels))
+        fitted = list(pool.map(lambda label: fit_many(copies, chosen[label], seed=seed), labels))
     fits = {}
-    for label, fit in zip(labels, fitted, strict=True):
-        if failure := fit.error:
-            failures[label] = failure
-        else:
-            fits[label] = fit
+    for label, of_copies in zip(labels, fitted, strict=True):
+        try:
+            fits[label] = combined(of_copies)
+        except EstimationError as error:
+            failures[label] = error
     if not fits:
         raise next(iter(failures.values()))
-    return Comparison(data, fits, failures)
+    return Comparison(copies[0], fits, failures)
 
 
 def _labelled(methods: Methods, options: Mapping[str, object]) -> dict[str, MatchedMethod]:

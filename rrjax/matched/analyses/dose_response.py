@@ -50,7 +50,7 @@ def dose_response(
         DataError: If a term is undefined at one of the values.
     """
     check_is_fit(fit)
-    observed = observed_values(fit.data, column)
+    observed = observed_values(fit.first_copy, column)
     distinct = np.unique(observed)
     if reference is None:
         reference = np.quantile(observed, 0.5, method="lower" if len(distinct) <= POINTS else "linear")
@@ -60,17 +60,17 @@ def dose_response(
         grid = np.union1d(distinct if len(distinct) <= POINTS else spaced, reference)
     else:
         grid = columns.numbers(pd.Series(np.ravel(values), name="values"))
-    held = {name: _typical(fit.data.rows.columns[name]) for name in partners(fit.data, column)}
+    held = {name: _typical(fit.first_copy.rows.columns[name]) for name in partners(fit.first_copy, column)}
     if unknown := [name for name in at or {} if name not in held]:
         raise SettingsError(f"at= names {listed(unknown)}, which does not interact with {column!r}.")
     held |= dict((at or {}).items())
 
-    contrasts = curve_contrasts(fit.data, column, grid, reference, held)
+    contrasts = curve_contrasts(fit.first_copy, column, grid, reference, held)
     found = fit.working_contrasts(contrasts)
     at_reference = ~contrasts.any(axis=1)
     found |= {name: np.where(at_reference, 0, found[name]) for name in ("se", "lower", "upper")}
     found |= {name: np.where(at_reference, np.nan, found[name]) for name in found.keys() & {"p_positive"}}
-    table = effect_table(found, 1.0, pd.Index(grid, name=column), fit.data.kind)
+    table = effect_table(found, 1.0, pd.Index(grid, name=column), fit.first_copy.kind)
     table.attrs = {"reference": reference, "at": held}
     return table
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -15,23 +15,27 @@ from rrjax.core.progress import progress_bar
 from rrjax.core.seeds import numbered_keys
 from rrjax.core.text import listed, repeated
 from rrjax.errors import DataError, RrjaxWarning, SettingsError
+from rrjax.matched.analyses.pooling import pool
 from rrjax.matched.analyses.stacking import stacks
 from rrjax.matched.data.kinds.base import StudyData
+from rrjax.matched.data.kinds.copies import on_one_scale, with_copies_alike
 from rrjax.matched.methods.base import MatchedMethod
 from rrjax.matched.methods.registry import DEFAULT, resolve
 from rrjax.matched.results.fit import Fit
 from rrjax.sampling import native
 
 Item = TypeVar("Item")
+OneStudy: TypeAlias = StudyData | Sequence[StudyData]
 QUICK_FIT_CELLS = 50_000
 FEW_FITS = 8
 
 
-def fit(data: StudyData, method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object) -> Fit:
-    """Fit one data set.
+def fit(data: OneStudy, method: str | MethodLike = DEFAULT, *, seed: int = 0, **options: object) -> Fit:
+    """Fit one study.
 
     Args:
-        data: The study.
+        data: The study, or a list of its completed copies. Those are put on the first's working scale, fitted
+            as one batch, and combined by `pool`.
         method: A method's name, such as "partial_factor" (the default), "full" or "ridge"; a settings
             object, such as `BayesRidge(ess=4000)`; or a method of your own.
         seed: Fixes the draws of the Bayesian methods and the resamples of the bootstrap.
@@ -41,12 +45,12 @@ def fit(data: StudyData, method: str | MethodLike = DEFAULT, *, seed: int = 0, *
         The fit. If its intervals are withheld, a warning says why.
 
     Raises:
-        DataError: If `data` is not `MatchedData`, `CohortData` or `UnmatchedData`.
+        DataError: If `data` is not `MatchedData`, `CohortData` or `UnmatchedData`, or a list of copies
+            that have one model.
         SettingsError: If the method or an option is unknown, or the method cannot honour the data.
         EstimationError: If there is no estimate. The message names the cause.
     """
-    (result,) = fit_many([data], method, seed=seed, **options)
-    result.raise_for_status()
+    result = combined(fit_many(as_copies(data), method, seed=seed, **options))
     if result.withheld:
         warnings.warn(result.withheld, RrjaxWarning, stacklevel=2)
     return result
@@ -58,7 +62,7 @@ def fit_many(
     """Fit many data sets, in a few batched runs. Those of like size are padded to one shape.
 
     Args:
-        datasets: The studies.
+        datasets: The studies. Copies from one call of `impute` that have one model share a working scale.
         method: As for `fit`.
         seed: As for `fit`. Each data set gets random numbers of its own.
         **options: As for `fit`.
@@ -79,7 +83,7 @@ def fit_many(
         check_is_data(data)
         settings.check(data.arrays)
 
-    keys = numbered_keys(seed, len(datasets))
+    datasets, keys = with_copies_alike(datasets), numbered_keys(seed, len(datasets))
     fits = {}
     blocks: list[int] = []
     with _progress(settings, datasets, blocks):
@@ -93,6 +97,26 @@ def fit_many(
                 values = {name: value[row] for name, value in batch.values.items()}
                 fits[index] = Fit(datasets[index], settings, batch.status[row], values, batch.draws[row])
     return [fits[index] for index in range(len(datasets))]
+
+
+def as_copies(data: OneStudy) -> list[StudyData]:
+    """A study's completed copies on one working scale, or a list of the one data set."""
+    if not isinstance(data, list | tuple):
+        check_is_data(data)
+        return [cast(StudyData, data)]
+    for each in data:
+        check_is_data(each)
+    if len(data) < 2:
+        raise DataError("A list is taken for the completed copies of one study, and needs two or more.")
+    return on_one_scale(data)
+
+
+def combined(fits: Sequence[Fit]) -> Fit:
+    """The one result from the fits of `as_copies`, or its error."""
+    if len(fits) > 1:
+        return pool(fits)
+    fits[0].raise_for_status()
+    return fits[0]
 
 
 def _progress(method: MatchedMethod, datasets: list[StudyData], blocks: list[int]) -> AbstractContextManager:

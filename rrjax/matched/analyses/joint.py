@@ -19,6 +19,7 @@ from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.data.themes import compact
 from rrjax.matched.methods.robust import joint_small_sample
 from rrjax.matched.results.fit import Fit
+from rrjax.matched.results.pooling.rules import pooled_wald_test
 
 NEGLIGIBLE = 1e-9  # beside the largest singular value or eigenvalue
 CURVE_POINTS = 1000
@@ -35,7 +36,8 @@ class JointTest(NamedTuple):
         df: Its degrees of freedom.
         p_value: Its chi-squared tail probability. With clusters it is from an F distribution, which allows
             for their number as the p-values of `Fit.summary` do.
-        uncorrected_p_value: The chi-squared tail probability, with or without clusters.
+        uncorrected_p_value: The chi-squared tail probability, with or without clusters. For a pooled fit
+            both p-values are from the F distribution of D1, which is the statistic over `df`.
     """
 
     hypothesis: str
@@ -72,7 +74,7 @@ def joint_test(fit: Fit, terms: Names, *, nonlinear: bool = False) -> JointTest:
     check_is_fit(fit)
     if fit.method.name not in ("full", "firth") or not fit.method.gives_wald_intervals:
         raise SettingsError("A joint test needs a fit of 'full' or 'firth' with interval='wald'.")
-    data, names, estimate = fit.data, as_names(terms), fit.values["estimate"]
+    data, names, estimate = fit.first_copy, as_names(terms), fit.values["estimate"]
     if not names:
         raise SettingsError("Name the terms to test.")
     if flag("nonlinear", nonlinear):
@@ -82,6 +84,10 @@ def joint_test(fit: Fit, terms: Names, *, nonlinear: bool = False) -> JointTest:
         chosen = sorted({place for name in names for place in _places(data, name)})
         contrasts, hypothesis = np.eye(len(estimate))[chosen], listed(data.terms[place] for place in chosen)
 
+    if fit.is_pooled:
+        ratio, denominator = pooled_wald_test(contrasts, fit._kept)
+        p_value, df = float(fdtrc(len(contrasts), denominator, ratio)), len(contrasts)
+        return JointTest(f"{hypothesis}, pooled over the copies", df * ratio, df, p_value, p_value)
     df, covariance = len(contrasts), contrasts @ fit.working("covariance") @ contrasts.T
     inflation, denominator = 1.0, np.inf
     if data.arrays.cluster is not None:

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 from rrjax.errors import SettingsError
 from rrjax.matched.analyses.comparison import compare
-from rrjax.matched.analyses.fitting import check_is_data
-from rrjax.matched.data.kinds.base import StudyData
+from rrjax.matched.analyses.fitting import OneStudy, check_is_data
 from rrjax.matched.methods.registry import resolve
 from rrjax.matched.results.comparison import Comparison
 
@@ -15,12 +14,12 @@ ODDS_RATIOS = (2, 6, 30)
 
 
 def prior_sensitivity(
-    data: StudyData, odds_ratios: Iterable[float] = ODDS_RATIOS, *, seed: int = 0, **options: object
+    data: OneStudy, odds_ratios: Iterable[float] = ODDS_RATIOS, *, seed: int = 0, **options: object
 ) -> Comparison:
     """Fit `partial_factor` under priors of several widths, side by side.
 
     Args:
-        data: The study.
+        data: The study, or a list of its completed copies.
         odds_ratios: Values of `PartialFactorPrior.odds_ratio`. By default: narrow, the usual one, and wide.
         seed: As for `fit`.
         **options: Other settings of `PartialFactorPrior`, for every fit.

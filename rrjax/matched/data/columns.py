@@ -23,6 +23,7 @@ Names = Hashable | Iterable[Hashable]
 
 CASE_LABELS = [("case", "control"), ("yes", "no"), ("1", "0")]
 LOOKS_LIKE_A_NUMBER = "[-+]?[\\d.,' \u00a0\u202f]*\\d[\\d.,]*(?:[eE][-+]?\\d+)?"
+UNDER_A_LIMIT = "(?i:[<\u2264].*|n[.]?d[.]?|b(?:dl|lo?[dq]|elow .*)|lo[dq]|(?:un|non.?|not )detect.*)"
 VALUE_LABELS = "value_labels"  # where a frame's `attrs` keep {column: {code: label}}, from Stata or SPSS
 
 
@@ -142,11 +143,9 @@ def numbers(column: pd.Series, way_out: str = "") -> np.ndarray:
             advice = f"Correct such values, or leave them empty if they are unknown.{way_out}"
             if texts.str.fullmatch(LOOKS_LIKE_A_NUMBER).all():
                 advice = "Write numbers with a decimal point and no thousands separators."
-            elif texts.str.startswith("<").all():
-                advice = (
-                    "Give values under a detection limit a number, such as the limit over the square root of "
-                    "2. Leaving them empty would drop the least exposed people."
-                )
+            elif texts.str.fullmatch(UNDER_A_LIMIT).any():
+                advice = "For values under a detection limit, use rrjax.impute (rrjax fit --impute 20)."
+                advice += " Treating them as missing would drop the least exposed people."
             raise DataError(
                 f"Column {column.name!r} must hold numbers, but has {listed(texts.unique(), 4)} "
                 f"(first in row {listed(texts.index[:1])}). {advice}"

@@ -22,7 +22,7 @@ class Comparison(Printable, Mapping[str, Fit]):
     """The fits that succeeded, by label. Asking for one that failed raises its error.
 
     Attributes:
-        data: The data that were fitted.
+        data: The data that were fitted, or the first of their completed copies.
         usage: The rows and sets that were used and left out.
         fits: The fits, as a plain dict.
         failures: The error of each method that gave no estimate.

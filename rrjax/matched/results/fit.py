@@ -19,6 +19,7 @@ from rrjax.matched.results.codebook import increments
 from rrjax.matched.results.display import Printable, Report
 from rrjax.matched.results.increments import Per, is_per_unit
 from rrjax.matched.results.outputs import WITHOUT_ROWS, FitOutputs
+from rrjax.matched.results.pooling.rules import pooled_contrasts
 from rrjax.matched.results.rotation import leading, varimax
 from rrjax.matched.results.saving.writing import write_fit
 
@@ -54,7 +55,7 @@ class Fit(FitOutputs, Printable):
             `estimate`, `se`, `lower`, `upper`, the same as odds ratios, and `theme`. Likelihood fits add
                 `p_value`. Bayesian fits, whose estimate is the posterior mean, add `median`, `p_positive`,
                 `association` (the larger of P(effect > 0) and P(effect < 0)), `ess` and `rhat`. Unless they
-                are per unit, the increments are added as `per`.
+                are per unit, the increments are added as `per`. See `pool` for a pooled fit's `df` and `fmi`.
 
         Raises:
             SettingsError: If `per` is unknown, or names something that is not a numeric column of the model.
@@ -154,6 +155,8 @@ class Fit(FitOutputs, Printable):
         """
         if self.is_bayesian:
             return tables.summarise_draws(self.working("coefficients") @ contrasts.T, self.method.level)
+        if self.has_contrasts and self.is_pooled:
+            return pooled_contrasts(contrasts, self._kept, self.method.level)
         if self.has_contrasts:
             return tables.wald_contrasts(
                 contrasts, self.values, self.working("covariance"), self.method.level

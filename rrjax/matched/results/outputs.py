@@ -19,6 +19,7 @@ from rrjax.matched.methods.base import MatchedMethod, Outputs
 from rrjax.matched.results import tables
 from rrjax.matched.results.codebook import Codebook
 from rrjax.matched.results.failures import explain
+from rrjax.matched.results.pooling.rules import pooled_contrasts
 
 WITHOUT_ROWS = "Give the data when you load it, as in load_fit(path, data=data)."
 BY_TERM = ("coefficients", "covariance", "direction", "resampled")  # outputs whose last axis is the terms
@@ -50,7 +51,19 @@ class FitOutputs:
 
     @property
     def data(self) -> StudyData:
-        """The data that were fitted. A fit that was saved without them raises a `SettingsError`."""
+        """The data that were fitted. A pooled fit, or one saved without them, raises a `SettingsError`."""
+        if self.is_pooled:
+            raise SettingsError("This needs one data set, and the fit is pooled. Try it on each copy's fit.")
+        return self.first_copy
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether it combines the fits of imputed copies."""
+        return "fmi" in self._values
+
+    @property
+    def first_copy(self) -> StudyData:
+        """The data, or the first of a pooled fit's copies, which serves wherever only the terms matter."""
         if self._data is None:
             raise SettingsError(f"This needs the rows, and the fit was saved without them. {WITHOUT_ROWS}")
         return self._data
@@ -62,7 +75,7 @@ class FitOutputs:
 
     @property
     def _recipe(self) -> Recipe | None:
-        return self._saved.recipe if self._saved and self._data is None else self.data.recipe
+        return self._saved.recipe if self._saved and self._data is None else self.first_copy.recipe
 
     @property
     def error(self) -> EstimationError | None:
@@ -220,6 +233,8 @@ class FitOutputs:
         found = {"estimate": self.working_coefficients() @ contrast.T}
         if self.is_bayesian:
             found = tables.summarise_draws(found["estimate"], level)
+        elif self.has_contrasts and self.is_pooled:
+            found = pooled_contrasts(contrast, self._kept, level)
         elif self.has_contrasts:
             found = tables.wald_contrasts(contrast, self._with_intercept, self._kept["covariance"], level)
         row = pd.Series({name: found.get(name, [np.nan])[0] for name in tables.IN_UNITS}, name="intercept")

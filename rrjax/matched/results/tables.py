@@ -16,7 +16,7 @@ from rrjax.matched.data.kinds.words import MATCHED, Kind
 from rrjax.matched.methods.base import Outputs
 
 IN_UNITS = ("estimate", "se", "lower", "upper")
-UNIT_FREE = ("p_value", "p_positive", "association", "ess", "rhat")
+UNIT_FREE = ("p_value", "p_positive", "association", "ess", "rhat", "df", "fmi")
 
 
 def effect_table(

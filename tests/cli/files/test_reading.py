@@ -25,7 +25,7 @@ WITH_LABELS = {
 
 def load(path, reading=Reading(), **options):  # noqa: B008
     defaults = {"case": "case", "strata": "set", "exposures": EXPOSURES, "confounders": ["age"]}
-    return quietly(read_by_columns, path, reading, **defaults | options)
+    return quietly(read_by_columns(path, reading, **defaults | options).data)
 
 
 def assert_reads_as(data, frame, **options):
@@ -145,7 +145,7 @@ def test_codes_and_labels_both_address_a_value(tmp_path, name):
         "as.numeric(cest)": FRAME["cest"],
     }
     for term, values in terms.items():
-        data = quietly(read_by_formula, path, Reading(), f"case ~ {term}", case_value="1")
+        data = quietly(read_by_formula(path, Reading(), f"case ~ {term}", case_value="1").data)
         plain = quietly(
             study,
             FRAME.assign(cest=1.0 * values + 0 * FRAME["cest"]),
@@ -186,7 +186,7 @@ def test_the_order_of_rows_does_not_choose_the_reference(tmp_path):
 
 def test_a_dot_takes_every_named_column(tmp_path):
     FRAME[["set", "case", "gall", "age"]].to_csv(tmp_path / "a.csv", sep=";", decimal=",")
-    data = read_by_formula(tmp_path / "a.csv", Reading(), "CASE ~ .")
+    data = read_by_formula(tmp_path / "a.csv", Reading(), "CASE ~ .").data()
     assert_same_arrays(data, study(FRAME, exposures=["gall", "age"], confounders=(), themes=None))
     assert data.exposures == ("gall", "age")
 
@@ -250,7 +250,7 @@ def test_sheets(tmp_path):
 def test_a_formula_reads_the_numbers_of_every_column_that_it_uses(tmp_path, column, term):
     frame = FRAME.assign(**{column: FRAME["age"] + FRAME["gall"]})
     frame.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
-    data = quietly(read_by_formula, tmp_path / "a.csv", Reading(), f"case ~ {term}")
+    data = quietly(read_by_formula(tmp_path / "a.csv", Reading(), f"case ~ {term}").data)
     np.testing.assert_array_equal(data.rows.columns[column], frame[column].iloc[data.rows.labels - 2])
 
 

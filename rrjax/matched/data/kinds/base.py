@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
     from rrjax.matched.likelihood.conditional import Groups, MatchedArrays
 
+IMPUTED = "rrjax_imputed"  # where a completed copy's `attrs` keep its imputation's digest, and notes on it
+ONE_COPY = "This is one imputed copy, whose intervals are too narrow. Pass the list of all the copies to fit."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class StudyData:
@@ -44,6 +47,7 @@ class StudyData:
         notes: What a reader must know about how the data enter every fit. Each printed result shows them.
         cautions: Those of the notes that may quote a person's values. A saved fit leaves them out.
         origin: Without matching, the point from which predictions are measured.
+        imputation: The same text for all the copies from one call of `impute`, and otherwise empty.
     """
 
     exposures: tuple[str, ...]
@@ -58,6 +62,7 @@ class StudyData:
     notes: list[str]
     cautions: list[str]
     origin: Origin | None = None
+    imputation: str = ""
 
     @classmethod
     def _build(
@@ -74,9 +79,11 @@ class StudyData:
         sets = Sets(used.weight, used.cluster, order)
         for message in [str(used.usage), *cautions] if used.usage.left_out else cautions:
             warnings.warn(message, RrjaxWarning, stacklevel=3)
-        notes = [*design_notes(recipe, used), *cautions]
+        imputation, *imputed = frame.attrs.get(IMPUTED, [""])
+        notes = [*design_notes(recipe, used), *cautions, *imputed]
         terms = tuple(names[:count]), tuple(names[count:])
-        return cls(*terms, unit, built, used.usage, used.labels, sets, rows, recipe, notes, cautions, origin)
+        parts = unit, built, used.usage, used.labels, sets, rows, recipe, notes, cautions
+        return cls(*terms, *parts, origin, imputation)
 
     def with_themes(self, themes: GivenThemes) -> Self:
         """The same data with other themes.

@@ -45,7 +45,7 @@ USAGES = {MATCHED: Usage, UNMATCHED: UnmatchedUsage, COHORT: CohortUsage}
 def select_people(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.ndarray]) -> Selection:
     """Leave out the rows that have a missing value, no weight or no follow-up."""
     is_cohort = roles.kind == COHORT
-    read_outcome = _events if is_cohort else columns.outcome
+    read_outcome = read_events if is_cohort else columns.outcome
     outcome = read_outcome(frame[roles.case], roles.case_value)
     missing, unusable = {roles.case: np.isnan(outcome), **gaps}, {}
 
@@ -109,7 +109,7 @@ def select_people(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.
     return Selection(np.flatnonzero(kept), case, unit, labels, weight, cluster, usage, blocks, follow_up)
 
 
-def _events(column: pd.Series, event_value: object) -> np.ndarray:
+def read_events(column: pd.Series, event_value: object) -> np.ndarray:
     """With an `event_value` there may be several other values, such as other causes: they are censored."""
     if event_value is not None and columns.tidy(column).nunique() > 2:
         found = columns.categories(column)

@@ -76,6 +76,7 @@ def describe(
     frame = pd.DataFrame(cells, names, list(groups))
     frame = by_theme(frame, [theme or "exposure" for theme in themes] if any(themes) else themes, len(frame))
     notes += ["Sampling weights are not applied."] if data.has_sampling_weights else []
+    notes += ["Imputed values are those of one completed copy."] if data.imputation else []
     return JournalTable("People", f"The people analysed: {AVERAGES[average]}, or n (%).", frame, notes)
 
 

@@ -21,18 +21,32 @@ from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.methods.base import MatchedMethod, OwnMethod
 from rrjax.matched.results.codebook import case_totals
 from rrjax.matched.results.outputs import FitOutputs
+from rrjax.matched.results.pooling import rules
 from rrjax.matched.results.saving import FOLLOW_UP, FORMAT, VERSION
 from rrjax.matched.results.saving.recipes import saved_recipe
 
-SUMMARIES = ("estimate", "se", "lower", "upper", "median", "p_value", "p_positive", "ess", "rhat")
+SUMMARIES = (
+    "estimate",
+    "se",
+    "lower",
+    "upper",
+    "median",
+    "p_value",
+    "p_positive",
+    "ess",
+    "rhat",
+    "df",
+    "fmi",
+)
 OUTPUTS = ("coefficients", "gamma", "covariance", "log_likelihood", "loadings")
+POOLED = (rules.BY_COPY, rules.WITHIN, rules.COMPLETE_DF)
 
 
 def write_fit(fit: FitOutputs, path: str | PathLike[str], with_data: bool) -> None:
     book, method, kept = fit.codebook, fit.method, fit._kept
     arrays = {f"values.{name}": value for name, value in fit._with_intercept.items() if name in SUMMARIES}
     scales = [name for name in fit.draw_names if name in kept and kept[name].ndim == 2]
-    outputs = {*OUTPUTS, *scales, *(f"theme_{name}" for name in SUMMARIES)}
+    outputs = {*OUTPUTS, *POOLED, *scales, *(f"theme_{name}" for name in SUMMARIES)}
     arrays |= {f"outputs.{name}": value for name, value in kept.items() if name in outputs}
     arrays |= {"scale": book.scale, "themes.weights": book.themes.matrix, "themes.scale": book.themes.scale}
 

@@ -1,0 +1,107 @@
+"""What `rrjax fit` does with `--impute`: from a file with gaps to the data of its completed copies."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import NamedTuple
+
+from rrjax.cli.files.formats import Wanted
+from rrjax.cli.files.reading import Options, Reading, Source, read_table
+from rrjax.cli.options import Names, assignments, split
+from rrjax.core.text import listed, repeated
+from rrjax.errors import DataError, SettingsError
+from rrjax.matched.analyses.imputing.impute import impute
+from rrjax.matched.data.columns import declares_categories, label, numbers, require_columns, tidy
+from rrjax.matched.data.formula.syntax import parse
+from rrjax.matched.data.kinds.base import StudyData
+
+ROLES = ("case", "strata", "time", "event", "entry", "id", "weights", "case_value", "event_value")
+LOGS = ("log", "log2", "log10", "np.log", "np.log2", "np.log10")
+
+
+class Imputing(NamedTuple):
+    """What the options ask for. A limit is a number, or the name of a column."""
+
+    copies: int
+    limits: dict[str, float | str]
+    log: list[str]
+    helpers: list[str]
+
+    @property
+    def names(self) -> list[str]:
+        """The columns to read, besides the model's."""
+        of_limits = [each for each in self.limits.values() if isinstance(each, str)]
+        return [*self.limits, *of_limits, *self.log, *self.helpers]
+
+    def completed(self, source: Source, formula: str | None, seed: int) -> list[StudyData]:
+        """The data of each copy."""
+        frame, options = source.frame, source.options
+        if options.get("counts"):
+            raise SettingsError("--impute cannot be used with --counts. Give the file a row for each person.")
+        log: dict[Hashable, bool] = dict.fromkeys(self.log, True)
+        if formula:
+            options = _with_formula(options, formula)
+            log |= {name: True for name in _logged(formula) if name in source.columns}
+        for name in options.get("reference", {}):
+            if name in source.columns and name in frame and not declares_categories(frame[name]):
+                frame[name] = tidy(frame[name]).astype("category")
+        copies = impute(
+            frame,
+            columns=[*source.columns, *self.helpers],
+            limits=self.limits,  # type: ignore[arg-type]
+            log=log,
+            copies=self.copies,
+            seed=seed,
+            **{role: options.get(role) for role in ROLES},  # type: ignore[arg-type]
+        )
+        return [source.build(copy) for copy in copies]
+
+
+def imputing_of(
+    copies: int | None, pairs: Names, file: Path | None, log: Names, helpers: Names, reading: Reading
+) -> Imputing | None:
+    """Any of the options asks for an imputation."""
+    if copies is None and not (pairs or file or log or helpers):
+        return None
+    limits = _read_limits(file, reading) if file else {}
+    for name, text in assignments("--limit", "COLUMN=LIMIT", pairs).items():
+        try:
+            limits[name] = float(text)
+        except ValueError:
+            if "," in text:
+                raise SettingsError(
+                    f"Give --limit once for each column, with a decimal point, and not as {name}={text}."
+                ) from None
+            limits[name] = text.strip()
+    return Imputing(20 if copies is None else copies, limits, split(log), split(helpers))
+
+
+def _read_limits(path: Path, reading: Reading) -> dict[str, float | str]:
+    table = read_table(path, Wanted(["name", "limit"], ["name"]), reading._replace(sheet=None))
+    require_columns(table, ["name", "limit"])
+    table = table.assign(name=tidy(table["name"]), limit=numbers(table["limit"])).dropna(subset="limit")
+    if table["name"].isna().any():
+        raise DataError(f"{path.name!r} has a limit with no name in row {table['name'].isna().idxmax()}.")
+    names = list(map(label, table["name"]))
+    if twice := repeated(names):
+        raise DataError(f"{path.name!r} has more than one limit for {listed(twice)}.")
+    return dict(zip(names, table["limit"], strict=True))
+
+
+def _with_formula(options: Options, formula: str) -> Options:
+    """The options, with the roles that the formula gives to columns."""
+    parsed = parse(formula)
+    options = options | Options(strata=parsed.role("strata", []) or options.get("strata"))
+    if parsed.time is None:
+        return options | Options(case=parsed.case)
+    options |= Options(time=parsed.time, event=parsed.case)
+    if parsed.entry is not None:
+        options["entry"] = parsed.entry
+    return options if parsed.event_value is None else options | Options(event_value=parsed.event_value)
+
+
+def _logged(formula: str) -> list[str]:
+    """The columns of which the formula takes the log."""
+    calls = [node for node in parse(formula).walk() if node.kind == "call" and node.value in LOGS]
+    return [call.arguments[0].value for call in calls if call.arguments and call.arguments[0].kind == "name"]

@@ -1,0 +1,1 @@
+"""Multiple imputation, in NumPy: a table is imputed once, and compiling would cost more than it saved."""
