@@ -22,7 +22,7 @@ from rrjax.core.user_code.tracing import checked_fit
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.matched.data.kinds.words import KINDS
 from rrjax.matched.likelihood.conditional import MatchedArrays, log_likelihood
-from rrjax.matched.likelihood.unmatched import INTERCEPT
+from rrjax.matched.likelihood.unmatched import INTERCEPT, INTERCEPT_SD
 from rrjax.matched.methods.bayes import BayesLasso, BayesRidge, TwoStageLasso
 from rrjax.study.engine.design import Design, DesignLike, Measure, Scores, as_design, assign
 from rrjax.study.engine.identity import settings_of
@@ -119,7 +119,9 @@ class PriorDesign(Design):
             log_time = -predictor - jax.random.gumbel(key, people)
             arrays = cohort_arrays(x, log_time, log_time <= jnp.median(log_time), themes)
         else:
-            intercept = self.confounder_sd * jax.random.normal(next(keys))
+            intercept = jnp.maximum(self.confounder_sd, INTERCEPT_SD / INTERCEPT) * jax.random.normal(
+                next(keys)
+            )
             truth["coefficients"] = jnp.append(truth["coefficients"], intercept)
             arrays = unmatched_arrays(
                 x, jax.random.logistic(key, people) < predictor + INTERCEPT * intercept, themes

@@ -56,7 +56,7 @@ class Origin(NamedTuple):
     """Without matching, the point from which a new row's predictor is measured.
 
     Attributes:
-        terms: Their means, in their own units.
+        terms: Their means, in their own units. For unmatched people with wild values, their middles.
         offset: What is taken off a row's offset.
     """
 
@@ -143,8 +143,11 @@ def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> A
         share = np.average(used.case, weights=row_weight)
         offset = offset + np.log(share / (1 - share))
     if kind != MATCHED:
-        means = np.average(raw, axis=0, weights=row_weight)[aliased.kept]
-        origin = Origin(means, float(np.mean(raw_offset - offset)))
+        means = np.average(raw, axis=0, weights=row_weight)
+        if kind == UNMATCHED and wild_notes:  # they would drag the intercept far from where its prior is
+            shift = x.clip(*np.quantile(x, [0.4, 0.6], axis=0)).mean(axis=0)
+            x, means = x - shift, means + shift * unit
+        origin = Origin(means[aliased.kept], float(np.mean(raw_offset - offset)))
     if names and not aliased.kept[: count or None].any():
         raise DataError(f"Name at least one exposure that varies {kind.within}.")
     if not aliased.kept.all():

@@ -6,12 +6,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from rrjax.matched.likelihood.base import ByRow, ByUnit, Scatter
+from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.likelihood.differences import ABSENT
 from rrjax.matched.likelihood.pairs import Pairs
 
-# The intercept's column. Methods take it for a confounder, so its prior is this many times as wide as theirs.
-# With the overall log odds in the offset, that is flat: it moves the intercept by about 0.001 of its error.
+# The intercept's column. Methods take it for a confounder, whose prior is then so wide as to be flat. With
+# the overall log odds in the offset, it moves the intercept by about 0.001 of its standard error.
 INTERCEPT = 10.0
+INTERCEPT_SD = 25.0  # of that prior, in log odds, at the least
 
 
 class Unmatched(Pairs):
@@ -37,3 +39,13 @@ class Unmatched(Pairs):
         products, people = self._products(), super().scatter().degrees_of_freedom
         totals = products[-1] / INTERCEPT
         return Scatter(products - jnp.outer(totals, totals) / people, people - 1)
+
+
+def with_flat_intercept(data: MatchedArrays, confounder_sd: float) -> tuple[MatchedArrays, float]:
+    """The data with any intercept's column stretched to make up for a narrow prior, and the stretch."""
+    stretch = INTERCEPT_SD / (INTERCEPT * confounder_sd)
+    if stretch <= 1 or not isinstance(people := data.groups[0], Unmatched):
+        return data, 1.0
+    return data._replace(
+        groups=(people.replace(x=jnp.asarray(people.x).at[:, -1].multiply(stretch)),)
+    ), stretch

@@ -20,6 +20,7 @@ from rrjax.core.status import Status
 from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.likelihood.many_points import sampling_dtype, with_small_counts
+from rrjax.matched.likelihood.unmatched import with_flat_intercept
 from rrjax.matched.methods.base import MatchedMethod, Outputs
 from rrjax.matched.priors.base import Model, Prior
 from rrjax.matched.priors.description import describe
@@ -145,6 +146,7 @@ class BayesianMethod(MatchedMethod):
 
     def attempt(self, key: PRNGKeyArray, data: MatchedArrays, effort: Effort | None) -> Estimates:
         """Sample with this effort, or with NUTS for None."""
+        data, stretch = with_flat_intercept(data, self.confounder_sd)
         problem, precision = self.problem(data), Precision(self.ess, self.rhat)
         if effort is None:
             from rrjax.sampling import nuts
@@ -158,6 +160,8 @@ class BayesianMethod(MatchedMethod):
             target = self.standardised(problem, effort)
             sampler, runner, effort = self._plan(target, effort)
             sample = rounds.sample(key, target, runner, self.schedule(data, self._draws, effort), precision)
+        if stretch != 1:
+            sample = sample._replace(draws=sample.draws.at[data.n_terms - 1].multiply(stretch))
         status = jnp.where(precision.shortfall(sample.diagnostics) <= 1, Status.OK, Status.NOT_CONVERGED)
         status = jnp.where(problem.status == Status.OK, status, problem.status)
         kept = _by_name(sample, problem) | {"sampler": jnp.int32(SAMPLERS.index(sampler))}

@@ -56,6 +56,7 @@ def explain(
 
 def _dependent(x: np.ndarray, names: Sequence[str]) -> list[str]:
     """The columns that take part in a linear dependence."""
+    x = x - x.mean(axis=0)
     standard = x / np.maximum(np.linalg.norm(x, axis=0), np.finfo(float).tiny)
     variances, directions = np.linalg.eigh(standard.T @ standard)
     share = np.linalg.norm(directions[:, variances < 1e-10], axis=1)

@@ -181,7 +181,7 @@ def test_cross_validation_agrees_with_a_refit_without_the_person(build):
 def test_a_rare_outcomes_intercept_is_not_shrunk():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"x": rng.normal(size=20_000), "case": np.arange(20_000) < 12})
-    fit = rrjax.fit(UnmatchedData.from_formula("case ~ x", frame), "ridge", ess=10_000)
+    fit = rrjax.fit(UnmatchedData.from_formula("case ~ x", frame), "ridge", ess=10_000, confounder_sd=0.001)
     slope, intercept = np.meshgrid(np.linspace(-1.5, 1.5, 61), np.linspace(-10, -6, 81))
     sign, scale = np.where(frame["case"], 1, -1), fit.data.scale[0]
     log_posterior = np.array(
@@ -245,3 +245,31 @@ def test_a_robust_scan_by_quantiles_is_the_fit_of_those_groups(kind, design):
 def test_a_scan_of_no_clear_kind_is_refused(design, message):
     with pytest.raises(SettingsError, match=message):
         rrjax.scan(pbc(), exposures=MODEL["exposures"], **design)
+
+
+@slow
+def test_a_wild_value_does_not_reach_the_slopes_through_the_intercepts_prior():
+    frame = pbc()
+    frame.loc[0, "bili"] = 1e6  # a case, whom any positive slope fits
+    with pytest.warns(rrjax.RrjaxWarning, match="far from all its other values"):
+        wild = rrjax.fit(unmatched(frame), "ridge", ess=4000)
+    clean = rrjax.fit(unmatched(frame[1:]), "ridge", ess=4000)
+    for found, wanted in [(wild.summary(), clean.summary()), (wild.intercept(), clean.intercept())]:
+        assert np.max(np.abs(found["estimate"] - wanted["estimate"]) / wanted["se"]) < 0.1
+
+
+@slow
+def test_a_cohorts_robust_intervals_cover_with_few_clusters():
+    rng, clinic = np.random.default_rng(0), np.arange(240) // 24
+
+    def with_frailty():
+        time = rng.exponential(size=240) * np.exp(0.5 * rng.normal(size=10)[clinic])
+        frame = {"x": rng.normal(size=10)[clinic] + rng.normal(size=240), "time": time, "clinic": clinic}
+        frame["event"] = time < np.median(time)
+        return CohortData.from_formula("Surv(time, event) ~ x + cluster(clinic)", frame)
+
+    fits = rrjax.fit_many([with_frailty() for _ in range(1000)], "full")
+    covered = np.mean([fit.values["lower"] < 0 < fit.values["upper"] for fit in fits])
+    by_normal_limits = np.mean([abs(fit.values["estimate"]) < 1.96 * fit.values["se"] for fit in fits])
+    print(covered, by_normal_limits)
+    assert by_normal_limits < 0.91 < covered < 0.975
