@@ -7,7 +7,9 @@ import statistics
 import sys
 import tempfile
 import time
+from dataclasses import dataclass
 
+import jax
 import numpy as np
 
 import rrjax
@@ -18,6 +20,12 @@ from rrjax.study import simulate
 ALL_CORES = True
 TRIVIAL_FITS, SLOW_FITS = 10_000, 120
 MATCHED = rrjax.LinearDesign([0.3], sets=100)
+
+
+@dataclass(frozen=True)
+class Normal:
+    def __call__(self, key):
+        return jax.random.normal(key, (30,)), 0.0
 
 
 def normal(rng):
@@ -46,6 +54,7 @@ def study(design, method, fits, stored=False):
 
 def overheads() -> list[dict[str, object]]:
     cases = {
+        "30 numbers, drawn in JAX": (Normal(), rrjax.in_python(trivial)),
         "30 numbers, drawn in Python": (rrjax.in_python(normal), rrjax.in_python(trivial)),
         "`LinearDesign`'s arrays, 100 pairs": (MATCHED, rrjax.in_python(trivial)),
         "the same as a frame": (MATCHED, rrjax.in_python(trivial, frame=True)),

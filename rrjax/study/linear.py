@@ -21,7 +21,7 @@ from rrjax.matched.data.wild_values import working_unit
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import Groups, Truth, assign, term_indices
 from rrjax.study.engine.framed import FramedDesign
-from rrjax.study.engine.python.frames import Frames
+from rrjax.study.engine.python.data_sets import Frames
 from rrjax.study.matched_sets import (
     check_counts,
     choose_case,

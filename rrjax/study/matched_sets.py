@@ -17,7 +17,7 @@ from rrjax.matched.data.packing import group_of_sets
 from rrjax.matched.data.wild_values import working_unit as working_unit
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import assign
-from rrjax.study.engine.python.frames import Frames
+from rrjax.study.engine.python.data_sets import Frames
 
 Members = Float[Array, "sets members terms"]
 

@@ -20,7 +20,7 @@ from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import Methods, Truth, assign, grid
 from rrjax.study.engine.framed import FramedDesign
 from rrjax.study.engine.identity import array_digest
-from rrjax.study.engine.python.frames import Frames
+from rrjax.study.engine.python.data_sets import Frames
 from rrjax.study.linear import finite_numbers
 from rrjax.study.matched_sets import (
     check_counts,

@@ -16,7 +16,7 @@ from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.study.engine.design import Measure, Plan, Scores, assign, grid
 from rrjax.study.engine.framed import FramedDesign
-from rrjax.study.engine.python.frames import Frames
+from rrjax.study.engine.python.data_sets import Frames
 from rrjax.study.matched_sets import (
     check_counts,
     choose_case,

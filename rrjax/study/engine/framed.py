@@ -6,11 +6,12 @@ from abc import abstractmethod
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from rrjax.core.user_code.tracing import Program
 from rrjax.study.engine.design import Design
-from rrjax.study.engine.programs import call_compiled
-from rrjax.study.engine.python.frames import Frames
+from rrjax.study.engine.programs import Numbers, Parts, call_compiled
+from rrjax.study.engine.python.data_sets import Frames
 
 
 class FramedDesign(Design):
@@ -26,3 +27,13 @@ class FramedDesign(Design):
 
     def frame(self, key: PRNGKeyArray) -> pd.DataFrame:
         return self._frames(tuple(np.asarray(each)[None] for each in call_compiled(self, "_draw", key)))[0]
+
+
+def drawing_program(parts: Parts) -> Program:
+    """Like a built-in design's program that draws a data set and its truth, but with what `_draw` gives."""
+
+    def draw_for_frames(shared: Numbers, own: Numbers, key: PRNGKeyArray) -> PyTree:
+        design = parts.template.fill(shared, own)
+        return design._draw(key), design(key)[1]  # type: ignore[union-attr]
+
+    return parts.program(draw_for_frames)

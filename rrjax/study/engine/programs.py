@@ -225,20 +225,15 @@ def join_rows(blocks: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *leaves: np.concatenate([np.asarray(leaf) for leaf in leaves]), *blocks)
 
 
-def member_program(parts: Parts, member: str) -> Program:
-    """One of a design's own functions of a key, as a program that `generate` takes. It has no truth."""
-
-    def call(shared: Numbers, own: Numbers, key: PRNGKeyArray) -> tuple[PyTree, None]:
-        return getattr(parts.template.fill(shared, own), member)(key), None
-
-    call.__name__ = member
-    return parts.program(call, abstract_key())
-
-
 def call_compiled(design: DesignLike, member: str, key: PRNGKeyArray) -> PyTree:
     """One of a design's own functions of a key, compiled once for all designs like it."""
     parts = split_design(design)
-    return _run_compiled(member_program(parts, member), (parts.shared, parts.own, key))[0]
+
+    def call(shared: Numbers, own: Numbers, key: PRNGKeyArray) -> PyTree:
+        return getattr(parts.template.fill(shared, own), member)(key)
+
+    call.__name__ = member
+    return _run_compiled(parts.program(call, key), (parts.shared, parts.own, key))
 
 
 def as_coefficients(truth: PyTree) -> Truth | None:

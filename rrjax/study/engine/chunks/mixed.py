@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from numbers import Real
 
 import jax
@@ -26,8 +26,9 @@ from rrjax.study.engine.chunks.chunk import (
 )
 from rrjax.study.engine.chunks.launch import Launch, having_the_devices
 from rrjax.study.engine.design import DesignLike, Measure, Truth, as_design, given_terms, has_own
-from rrjax.study.engine.framed import FramedDesign
+from rrjax.study.engine.framed import FramedDesign, drawing_program
 from rrjax.study.engine.python import fitting, workers
+from rrjax.study.engine.python.data_sets import Separate, Stacked
 from rrjax.study.engine.python.fitting import Done, Job
 from rrjax.study.engine.records import Records
 from rrjax.study.engine.scoring import MissingValueError, Scored, score_fit
@@ -101,23 +102,20 @@ def as_truth(truth: object) -> Truth | None:
 
 def _with_data(job: Job, chunk: Chunk, design: DesignLike, framed: int) -> tuple[Job, PyTree]:
     """Draw a JAX design's data sets for its methods in Python, of which `framed` take frames."""
-    data, truth, base_keys = Launch(chunk).generate()
-    job = job._replace(base_keys=base_keys)
-    if framed < len(job.methods):
-        leaves, structure = jax.tree.flatten(data)
-        rows = zip(*(np.asarray(leaf)[: len(base_keys)] for leaf in leaves), strict=True)
-        job = job._replace(data=[jax.tree.unflatten(structure, row) for row in rows])
-    if framed:
-        job = job._replace(frames=_frames(chunk, design, job.design_key))
-    return job, truth
-
-
-def _frames(chunk: Chunk, design: DesignLike, key: np.ndarray) -> Sequence[object]:
-    if isinstance(design, FramedDesign) and (parts := programs.split_design(design)).built_in:
-        family = chunk.family._replace(draw=programs.member_program(parts, "_draw"))
-        drawn = Launch(chunk._replace(family=family)).generate()[0]
-        return design._frames(tuple(np.asarray(each)[: len(chunk.design)] for each in drawn))
-    return [as_design(design).frame(programs.data_key(key, np.uint32(each))) for each in chunk.replicate]
+    rows, parts = slice(len(chunk.design)), programs.split_design(design)
+    at_once = design if framed and parts.built_in and isinstance(design, FramedDesign) else None
+    if framed < len(job.methods) or not at_once:
+        data, truth, base_keys = Launch(chunk).generate()
+        if framed < len(job.methods):
+            job = job._replace(data=Stacked(programs.take_rows(jax.device_get(data), rows)))
+    if at_once:
+        family = chunk.family._replace(draw=drawing_program(parts))
+        drawn, truth, base_keys = Launch(chunk._replace(family=family)).generate()
+        job = job._replace(frames=at_once._frames(programs.take_rows(jax.device_get(drawn), rows)))
+    elif framed:
+        keys = (programs.data_key(job.design_key, np.uint32(replicate)) for replicate in chunk.replicate)
+        job = job._replace(frames=Separate([*map(as_design(design).frame, keys)]))
+    return job._replace(base_keys=base_keys), truth
 
 
 def _stacked_truth(truths: list[object], shape: tuple[int, ...], name: str) -> Truth | None:

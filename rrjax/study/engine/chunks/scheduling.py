@@ -33,8 +33,9 @@ ACCELERATOR_DATA_SHARE = 0.05
 PROGRAMS_PER_METHOD = 4  # its retries included
 
 PYTHON_ROWS = 4096
-PYTHON_SECONDS = (0.1, 60.0)  # a chunk takes at least enough to hide its overhead, and at most a minute
+PYTHON_SECONDS = (0.3, 60.0)  # a chunk takes at least enough to hide its overhead, and at most a minute
 PYTHON_SHARE = 0.05  # of the time so far: all that a kill can lose, and few files for a long study
+LAST_SECONDS = 0.05  # the last chunks shrink to this, so that the workers finish together
 PYTHON_GROWTH = 8  # one quick fit may only have failed at once
 
 
@@ -152,11 +153,9 @@ class Pace:
             / max(seconds, 1e-6)
             * min(chunk.family.row_bytes / work.family.row_bytes, 1) ** 3
         )
-        # Chunks shrink toward the end, so that the workers finish together.
-        wanted = min(PYTHON_SHARE * (time.monotonic() - self.began), left / rate / (2 * self.workers))
-        return int(
-            np.clip(rate * np.clip(wanted, *PYTHON_SECONDS), 1, PYTHON_GROWTH * max(len(chunk.design), 4))
-        )
+        wanted = np.clip(PYTHON_SHARE * (time.monotonic() - self.began), *PYTHON_SECONDS)
+        rows = min(rate * wanted, max(left / (2 * self.workers), rate * LAST_SECONDS))
+        return int(np.clip(rows, 1, PYTHON_GROWTH * max(len(chunk.design), 4)))
 
 
 def run_chunk(chunk: Chunk) -> Records:

@@ -7,7 +7,7 @@ import dataclasses
 import hashlib
 import random
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from rrjax.core.status import Status
 from rrjax.core.user_code.marking import python_mark
 from rrjax.errors import SettingsError
+from rrjax.study.engine.python.data_sets import DataSets, Separate
 from rrjax.study.engine.python.parcel import Code
 
 MESSAGE_LENGTH, WARNINGS_KEPT = 500, 10  # for each fit
@@ -31,8 +32,8 @@ class Job(NamedTuple):
     methods: dict[str, np.ndarray]
     terms: list[str]
     base_keys: np.ndarray | None = None
-    data: Sequence[object] = ()
-    frames: Sequence[object] = ()
+    data: DataSets = Separate(())
+    frames: DataSets = Separate(())
 
 
 class Fitted(NamedTuple):
@@ -61,18 +62,23 @@ class Sample(NamedTuple):
     size: int
 
 
-def generator(words: Sequence[int]) -> np.random.Generator:
+def seeds(key: np.ndarray, replicate: int = 0) -> np.ndarray:
+    """Sixteen random words from a key: for a generator, the two global generators, and the methods' keys."""
+    return np.frombuffer(hashlib.blake2b(str([*key.tolist(), replicate]).encode()).digest(), "<u4")
+
+
+def generator(words: np.ndarray) -> np.random.Generator:
     """Many libraries draw from the global generators unless told otherwise, so those are seeded too."""
-    np.random.seed([*words, 1])
-    random.seed(str(words))
-    return np.random.default_rng(words)
+    np.random.seed(int(words[4]))
+    random.seed(int(words[5]) << 32 | int(words[6]))
+    return np.random.default_rng(words[:4].astype("uint32"))
 
 
 def draw(design: Callable[..., object], key: np.ndarray, replicate: int) -> tuple[object, object]:
     """A data set and its truth. Without them no method can be judged, so an exception stops the study."""
     name = type(design).__name__
     try:
-        made = design(generator([*key.tolist(), replicate, 0]))
+        made = design(generator(seeds(key, replicate)))
     except Exception as error:
         raise SettingsError(
             f"The design {name} raised {_message(error)} on replicate {replicate}."
@@ -87,7 +93,7 @@ def draw_frame(design: object, key: np.ndarray, replicate: int, data: object) ->
     import pandas as pd
 
     made = getattr(design, "frame", None)
-    frame = made(generator([*key.tolist(), replicate, 0])) if callable(made) else None
+    frame = made(generator(seeds(key, replicate))) if callable(made) else None
     return data if frame is None and isinstance(data, pd.DataFrame) else frame
 
 
@@ -121,21 +127,19 @@ def run_job(code: Code, job: Job) -> Done:
     fits = {label: Fitted(np.zeros(count, "int32"), {}, np.full((count, 2), None)) for label in job.methods}
     framed = {label for label in job.methods if python_mark(code.methods[label]) == "frame"}
     for row, replicate in enumerate(job.replicates.tolist()):
-        if code.design is None:
-            data, frame = (each[row] if each else None for each in (job.data, job.frames))
-        else:
+        if code.design is not None:
             data, truth = draw(code.design, job.design_key, replicate)
             frame = draw_frame(code.design, job.design_key, replicate, data) if framed else None
-            base_keys[row] = np.random.SeedSequence([*job.design_key.tolist(), replicate, 1]).generate_state(
-                2
-            )
+            base_keys[row] = seeds(job.design_key, replicate)[-2:]
             truths.append(truth)
             if not job.methods:
                 kept.append(copy.deepcopy(data))
         for label, key in job.methods.items():
-            # Each method gets a copy, which it may change.
-            given = copy.deepcopy(frame if label in framed else data)
-            result, error, warned = _attempt(code.methods[label], (base_keys[row] ^ key).tolist(), given)
+            if code.design is None:
+                given = (job.frames if label in framed else job.data)[row]
+            else:
+                given = copy.deepcopy(frame if label in framed else data)
+            result, error, warned = _attempt(code.methods[label], base_keys[row] ^ key, given)
             fits[label].messages[row] = error, warned
             if error is None:
                 _keep(fits[label], row, result, label, job.terms)
@@ -145,13 +149,13 @@ def run_job(code: Code, job: Job) -> Done:
 
 
 def _attempt(
-    method: Callable[..., object], key: list[int], data: object
+    method: Callable[..., object], key: np.ndarray, data: object
 ) -> tuple[object, str | None, str | None]:
     """The result, the exception's message, and the warnings' messages."""
     result, message = None, None
     with warnings.catch_warnings(record=True, action="always") as caught:
         try:
-            result = method(generator(key), data)
+            result = method(generator(seeds(key)), data)
         except MemoryError:
             raise  # the machine's failure, which must not be stored as the method's
         except (Exception, SystemExit) as error:
