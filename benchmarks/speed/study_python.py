@@ -18,7 +18,7 @@ from rrjax.core.threads import cpu_cores
 from rrjax.study import simulate
 
 ALL_CORES = True
-TRIVIAL_FITS, SLOW_FITS = 10_000, 120
+TRIVIAL_FITS, SLOW_FITS = 10_000, 160
 MATCHED = rrjax.LinearDesign([0.3], sets=100)
 
 
@@ -34,6 +34,10 @@ def normal(rng):
 
 def trivial(rng, data):
     return {"estimate": 0.0}
+
+
+def trivial_in_jax(key, data):
+    return rrjax.Estimates(rrjax.Status.OK, {"estimate": 0.0})
 
 
 @rrjax.in_python
@@ -64,6 +68,9 @@ def overheads() -> list[dict[str, object]]:
         timing = timed(lambda case=case: study(*case, TRIVIAL_FITS, stored=True))
         milliseconds = 1000 * timing.seconds / TRIVIAL_FITS
         rows.append({"data": name, "ms a fit": milliseconds, "first call, s more": timing.compile_seconds})
+        if case[0] is MATCHED:
+            in_jax = timed(lambda: study(MATCHED, trivial_in_jax, TRIVIAL_FITS, stored=True)).seconds
+            rows[-1]["ms a fit, less the same study in JAX"] = milliseconds - 1000 * in_jax / TRIVIAL_FITS
     return rows
 
 

@@ -18,6 +18,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from rrjax.core.checks import choice, number_between, whole_number
 from rrjax.core.method import Estimates, Method, MethodLike, as_method, name_of
+from rrjax.core.user_code.marking import python_mark
 from rrjax.core.user_code.tracing import checked_fit
 from rrjax.errors import EstimationError, SettingsError
 from rrjax.matched.data.kinds.words import KINDS
@@ -275,6 +276,10 @@ def calibrate(
     """
     whole_number("replicates", replicates, LEAST_FITS)
     method = resolve(design, method)
+    if python_mark(method) or python_mark(design):
+        raise SettingsError(
+            "`calibrate` needs a method and a design in JAX, and takes none marked in_python."
+        )
     if design is None:
         # TwoStageLasso is a BayesLasso too, but its prior is another.
         models = [MODELS[kind] for kind in type(method).__mro__ if kind in MODELS]

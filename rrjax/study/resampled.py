@@ -181,7 +181,7 @@ def simulate_power(
         methods: As in `simulate`.
         replicates: Data sets for each number of sets.
         seed: A whole number.
-        **options: `store`, `executor`, `chunk_size` and `progress`, as in `simulate`.
+        **options: The other keywords of `simulate`, such as `until_mcse` and `store`.
 
     Returns:
         A study with a `ResampledDesign` for each number of sets.

@@ -33,6 +33,8 @@ MAX_DATA_SETS = 10**8
 class RunOptions(TypedDict, total=False):
     """The keywords of `simulate` that say how a study is run, for the functions that pass them on."""
 
+    until_mcse: Mapping[str, float] | None
+    max_replicates: int
     store: str | os.PathLike[str] | None
     executor: Executor | None
     chunk_size: int | None

@@ -22,7 +22,7 @@ from rrjax.study.engine.design import DesignLike, as_design, given_terms, has_ow
 from rrjax.study.engine.identity import describe
 from rrjax.study.engine.programs import Parts
 from rrjax.study.engine.python import fitting, workers
-from rrjax.study.engine.python.parcel import Code, Opened, Parcel
+from rrjax.study.engine.python.parcel import Code, Opened, Parcel, global_generators
 from rrjax.study.engine.scoring import MissingValueError
 
 Labelled = dict[str, MethodLike]
@@ -109,7 +109,8 @@ def _parcel(design: DesignLike | None, labelled: Labelled) -> Parcel | None:
         name: getattr(sys.modules.get(name), "__file__", None) or "" for name in state.modules - {"__main__"}
     }
     own = [name for name, file in files.items() if file.endswith(".py") and not is_library(name)]
-    return Parcel(Opened(code, state.generators, state.classes), own)
+    unseeded = [each for each in state.generators if each not in global_generators()]
+    return Parcel(Opened(code, unseeded, state.classes), own)
 
 
 def _trace_score(parts: Parts, label: str, method: Method, data: PyTree, truth: PyTree) -> Trace:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import random
 import sys
 import threading
 import uuid
@@ -16,6 +17,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from rrjax.errors import SettingsError
 
@@ -97,7 +99,20 @@ class _Outward(cloudpickle.Pickler):
         # A cached function would go by name, which a script's or a notebook's cannot.
         if isinstance(item, CACHED_FUNCTION):
             return _cached, (item.__wrapped__, *item.cache_parameters().values())
+        # A frozen SciPy distribution holds NumPy's global generator, and must get the worker's seeded one.
+        if isinstance(item, np.random.RandomState | random.Random):
+            for place, generator in enumerate(global_generators()):
+                if item is generator:
+                    return _global_generator, (place,)
         return super().reducer_override(item)
+
+
+def global_generators() -> list[object]:
+    return [np.random.normal.__self__, random.random.__self__]  # type: ignore[attr-defined]
+
+
+def _global_generator(place: int) -> object:
+    return global_generators()[place]
 
 
 def _cached(function: Callable[..., object], size: int | None, typed: Literal[True, False]) -> object:

@@ -100,8 +100,8 @@ def test_every_fit_gets_random_numbers_of_its_own_even_from_the_global_generator
     sources = {
         "given": lambda rng, x: {"estimate": rng.normal()},
         "also given": partial(lambda shift, rng, x: {"estimate": rng.normal(shift)}, 0),
-        "numpy": lambda rng, x: {"estimate": np.random.normal()},
-        "python": lambda rng, x: {"estimate": random.gauss(0, 1)},
+        "numpy": lambda rng, x, normal=np.random.normal: {"estimate": normal()},
+        "python": lambda rng, x, gauss=random.gauss: {"estimate": gauss(0, 1)},
     }
     methods = {label: in_python(each) for label, each in sources.items()}
     result, state = simulate(Normal(), {**methods, "mean": mean}, 1000), np.random.get_state()[1].copy()
@@ -156,6 +156,48 @@ def test_a_built_in_design_scores_a_method_in_python():
     }
     table = simulate(design, methods, 3).table()
     assert table["value"].tolist() == [0.5, 1, 1] * 2
+
+
+@pytest.mark.thorough
+def test_a_built_in_design_compares_methods_in_python_on_its_frame_or_its_arrays():
+    def least_squares(X, y):
+        return {"estimate": np.linalg.lstsq(X, y)[0], "intercept": 0}
+
+    methods = {
+        "arrays": in_python(lambda rng, data: least_squares(data.X, data.y)),
+        "frame": in_python(
+            lambda rng, rows: least_squares(rows.dropna().iloc[:, :-1], rows["y"].dropna()), frame=True
+        ),
+        "worse": in_python(lambda rng, data: {"estimate": np.zeros(3), "intercept": 1e3}),
+    }
+    result = simulate(rrjax.FactorRegressionDesign(labelled=12, unlabelled=2, columns=3), methods, 3)
+    errors = result.replicates("test_mse").pivot(index="replicate", columns="method", values="score")
+    np.testing.assert_allclose(errors["frame"], errors["arrays"])
+    excess = result.replicates("relative_error").query("method == 'worse'")["score"]
+    np.testing.assert_allclose(excess, errors["worse"] / errors["arrays"] - 1)
+
+
+@pytest.mark.slow
+def test_a_design_in_python_can_feed_the_matched_methods():
+    @in_python
+    def pairs(rng):
+        x = 10 * rng.normal(size=(200, 2))
+        first = rng.uniform(size=200) < 1 / (1 + np.exp(-0.05 * (x[:, 0] - x[:, 1])))
+        frame = pd.DataFrame(
+            {"set": np.arange(400) // 2, "case": np.c_[first, ~first].ravel(), "x": x.ravel()}
+        )
+        data = rrjax.MatchedData.from_frame(frame, case="case", strata="set", exposures=["x"])
+        return data.arrays, rrjax.Truth([0.05], data.scale)
+
+    rows = simulate(pairs, ["full"], 200).table().set_index("measure")
+    assert abs(rows.at["relative_bias", "value"]) < 0.02 + 4 * rows.at["relative_bias", "mcse"]
+    assert rows.at["coverage", "value"] > 0.95 - 4 * (0.95 * 0.05 / 200) ** 0.5
+
+
+def test_an_accelerators_data_reach_a_method_in_python(accelerator):
+    accelerator()
+    result = simulate(DESIGNS[:2], [average, mean], 5)
+    np.testing.assert_allclose(estimates(result, "mean"), estimates(result, "average"), atol=1e-14)
 
 
 class Sample(NamedTuple):
@@ -301,6 +343,8 @@ def test_unmarked_code_that_cannot_be_traced_is_told_of_the_mark(design, method)
 def test_only_a_study_runs_marked_methods():
     with pytest.raises(SettingsError, match="only `simulate` runs it"):
         run_batch(mean, np.zeros((1, 2), "uint32"), np.ones((1, 3)))
+    with pytest.raises(SettingsError, match="none marked in_python"):
+        rrjax.calibrate(mean)
 
 
 def test_a_worker_that_dies_stops_the_study_and_not_the_next():
