@@ -17,7 +17,7 @@ from rrjax.matched.data.wild_values import working_unit
 from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.likelihood.unmatched import INTERCEPT
 from rrjax.study.engine.design import Groups, Truth, assign
-from rrjax.study.engine.python.frames import Frames
+from rrjax.study.engine.python.data_sets import Frames
 from rrjax.study.linear import ByTerm, LinearTerms, Themes
 from rrjax.study.matched_sets import check_counts, matched_arrays, matched_frames, split_key
 from rrjax.study.unmatched_people import cohort_arrays, people_frames, unmatched_arrays

@@ -14,7 +14,7 @@ from rrjax.matched.likelihood.conditional import MatchedArrays
 from rrjax.matched.likelihood.risk_sets import RiskSets
 from rrjax.matched.likelihood.running_sums import Chains
 from rrjax.matched.likelihood.unmatched import Unmatched
-from rrjax.study.engine.python.frames import Frames
+from rrjax.study.engine.python.data_sets import Frames
 from rrjax.study.matched_sets import checked_themes
 
 People = Float[Array, "people terms"]

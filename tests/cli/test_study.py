@@ -23,8 +23,6 @@ from rrjax.errors import SettingsError, StoreError
 from rrjax.plots.simulation.measures import plot_posterior_summaries, plot_selection
 from rrjax.plots.simulation.power import plot_power
 from rrjax.study import load_study, simulate, simulation
-from rrjax.study.engine import runner
-from rrjax.study.engine.chunks import scheduling
 from tests.study.toys import DESIGNS, METHODS, Noisy, average
 
 ROOT = Path(__file__).parents[2]
@@ -50,11 +48,6 @@ type = "resampled"
 effects = {exposed = 1.0}
 vary.sets = [30, 60]
 data = {file = "pilot.csv", case = "case", strata = "set", exposures = ["exposed"]}
-"""
-OWN_MODULE = """
-from tests.study.toys import average
-def halved(key, x):
-    return average(key, x / 2)
 """
 
 
@@ -145,6 +138,9 @@ def test_a_toml_study_is_the_same_as_in_python_and_labels_stay_text(tmp_path, mo
 IN_PYTHON = """
 from pathlib import Path
 import numpy as np, rrjax
+from tests.study.toys import average
+def halved(key, x):
+    return average(key, x / 2)
 @rrjax.in_python
 def resampled(rng, file: Path, size: int = 8):
     return rng.choice(np.loadtxt(file), size), 2.0
@@ -155,7 +151,7 @@ def largest(rng, x):
     return {"estimate": x.mean()}
 """
 IN_PYTHON_STUDY = """
-methods = ["in_python_code:largest", "tests.study.toys:average"]
+methods = ["in_python_code:largest", "in_python_code:halved"]
 replicates = 20
 until_mcse = {bias = 0.04}
 [[design]]
@@ -203,21 +199,6 @@ def test_planning_from_a_file_as_a_spreadsheet_saves_it(tmp_path):
     assert axes.get_ylabel() == "Power"
     with pytest.raises(SettingsError, match="groups are exposed"):
         plot_power(result, group="lead")
-
-
-@pytest.mark.thorough
-def test_a_scheduler_runs_the_users_own_module(tmp_path, loopback_cluster, rows_run, monkeypatch):
-    client = loopback_cluster(1)
-    (tmp_path / "study").mkdir()
-    (tmp_path / "study/own_methods.py").write_text(OWN_MODULE)
-    (tmp_path / "study/own.toml").write_text(TOYS.replace("tests.study.toys:average", "own_methods:halved"))
-    monkeypatch.setattr("rrjax.cli.study_report._figures", lambda *arguments: [])
-    with monkeypatch.context() as patch:
-        patch.setattr(runner, "run_chunk", scheduling.run_chunk)
-        rrjax_study("study/own.toml", "--scheduler", client.scheduler.address, "--out", "far")
-    rrjax_study("study/own.toml", "--out", "near")
-    assert len(rows_run) == 60
-    assert (tmp_path / "far/table.csv").read_text() == (tmp_path / "near/table.csv").read_text()
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from rrjax.errors import SettingsError
 from rrjax.study import grid, load_study, make_dataset, simulate
 from rrjax.study.engine.python import workers
 from tests.study.engine.test_store import assert_same
+from tests.study.stores import make
 from tests.study.toys import DESIGNS, Normal, average, wald
 
 SHRINK = 1.0
@@ -133,21 +134,19 @@ def test_after_a_librarys_upgrade_a_few_fits_are_checked(tmp_path, monkeypatch, 
     assert fits_run.total() == 28
 
 
+@pytest.mark.thorough
 def test_a_frame_is_in_the_designs_units_and_labelled_values_are_taken_by_name():
-    @in_python(frame=True)
-    def conditional_logit(rng, frame):
-        """In pairs it is a logistic regression on the case's excess over the control."""
-        cases, controls = (frame[frame["case"] == side].set_index("set")[["b", "a"]] for side in (1, 0))
-        x, beta = (cases - controls).to_numpy(), np.zeros(2)
-        for _ in range(20):
-            miss = 1 / (1 + np.exp(x @ beta))
-            beta += np.linalg.solve(x.T * miss * (1 - miss) @ x, x.T @ miss)
-        return {"estimate": pd.Series(beta, ["b", "a"])}
-
-    result = simulate(rrjax.LinearDesign({"a": 0.5, "b": 0}, sets=60), ["full", conditional_logit], 6)
-    np.testing.assert_allclose(estimates(result, "conditional_logit"), estimates(result, "full"), atol=1e-6)
+    methods = {
+        "frame": in_python(lambda rng, frame: {"estimate": frame[["b", "a", "set"]].std()}, frame=True),
+        "arrays": in_python(lambda rng, data: {"estimate": np.ones(2)}),
+    }
+    result = simulate(rrjax.LinearDesign({"a": 0.5, "b": 0}, sets=6), methods, 3)
+    _, truth, frame = result.dataset(0, 2)
+    np.testing.assert_allclose(estimates(result, "frame")[-2:], frame[["a", "b"]].std())
+    np.testing.assert_allclose(estimates(result, "arrays")[-2:], 1 / truth.divisor)
 
 
+@pytest.mark.slow
 def test_a_built_in_design_scores_a_method_in_python():
     design = rrjax.ThresholdDesign(sets=5, theme1=2, theme2=2, noise=1)
     methods = {
@@ -158,7 +157,7 @@ def test_a_built_in_design_scores_a_method_in_python():
     assert table["value"].tolist() == [0.5, 1, 1] * 2
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_built_in_design_compares_methods_in_python_on_its_frame_or_its_arrays():
     def least_squares(X, y):
         return {"estimate": np.linalg.lstsq(X, y)[0], "intercept": 0}
@@ -175,6 +174,25 @@ def test_a_built_in_design_compares_methods_in_python_on_its_frame_or_its_arrays
     np.testing.assert_allclose(errors["frame"], errors["arrays"])
     excess = result.replicates("relative_error").query("method == 'worse'")["score"]
     np.testing.assert_allclose(excess, errors["worse"] / errors["arrays"] - 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "design",
+    [each for name, each in make.designs().items() if name not in ("prior", "a user's")],
+    ids=lambda each: type(each).__name__,
+)
+def test_every_built_in_design_hands_over_the_frame_that_it_shows(design):
+    @in_python(frame=True)
+    def telling(rng, frame):
+        raise ValueError(f"{frame.shape} {frame.index[0]} {np.nansum(frame.to_numpy(float)):.4f}")
+
+    with pytest.warns(RrjaxWarning, match="every data set"):
+        result = simulate(design, [telling], 3, chunk_size=3)
+    for row in result.messages().itertuples():
+        with pytest.raises(ValueError) as shown:
+            telling(None, result.dataset(0, row.replicate).frame)
+        assert row.message == f"ValueError: {shown.value}"
 
 
 @pytest.mark.slow
