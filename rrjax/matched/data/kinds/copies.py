@@ -67,7 +67,9 @@ def _read_as(first: StudyData, data: StudyData) -> StudyData:
     x, origin = x[:, aliased.kept], data.origin
     if origin is not None:
         weight = None if data.sets.weight is None else data.sets.weight[rows.set_index]
-        origin = origin._replace(terms=np.average(x, axis=0, weights=weight))
+        # The mean of the working terms is zero, unless wild values have moved the origin.
+        moved = np.average(data.rows.x, axis=0, weights=weight) * data.scale * (data.kind == UNMATCHED)
+        origin = origin._replace(terms=np.average(x, axis=0, weights=weight) - moved)
     centred = x - origin.terms if origin and data.kind == UNMATCHED else SetLayout(rows.blocks).centre(x)
     return replace(
         data,

@@ -78,35 +78,48 @@ def select_people(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.
     usage = USAGES[roles.kind](rows, rows, int(copies[kept] @ case), left_out)
     _check_outcomes(roles, case, usage)
 
-    numbered = {role: np.unique(codes[kept], return_inverse=True) for role, (codes, _) in ids.items()}
-    unit, labels, follow_up = np.arange(len(case)), frame.index[kept], None
-    blocks = numbered["strata"][1] if roles.strata else np.zeros(len(case), int)
-    cluster = numbered["cluster"][1] if roles.cluster else None
+    numbered = {role: np.unique(codes[kept], return_inverse=True)[1] for role, (codes, _) in ids.items()}
+    unit, blocks = np.arange(len(case)), numbered.get("strata", np.zeros(len(case), int))
+    weight, cluster = None if weight is None else weight[kept], numbered.get("cluster")
+    used = Selection(np.flatnonzero(kept), case, unit, frame.index[kept], weight, cluster, usage, blocks)
     if is_cohort:
-        follow_up = FollowUp(time[kept], entry[kept], blocks, numbered["id"][1] if roles.id else unit)
-        blocks = follow_up.blocks(case)
-        if blocks.max() + 1 == len(blocks):
-            raise DataError(
-                f"Nobody else is at risk at any event in {roles.case!r}, so there is nothing to compare. "
-                "Check the times, and use fewer strata."
-            )
-    if follow_up is not None and roles.id:
-        people, person = ids["id"][1][numbered["id"][0]], follow_up.person
-        _check_people(roles, follow_up, people, cluster)
-        usage = usage._replace(sets=len(people))
-        # As in R, one person's several events are not taken to be independent.
-        if cluster is None and (weight is not None or np.bincount(person, case).max() > 1):
-            cluster = person
-        if weight is None:  # weights may change over time, so with them each row stays a unit
-            unit, labels = person, people
-            cluster = None if cluster is None else cluster[np.unique(person, return_index=True)[1]]
-    if cluster is None and roles.weights is not None:
-        cluster = unit  # sampling weights need robust standard errors
-    if cluster is not None and cluster.max() == 0:
+        follow_up = FollowUp(time[kept], entry[kept], blocks, numbered.get("id", unit))
+        used = used._replace(block=_linked_rows(roles, follow_up, case), follow_up=follow_up)
+        if roles.id:
+            codes, labels = ids["id"]
+            used = _by_person(roles, used, follow_up, labels[np.unique(codes[kept])])
+    if used.cluster is None and roles.weights is not None:
+        used = used._replace(cluster=unit)  # sampling weights need robust standard errors
+    if used.cluster is not None and used.cluster.max() == 0:
         source = listed(roles.cluster or roles.id)
         raise DataError(f"Column {source} has one cluster; robust standard errors need many.")
-    weight = None if weight is None else weight[kept]
-    return Selection(np.flatnonzero(kept), case, unit, labels, weight, cluster, usage, blocks, follow_up)
+    return used
+
+
+def _linked_rows(roles: Roles, follow_up: FollowUp, event: np.ndarray) -> np.ndarray:
+    blocks = follow_up.blocks(event)
+    if blocks.max() + 1 == len(blocks):
+        raise DataError(
+            f"Nobody else is at risk at any event in {roles.case!r}, so there is nothing to compare. "
+            "Check the times, and use fewer strata."
+        )
+    return blocks
+
+
+def _by_person(roles: Roles, used: Selection, follow_up: FollowUp, people: pd.Index) -> Selection:
+    """Make each person's rows one unit. Weights may change over time, so with them the rows stay apart."""
+    person, cluster = follow_up.person, used.cluster
+    _check_people(roles, follow_up, people, cluster)
+    # As in R, one person's several events are not taken to be independent.
+    if cluster is None and (used.weight is not None or np.bincount(person, used.case).max() > 1):
+        cluster = person
+    used = used._replace(usage=used.usage._replace(sets=len(people)), cluster=cluster)
+    if used.weight is not None:
+        return used
+    first_rows = np.unique(person, return_index=True)[1]
+    return used._replace(
+        set_index=person, labels=people, cluster=None if cluster is None else cluster[first_rows]
+    )
 
 
 def read_events(column: pd.Series, event_value: object) -> np.ndarray:

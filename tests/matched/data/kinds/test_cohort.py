@@ -10,7 +10,7 @@ from rrjax.errors import DataError, NotIdentifiedError, SeparationError, Setting
 from tests.matched.cohorts import ANSWERS, assert_as_in_r, cohort, heart, pbc, read
 from tests.matched.support import answers, assert_same_arrays
 
-TIERS = {"late entry": (), "case-cohort": pytest.mark.thorough, "by sex": pytest.mark.thorough}
+TIERS = {"late entry": (), "case-cohort": pytest.mark.thorough}
 MODELS = [
     pytest.param(name, model, id=model["name"], marks=TIERS.get(model["name"], pytest.mark.slow))
     for name in ("heart", "nwtco", "pbc")
