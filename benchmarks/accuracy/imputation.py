@@ -1,6 +1,6 @@
 """Bias and coverage after imputing, beside those of complete cases and of the limit over the root of 2.
 
-python -m benchmarks.accuracy.imputation [DATA_SETS [DESIGN ...]]
+python -m benchmarks.accuracy.imputation [DATA_SETS]
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ DESIGNS = {
     "cohort": (rrjax.CohortData, "Surv(time, case) ~ {}", {"time": "time", "event": "case"}),
     "unmatched": (rrjax.UnmatchedData, "case ~ {}", {"case": "case"}),
 }
+ANALYSES = ("nothing lost", "imputed", "complete cases", "limit / sqrt(2)")
 PEOPLE, SET_SIZE, SHARES_UNDER, DATA_SETS = 600, 3, (0.3, 0.6), 1000
 
 
@@ -84,23 +86,23 @@ def _row(summaries: Sequence[pd.DataFrame]) -> dict[str, object]:
     }
 
 
-def run(data_sets: int = DATA_SETS, designs: Sequence[str] = tuple(DESIGNS)) -> list[Table]:
+def run(data_sets: int = DATA_SETS) -> list[Table]:
     warnings.simplefilter("ignore", rrjax.RrjaxWarning)  # complete cases leave rows out
-    rows = []
-    for design in designs:
-        for share in SHARES_UNDER:
-            results = [analyses(design, share, seed) for seed in range(data_sets)]
-            for name in dict.fromkeys(name for each in results for name in each):
-                summaries = [each[name] for each in results if name in each]
-                rows.append(
-                    {"design": design, "under the limit": f"{share:.0%}", "analysis": name} | _row(summaries)
-                )
+    together, by_design = [], []
+    for share in SHARES_UNDER:
+        results = {design: [analyses(design, share, seed) for seed in range(data_sets)] for design in DESIGNS}
+        for name in ANALYSES:
+            found = {design: [one[name] for one in each if name in one] for design, each in results.items()}
+            head = {"under the limit": f"{share:.0%}"}
+            together.append(head | {"analysis": name} | _row([*chain(*found.values())]))
+            if name == "imputed":
+                by_design += [head | {"design": design} | _row(each) for design, each in found.items()]
     method = (
-        f"{data_sets:,} data sets of {PEOPLE} people for each design and share. A cell has the bias of the "
-        "log ratio, the standard deviation of its estimates, and the coverage of its 95% intervals."
+        f"{data_sets:,} data sets of {PEOPLE} people for each of the three designs. A cell has the bias of "
+        "the log ratio, the standard deviation of its estimates, and the coverage of its 95% intervals."
     )
-    return [Table("Imputation", method, rows)]
+    return [Table("All designs", method, together), Table("Imputed, by design", "The same fits.", by_design)]
 
 
 if __name__ == "__main__":
-    main(lambda: run(*map(int, sys.argv[1:2]), designs=sys.argv[2:] or tuple(DESIGNS)))
+    main(lambda: run(*map(int, sys.argv[1:])))

@@ -46,10 +46,13 @@ class Imputing(NamedTuple):
         for name in options.get("reference", {}):
             if name in source.columns and name in frame and not declares_categories(frame[name]):
                 frame[name] = tidy(frame[name]).astype("category")
+        # A laboratory's table of limits may list many columns that this model does not use.
+        require_columns(frame, list(self.limits))
+        names = [*source.columns, *self.helpers]
         copies = impute(
             frame,
-            columns=[*source.columns, *self.helpers],
-            limits=self.limits,  # type: ignore[arg-type]
+            columns=names,
+            limits={name: limit for name, limit in self.limits.items() if name in names},
             log=log,
             copies=self.copies,
             seed=seed,

@@ -21,7 +21,7 @@ def estimates(kind, design, formula, **options):
 
 def test_a_file_with_decimal_commas_gives_the_pooled_fit(run, tmp_path):
     (tmp_path / "data.csv").write_text(FRAME.to_csv(sep=";", index=False).replace(".", ","))
-    (tmp_path / "limits.csv").write_text("Name;Limit\nlead;0,4\nz;\n")
+    (tmp_path / "limits.csv").write_text("Name;Limit\nlead;0,4\nz;\ntime;99\n")
     code, output = run(f"data.csv {MODEL} --impute 5 --limits limits.csv --describe -o out.csv")
     text = " ".join(output.split())
     assert code == 0 and "over 5 imputed copies" in text and "those of one completed copy" in text

@@ -8,7 +8,7 @@ import rrjax
 from rrjax import CohortData, MatchedData, UnmatchedData
 from rrjax.errors import DataError, SeparationError, SettingsError
 from rrjax.matched.data.kinds.copies import on_one_scale
-from tests.matched.support import DATA, EXPOSURES, THEMES, bdendo, study
+from tests.matched.support import DATA, THEMES, bdendo, study
 
 FOLDER = DATA / "pooling"
 MICE = pd.read_csv(FOLDER / "pooled.csv")
@@ -78,6 +78,23 @@ def test_a_pooled_fit_is_printed_saved_and_pooled_from_files(tmp_path):
     assert pooled.summary("sd").loc["x", "per"] == pytest.approx(np.mean([f["x"].std() for f in FRAMES]))
     with pytest.raises(SettingsError, match="the fit is pooled"):
         rrjax.influence(pooled)
+
+
+def test_a_pooled_fit_in_format_2_opens_whole():
+    fit = rrjax.load_fit(DATA / "saved" / "pooled-2.npz")
+    np.testing.assert_allclose(fit.summary()[COLUMNS], mice("matched"), rtol=1e-5)
+    np.testing.assert_allclose(fit.contrast({"x": 1})[COLUMNS], mice("matched").loc["x"], rtol=1e-5)
+
+
+def test_groups_have_the_firsts_breaks():
+    split = "case ~ cut(x, c(-Inf, mean(x), Inf)) + strata(set)"
+    first, second = on_one_scale(copies("matched", split))[:2]
+    wanted = copies("matched", split.replace("mean(x)", str(FRAMES[0]["x"].mean())))[1]
+    assert second.terms == first.terms
+    np.testing.assert_allclose(second.rows.x, wanted.rows.x)
+    wider = MatchedData.from_formula(split := "case ~ cut(x, 2) + strata(set)", FRAMES[1].eval("x = 2 * x"))
+    with pytest.raises(DataError, match="Give breaks that are fixed"):
+        on_one_scale([copies("matched", split)[0], wider])
 
 
 @pytest.mark.parametrize("model", FORMULAS)
@@ -154,6 +171,6 @@ def test_identical_copies_give_about_the_one_fit(method, options):
     assert (abs(ours["estimate"] - theirs["estimate"]) < 0.1 * theirs["se"]).all()
     widths = [table["upper"] - table["lower"] for table in (ours, theirs)]
     np.testing.assert_allclose(*widths, rtol=0.12)
-    assert list(ours.index[:5]) == EXPOSURES and (ours["fmi"] < 0.2).all()
+    np.testing.assert_allclose(ours["fmi"], 2 / (ours.get("df", np.inf) + 3), atol=0.01)
     if method != "eb2":
         assert list(pooled.theme_effects().index) == list(THEMES)

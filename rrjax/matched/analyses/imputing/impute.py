@@ -48,7 +48,7 @@ def impute(
     Args:
         frame: A pandas or Polars frame, or a mapping of columns.
         columns: Every exposure and confounder of the analysis, with or without gaps, and any other column
-            that helps to predict them.
+            that helps to predict them. Those in `limits` and `log` are added.
         case: The outcome column, as for `MatchedData`.
         strata: The columns that identify a matched set, or a cohort's strata.
         time: A cohort's column of exit times, as for `CohortData`.
@@ -97,9 +97,9 @@ def impute(
         dict(log) if isinstance(log, Mapping) else dict.fromkeys(as_names(log), True),
     )
     otherwise = None if log is None or isinstance(log, Mapping) else False
-    names = [*as_names(columns), *limits, *logs]
+    names = [*dict.fromkeys([*as_names(columns), *limits, *logs])]
     require_columns(frame, [*roles.names, *names])
-    if not (names := [name for name in dict.fromkeys(names) if name not in roles.names]):
+    if not (names := [name for name in names if name not in roles.names]):
         raise SettingsError("Name the exposures and confounders in columns=.")
 
     design = read_design(frame, roles, rng)

@@ -47,7 +47,7 @@ def are_read_alike(first: StudyData, data: StudyData) -> bool:
 
 def _model(data: StudyData) -> Hashable:
     terms, roles, scale, _, aliased = data.recipe
-    model = terms.model.exposures, terms.model.confounders, terms.model.offsets, terms.references
+    model = terms.model.exposures, terms.model.confounders, terms.model.offsets, terms.model.reference
     return repr((model, roles, scale, aliased.kept.tolist()))
 
 
