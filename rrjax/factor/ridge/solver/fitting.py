@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from rrjax.core.status import Status
 from rrjax.factor.arrays import map_over, namespace, put
 from rrjax.factor.gibbs import sample_factor_model
-from rrjax.factor.latent import Principal, factor_weights, find_mode
+from rrjax.factor.latent import Principal, find_mode
 from rrjax.factor.ridge.curve import Curve
 from rrjax.factor.ridge.solver import kernels
 from rrjax.factor.ridge.solver.adaptive import STAGES, best_start, blend, reweighted_ridges, starting_weights
@@ -23,7 +23,7 @@ from rrjax.factor.ridge.uncertainty import HeldOut, Uncertainty
 from rrjax.factor.scaling import Scaling, fill_gaps, find_scaling, standardise
 from rrjax.factor.spectral import Spectrum, decompose
 
-FEW_FACTORS = 5  # the curve tries the scores of the member nearest this, and of the largest
+FEW_FACTORS = 5
 CURVE_CHOICES = 3  # its kernel, its penalty and its share
 
 
@@ -103,7 +103,7 @@ def fit_fields(plan: Plan, key: PRNGKeyArray, data: Data) -> dict[str, PyTree]:
 
     curve, tuned = None, xp.full(len(Y), 2.0 * (data.penalties is None) + STAGES * plan.adaptive)
     if plan.nonlinear:
-        spaces = _score_spaces(plan, Z, scaling, principal, members, (samples == xp.arange(len(Z))).sum())
+        spaces = kernels.score_spaces(Z, scaling, principal, _for_the_curve(plan, members), samples)
         curve, errors = _fit_curve(columns, whitening, spaces, responses, coef, on_design, errors)
         tuned += CURVE_CHOICES * curve.share
 
@@ -211,15 +211,11 @@ def _blend(Z: Array, starts: Array, response: Response, coef: Array, errors: Arr
     return shares, shares @ xp.vstack([coef, others]), xp.tensordot(shares, errors, 1)
 
 
-def _score_spaces(
-    plan: Plan, Z: Array, scaling: Scaling, principal: Principal, members: Members, samples: Array
-) -> Float[Array, "spaces columns scores"]:
-    counts, factors = np.array(plan.counts or [1]), []
-    for member in sorted({np.abs(counts - FEW_FACTORS).argmin(), counts.argmax()}):
-        whitening = scaling.reliability * members.psi[member] ** -0.5
-        factors.append(factor_weights(whitening[:, None] * members.loadings[member], whitening))
-    axes = scaling.reliability * principal.unit_axes()[: kernels.MOST_SCORES]
-    return kernels.score_spaces(Z, factors, axes.T, samples) * scaling.used[:, None]
+def _for_the_curve(plan: Plan, members: Members) -> list[tuple[Array, Array]]:
+    """The loadings and psi of the member with about `FEW_FACTORS`, and of that with most."""
+    counts = np.array(plan.counts or [1])
+    places = dict.fromkeys([np.abs(counts - FEW_FACTORS).argmin(), counts.argmax()])
+    return [(members.loadings[place], members.psi[place]) for place in places]
 
 
 def _fit_curve(

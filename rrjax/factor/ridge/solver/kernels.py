@@ -13,15 +13,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from rrjax.factor.arrays import eigh, map_over, namespace
+from rrjax.factor.latent import Principal, factor_weights
 from rrjax.factor.ridge.solver.adaptive import BLEND_STEPS, plausibility
 from rrjax.factor.ridge.solver.responses import Response
 from rrjax.factor.ridge.solver.tuning import tune
+from rrjax.factor.scaling import Scaling
 from rrjax.factor.spectral import TINY, Spectrum, decompose, ridge_path, training_basis
 
 WIDTHS = (0.5, 3.0, 20.0)  # the Gaussian is exp(-d^2 / width), where a typical squared distance d^2 is 1
 LINEAR_WEIGHTS = (0.1, 30.0, 3000.0)  # the linear part's variance, over the Gaussian's
 MOST_SCORES = 40
-SAMPLES_A_SCORE = 5  # in wide data, more scores than this allows would single out the training rows
+SAMPLES_A_SCORE = 5  # at least, in wide data
+ABOVE_NOISE = 2.0
 FEWEST_SAMPLES = 20  # below this, the best of many kernels is too often best by chance
 SEARCHED_ROWS = 750  # the kernel is chosen on at most this many
 WAVES_BY_ROWS, FEWEST_WAVES, MOST_WAVES = 3_000_000, 512, 2048
@@ -52,27 +55,41 @@ def draw_frequencies(scores: int, rows: int) -> np.ndarray:
 
 
 def score_spaces(
-    Z: Float[Array, "rows columns"], factors: list[Array], principal: Array, samples: Array
+    Z: Float[Array, "rows columns"],
+    scaling: Scaling,
+    principal: Principal,
+    models: list[tuple[Array, Array]],
+    samples: Int[Array, " rows"],
 ) -> Float[Array, "spaces columns scores"]:
     """The matrices that take a row to its scores, padded with zeros. A typical squared distance is 1.
 
-    Each of `factors` gives factor scores, which count equally. `principal` holds the leading principal axes.
+    There is one for each of the factor `models`, given as loadings and psi, and one for the principal axes.
     """
-    xp, (rows, columns) = namespace(Z), Z.shape
-    width = min(MOST_SCORES, rows, columns)
-    allowed = xp.arange(width) < (samples // SAMPLES_A_SCORE if 2 * columns > rows else width)
+    xp, (rows, columns), trust = namespace(Z), Z.shape, scaling.reliability * scaling.used
+    width, count = min(MOST_SCORES, rows, columns), (samples == xp.arange(rows)).sum()
+    allowed, least = xp.ones(width, bool), xp.zeros(())
+    if 2 * columns > rows:
+        # Training rows score higher than new ones on axes that were fitted to their noise, which would single
+        # them out. Marchenko and Pastur's law gives the most variance that noise alone puts on an axis.
+        allowed = xp.arange(width) < count // SAMPLES_A_SCORE
+        least = ABOVE_NOISE * (1 + xp.sqrt(scaling.used.sum() / (count + principal.rows - rows))) ** 2
 
-    def padded(matrix: Array) -> Array:
+    def space(matrix: Array, variances: Array) -> Array:
+        matrix = matrix * (variances > least)
         matrix = xp.hstack([matrix, xp.zeros((columns, width))])[:, :width] * allowed
         squares = ((Z @ matrix) ** 2).sum(axis=1)
-        typical = xp.exp(xp.log(squares + 1e-2 * squares.mean() + TINY).mean())
-        return matrix / xp.sqrt(2 * typical)
+        return matrix / xp.sqrt(2 * xp.exp(xp.log(squares + 1e-2 * squares.mean() + TINY).mean()))
 
-    def standardised(matrix: Array) -> Array:
-        spread = (Z @ matrix).std(axis=0)
-        return matrix / xp.where(spread > 1e-8, spread, xp.inf)
-
-    return xp.stack([*(padded(standardised(matrix)) for matrix in factors), padded(principal)])
+    spaces = []
+    for loadings, psi in models:
+        whitening = trust * psi**-0.5
+        whitened = whitening[:, None] * loadings
+        weights = factor_weights(whitened, whitening)
+        spread = (Z @ weights).std(axis=0)  # every factor counts equally
+        spaces.append(space(weights / xp.where(spread > 1e-8, spread, xp.inf), 1 + (whitened**2).sum(axis=0)))
+    noise = (psi * scaling.used).sum() / scaling.used.sum()
+    spaces.append(space((trust * principal.unit_axes()[:width]).T, principal.variances[:width] / noise))
+    return xp.stack(spaces)
 
 
 def fit_smooth(
