@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 from pathlib import Path
 
@@ -35,7 +36,24 @@ def ten_folds(rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(np.flatnonzero(fold != index), np.flatnonzero(fold == index)) for index in np.unique(fold)]
 
 
-def recorded_peers() -> dict[str, dict[str, float]]:
-    """Each peer's mean test MSE over splits 0 to 39, by data set. peers.json says how they were run."""
+def recorded_peers() -> dict[str, tuple[int, dict[str, float]]]:
+    """By data set, a number of splits and each peer's mean test MSE on them. peers.json has the settings."""
     recorded = json.loads((FOLDER / "peers.json").read_text(encoding="utf-8"))
-    return {name: entry["mean_mse"] for name, entry in recorded["datasets"].items()}
+    usual = recorded["splits"]["n_splits"]
+    return {
+        name: (entry.get("n_splits", usual), entry["mean_mse"])
+        for name, entry in recorded["datasets"].items()
+    }
+
+
+def folders_from_arguments(description: str | None) -> dict[str, Path]:
+    """The folder of each data set: those included, then any NAME/data.csv in the command's arguments."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folders", nargs="*", type=Path)
+    found = dict.fromkeys(INCLUDED_SETS, FOLDER)
+    for folder in parser.parse_args().folders:
+        if not folder.is_dir():
+            parser.error(f"{folder} is not a folder")
+        for path in sorted(folder.glob("*/data.csv")):
+            found.setdefault(path.parent.name, folder)
+    return found

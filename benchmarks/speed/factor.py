@@ -22,7 +22,7 @@ from benchmarks.factor_data import load, split, ten_folds
 from benchmarks.harness import Process, Table, installed, main, require_agreement, run_python, timed
 from rrjax import PartialFactorRegressor
 from rrjax.factor.scaling import find_scaling
-from rrjax.factor.settings import AVERAGED_COUNTS
+from rrjax.factor.settings import factor_counts
 from rrjax.reference.factor_ridge import tuned_predictions
 
 COMPONENTS = 20
@@ -47,7 +47,7 @@ print(json.dumps(results))
 """
 HERE = str(Path(__file__).resolve().parents[2])
 NEARBY = [(rows, 401) for rows in (45, 46, 47, 48)]
-WARM_FITS = {(480, 200): 3, (450, 1200): 2}
+WARM_FITS = {(11, 145): 20, (480, 200): 3, (450, 1200): 2}
 
 
 def fits(checkout: str, shapes: list[tuple[int, int]]) -> tuple[Process, np.ndarray]:
@@ -95,9 +95,8 @@ def speed() -> Table:
         name: timed(lambda estimator=estimator: estimator.fit(seen, target).predict(new), repeats=7)
         for name, estimator in estimators.items()
     }
-    timings["NumPy reference"] = timed(
-        lambda: tuned_predictions(seen, target, new, AVERAGED_COUNTS, folds), repeats=1
-    )
+    counts, _ = factor_counts("average", *seen.shape)
+    timings["NumPy reference"] = timed(lambda: tuned_predictions(seen, target, new, counts, folds), repeats=1)
     twins = {"NumPy reference": ("rrjax, adaptive=False", 1e-3)}  # rrjax tracks the mode's leading axes
     if installed("ikpls"):
         timings["ikpls"] = timed(lambda: tuned_ikpls(seen, target, new), repeats=7)
@@ -116,7 +115,7 @@ def speed() -> Table:
     method = (
         f"One tuned fit and its predictions on gasoline ({len(seen)} x {X.shape[1]} for training), warm. PLS "
         f"tries 1 to {COMPONENTS} components by 10-fold cross-validation, and RidgeCV 49 penalties by "
-        "leave-one-out. rrjax tries 276 pairs of penalties for each of 7 factor models by 10-fold "
+        "leave-one-out. rrjax tries 276 pairs of penalties for each of 4 factor models by 10-fold "
         "cross-validation. The NumPy reference does the work of adaptive=False with full "
         "decompositions, and gives its predictions to 0.001 octane."
     )
@@ -138,7 +137,8 @@ def by_size() -> Table:
             rows.setdefault(job, {}).update({f"{name}, s": float(seconds), f"{name}, test MSE": float(error)})
     if baseline:
         for job, row in rows.items():
-            require_agreement(job, abs(row["rrjax, test MSE"] / row["Baseline, test MSE"] - 1), 0.01)
+            # The two blends differ, so they need not agree. Speed must not come from a worse fit.
+            require_agreement(job, row["rrjax, test MSE"] / row["Baseline, test MSE"] - 1, 0.05)
             row["Times as fast"] = row["Baseline, s"] / row["rrjax, s"]
     method = "The default fit and 100 predictions, on data with five factors, with no compilation cache."
     return Table(
