@@ -131,7 +131,7 @@ class PartialFactorClassifier(ClassifierMixin, BaseEstimator):
             regressor.feature_importances_,
             regressor.n_features_in_,
         )
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if "feature_names_in_" in vars(regressor):
             self.feature_names_in_ = regressor.feature_names_in_
         return self

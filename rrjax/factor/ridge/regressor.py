@@ -187,7 +187,9 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
         record = Record(
             labels,
             tables.y,
-            *map(distinct.spread, (kept.predicted, kept.errors, kept.measures)),
+            distinct.spread(kept.predicted),
+            distinct.spread(kept.errors),
+            distinct.spread(kept.measures),
             distinct.spread(kept.outside, False),
             distinct.spread(kept.folds, -1),
         )

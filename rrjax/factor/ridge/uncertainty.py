@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    import numpy as np
     from jaxtyping import Array, ArrayLike, Float, Int
 
 FURTHEST_LEVEL = 2.0  # standard deviations of the predictions, beyond which the noise is taken as constant
@@ -37,10 +38,10 @@ class Noise(NamedTuple):
     spread: Float[ArrayLike, "*responses"] = 1.0
     slope: Float[ArrayLike, "*responses"] = 0.0
 
-    def level(self, prediction: Array) -> Array:
+    def level(self, prediction: Array | np.ndarray) -> Array | np.ndarray:
         return ((prediction - self.centre) / self.spread).clip(-FURTHEST_LEVEL, FURTHEST_LEVEL)
 
-    def __call__(self, leverage: Array, prediction: Array) -> Array:
+    def __call__(self, leverage: Array | np.ndarray, prediction: Array | np.ndarray) -> Array:
         """The standard error of a new response."""
         growth = math.e ** (self.slope * self.level(prediction))
         return self.scale * growth * (1 + 1 / self.rows + leverage) ** 0.5

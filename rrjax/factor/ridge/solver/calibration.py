@@ -123,7 +123,9 @@ def _find_noise(
     spread = xp.sqrt((weights * (predictions - centre) ** 2).sum()) + RANK_TOLERANCE
     noise = Noise(xp.ones(()), count, degrees, centre, spread, xp.zeros(()))
     sizes = xp.abs(errors) / noise(leverage, predictions)
-    noise = noise._replace(slope=_slope(noise.level(predictions), sizes, weights, response.scored()))
+    noise = noise._replace(
+        slope=_slope(xp.asarray(noise.level(predictions)), sizes, weights, response.scored())
+    )
     variance = (weights * (errors / noise(leverage, predictions)) ** 2).sum()
     return noise._replace(scale=xp.sqrt(variance * xp.maximum(count - 1, MIN_DEGREES) / degrees))
 

@@ -19,7 +19,7 @@ from rrjax.factor.ridge.solver.calibration import calibrate
 from rrjax.factor.ridge.solver.folds import Folds
 from rrjax.factor.ridge.solver.responses import Response
 from rrjax.factor.ridge.solver.tuning import Surface, Tuned, tune
-from rrjax.factor.ridge.uncertainty import HeldOut, Uncertainty
+from rrjax.factor.ridge.uncertainty import Uncertainty
 from rrjax.factor.scaling import Scaling, fill_gaps, find_scaling, standardise
 from rrjax.factor.spectral import Spectrum, decompose
 
@@ -55,8 +55,8 @@ class Data(NamedTuple):
     X: Float[Array, "rows columns"]
     y: Float[Array, "rows *responses"]
     unlabelled: Float[Array, "more columns"]
-    weights: Float[Array, " rows"]
-    observed: Bool[Array, "rows responses"] | None  # None if y has no gaps
+    weights: Float[Array, " rows"] | np.ndarray
+    observed: Bool[np.ndarray, "rows responses"] | None  # None if y has no gaps
     folds: Folds
     samples: Int[Array, " rows"]
     penalties: Float[Array, "2"] | None  # if they are given
@@ -128,8 +128,9 @@ def fit_fields(plan: Plan, key: PRNGKeyArray, data: Data) -> dict[str, PyTree]:
 
     leverage, noise = uncertainty
     if curve is not None:
-        curve = like_y(curve._replace(mean=None, frequencies=None))._replace(
-            mean=curve.mean, frequencies=curve.frequencies
+        shared = ("mean", "frequencies")
+        curve = Curve._make(
+            part if name in shared else like_y(part) for name, part in curve._asdict().items()
         )
     return {
         "coef": like_y(xp.where(sound, slopes, xp.nan)),
@@ -139,7 +140,9 @@ def fit_fields(plan: Plan, key: PRNGKeyArray, data: Data) -> dict[str, PyTree]:
         "shares": like_y(shares),
         "importances": like_y(map_over(principal.relative_weights, coef)),
         "cv_rmse": like_y(cv_rmse),
-        "held_out": HeldOut(*(like_y(part).T for part in held_out[:2]), *held_out[2:]),
+        "held_out": held_out._replace(
+            prediction=like_y(held_out.prediction).T, leverage=like_y(held_out.leverage).T
+        ),
         "x_scale": columns.scale,
         "uncertainty": Uncertainty(leverage._replace(penalty=like_y(leverage.penalty)), like_y(noise)),
         "status": xp.where(sound, Status.OK, Status.NUMERICAL_FAILURE),
