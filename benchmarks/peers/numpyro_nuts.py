@@ -22,17 +22,20 @@ def normal_or_laplace(name, family, centre, scale, centred):
     return centre + scale * numpyro.sample(name, family().expand(centre.shape))
 
 
-def model(method, centred, differences, themes, centre):
-    """`differences` is case less control: (sets, terms) for pairs, or (sets, controls, terms)."""
-    confounders = differences.shape[-1] - len(themes)
+def effects(method, centred, themes, centre=None):
     sigma = numpyro.sample("precision", dist.Gamma(2.0, 2.0)) ** -0.5
     if method != "two_stage":
         centre = themes @ normal_or_laplace("gamma", dist.Normal, jnp.zeros(themes.shape[1]), sigma, False)
     if method == "ridge":
-        beta = normal_or_laplace("effects", dist.Normal, centre, sigma, centred)
-    else:
-        theta = numpyro.sample("theta2", dist.Gamma(5.0, 1.0)) ** 0.5
-        beta = normal_or_laplace("effects", dist.Laplace, centre, sigma / theta, centred)
+        return normal_or_laplace("effects", dist.Normal, centre, sigma, centred)
+    theta = numpyro.sample("theta2", dist.Gamma(5.0, 1.0)) ** 0.5
+    return normal_or_laplace("effects", dist.Laplace, centre, sigma / theta, centred)
+
+
+def model(method, centred, differences, themes, centre):
+    """`differences` is case less control: (sets, terms) for pairs, or (sets, controls, terms)."""
+    confounders = differences.shape[-1] - len(themes)
+    beta = effects(method, centred, themes, centre)
     if confounders:
         beta = jnp.concatenate([beta, numpyro.sample("alpha", dist.Normal(0, 2.5).expand([confounders]))])
     margin = differences @ numpyro.deterministic("beta", beta)
