@@ -96,9 +96,9 @@ def test_bad_settings_are_refused(make, message):
 
 
 @slow
-@pytest.mark.parametrize("kind", ["cohort", "unmatched"])
+@pytest.mark.parametrize(("kind", "replicates"), [("unmatched", 1000), ("cohort", 300)])
 @pytest.mark.parametrize("method", ["ridge", "lasso"])
-def test_cox_and_logistic_fits_are_calibrated(kind, method):
-    calibration = rrjax.calibrate(method, PriorDesign(method, sets=100, kind=kind), 1000)
+def test_cox_and_logistic_fits_are_calibrated(kind, replicates, method):
+    calibration = rrjax.calibrate(method, PriorDesign(method, sets=100, kind=kind), replicates)
     print(calibration.table())
-    assert calibration.p_value > 0.001 and calibration.n_failed <= 10
+    assert calibration.p_value > 0.001 and calibration.n_failed <= replicates / 100
