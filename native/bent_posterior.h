@@ -31,11 +31,11 @@ class BentPosterior {
         used_{true, factors_ > 0, themes_ > 0, max_kappa_ > 0},
         hypers_(std::count(used_, used_ + kNames, true)),
         scales_(in.take(3 * 3)), hyper_centre_(in.take(hypers_)), centre_(in.take(size_)), data_sd_(in.take(size_)),
-        mixer_(size_, size_, in.take(size_ * size_)), directions_(in.take(exposures_ * shared_)),
+        shear_(in.take(exposures_)), mixer_(size_, size_, in.take(size_ * size_)), directions_(in.take(exposures_ * shared_)),
         to_effects_(exposures_, shared_, directions_),
         from_effects_(Matrix::transpose_of(exposures_, shared_, directions_)),
         likelihood_(in, exposures_ + confounders_), free_(size_), gain_(size_), latent_(size_), slope_(size_),
-        coefficients_(exposures_ + confounders_), bends_(heavy_), undone_(heavy_) {}
+        coefficients_(exposures_ + confounders_), by_shared_part_(exposures_), bends_(heavy_), undone_(heavy_) {}
 
   size_t dimension() const { return hypers_ + size_; }
   size_t quantities() const { return coefficients_.size() + themes_ + hypers_; }
@@ -68,17 +68,17 @@ class BentPosterior {
 
   static constexpr int kForces = 1;
 
-  void force(int, const Floats* position, Floats, Floats* out) {
+  HOT void force(int, const Floats* position, Floats, Floats* out) {
     locate(position);
     undo_effects();
     // The likelihood's slopes, in the order of the latent vector.
     likelihood_.score(coefficients_.data(), slope_.data());
     std::copy_backward(slope_.begin() + exposures_, slope_.end() - shared_, slope_.end());
-    from_effects_.multiply(slope_.data(), slope_.data() + exposures_);
 
     Floats by_log[kNames] = {};  // the slope by the log of each scale, and of kappa
     const Floats per_kappa = 1 / kappa();
-    for (size_t i = 0; i < heavy_; ++i) {
+    // Returns the slope by the effect, and leaves that by its coordinate.
+    const auto pull_back = [&](size_t i) {
       const Bend &bend = bends_[i], &undone = undone_[i];
       const Floats normal = undone.result * per_kappa, by_undone = -normal * per_kappa;
       const Floats by_effect = slope_[i] + (by_undone * undone.slope + undone.log_slope_by_value) * (1 / bound_);
@@ -88,8 +88,15 @@ class BentPosterior {
       const Floats by_gain = by_bent * bend.result_by_log_gain + bend.log_slope_by_log_gain;
       slope_[i] = by_angle * kappa();
       by_log[name_of(i)] += by_gain * (1 - gain_[i] * gain_[i]) - by_undoing_gain;
-      by_log[kKappa] += normal * normal - 1 + by_undoing_gain - by_effect * latent_[i] + slope_[i] * free_[i];
+      by_log[kKappa] += normal * normal - 1 + by_undoing_gain - by_bent * bend.result + slope_[i] * free_[i];
+      return by_effect;
+    };
+    for (size_t i = 0; i < exposures_; ++i) {
+      const Floats by_coefficient = slope_[i];
+      by_shared_part_[i] = by_coefficient - shear_[i] * pull_back(i);
     }
+    from_effects_.multiply(by_shared_part_.data(), slope_.data() + exposures_);
+    for (size_t i = exposures_; i < heavy_; ++i) pull_back(i);
     for (size_t i = heavy_; i < size_; ++i) {
       const Floats sd = prior_sd(i), pull = latent_[i] / (sd * sd), by_latent = slope_[i] - pull;
       slope_[i] = by_latent * data_sd_[i] * gain_[i];
@@ -140,7 +147,10 @@ class BentPosterior {
       latent_[i] = data_sd_[i] * bends_[i].result * per_kappa;
     }
     to_effects_.multiply(latent_.data() + exposures_, coefficients_.data());
-    for (size_t i = 0; i < exposures_; ++i) coefficients_[i] += latent_[i];
+    for (size_t i = 0; i < exposures_; ++i) {
+      latent_[i] -= shear_[i] * coefficients_[i];
+      coefficients_[i] += latent_[i];
+    }
     std::copy(latent_.end() - confounders_, latent_.end(), coefficients_.begin() + exposures_);
   }
 
@@ -156,13 +166,13 @@ class BentPosterior {
   const float max_kappa_, kappa_shift_, least_kappa_, bound_, straight_from_, confounder_sd_, hyper_sd_;
   const bool used_[kNames];
   const size_t hypers_;
-  const float *scales_, *hyper_centre_, *centre_, *data_sd_;
+  const float *scales_, *hyper_centre_, *centre_, *data_sd_, *shear_;
   const Matrix mixer_;
   const float* directions_;
   const Matrix to_effects_, from_effects_;
   Likelihood likelihood_;
   // Of the last position that was located: each hyperparameter, what it gives, and how fast that rises with it.
   Floats hyper_[kNames] = {}, value_[kNames] = {}, rise_[kNames] = {};
-  Rows free_, gain_, latent_, slope_, coefficients_;
+  Rows free_, gain_, latent_, slope_, coefficients_, by_shared_part_;
   std::vector<Bend> bends_, undone_;
 };

@@ -58,6 +58,7 @@ def noise_in_jaxs_order(dimension, adapts):
             for case in [
                 (rrjax.BayesRidge(), PAIRS, rounds.THOROUGH, True),
                 (rrjax.BayesLasso(), FEW_PAIRS, rounds.ADAPTING._replace(starts_plain=False), False),
+                (rrjax.PartialFactorPrior(factors=1, odds_ratio=1000), PAIRS * 16, rounds.ONCE, False),
                 (rrjax.TwoStageLasso(), ONE_CASE, rounds.ONCE, True),
                 (rrjax.PartialFactorPrior(factors=0, max_kappa=0), ONE_CASE, rounds.THOROUGH, False),
             ]

@@ -26,6 +26,7 @@ from rrjax.matched.priors.partial_factor import (
 from rrjax.matched.priors.ridge import Ridge
 from rrjax.sampling.target import ByChain, Force, NativeForm, Position, Target
 
+PRECISE_UP_TO = 1.25  # an effect's posterior standard deviation, over that of the prior's core
 HYPER_SD = 0.8  # about what data leave of a hyperparameter's prior standard deviation of 1
 LEAST_PRECISION = 0.1  # of the data, as a share of the pilot's prior's: an effect's map must end straight
 
@@ -46,6 +47,12 @@ class BentPosterior(Target):
         fit = approximate(_in_units(model, prior_sd), Ridge(c1=1.0, c2=0.5))
         sigma, root = jnp.exp(fit.pivot), prior_sd[:, None] * fit.basis
         prior_sd *= jnp.where(np.arange(len(root)) < exposures, sigma, 1)
+        # Precise data fix an effect as a whole, so bending its shared part alone would leave a thin, curved
+        # ridge. There the departure's coordinate stands for the whole effect.
+        shared_root = model.shared @ model.split(root)[1]
+        effect_sd = jnp.linalg.norm(root[:exposures] + shared_root, axis=1, keepdims=True)
+        shear = jnp.clip(PRECISE_UP_TO + 1 - effect_sd / prior.scale("sigma", typical), 0, 1)
+        root = root.at[:exposures].add(shear * shared_root)
         sd = jnp.linalg.norm(root, axis=1)
         # The symmetric root keeps each coordinate with its own effect, for the sampler to rescale.
         variances, axes = jnp.linalg.eigh((root / sd[:, None]) @ (root / sd[:, None]).T)
@@ -59,8 +66,8 @@ class BentPosterior(Target):
         )
         centre = root @ fit.mean / sd
         precision = jnp.maximum(sd**-2 - prior_sd**-2, LEAST_PRECISION / prior_sd**2)
-        self.mixing, self.mixer, self.hyper_centre = many_points.cast(
-            (model.mixing, mixer, hyper_centre), self.dtype
+        self.mixing, self.shared, self.shear, self.mixer, self.hyper_centre = many_points.cast(
+            (model.mixing, model.shared, shear, mixer, hyper_centre), self.dtype
         )
         self.centre, self.data_sd = (v[:, None].astype(self.dtype) for v in (centre, precision**-0.5))
 
@@ -87,7 +94,7 @@ class BentPosterior(Target):
         tails = [prior.max_kappa, KAPPA_SHIFT, LEAST_KAPPA, prior.bound, STRAIGHT_FROM]
         numbers = map(float, [*tails, self.model.confounder_sd, HYPER_SD])
         scales = np.array([*SCALES.values()]) * [prior.size, prior.size, 1]
-        arrays = [scales, self.hyper_centre, self.centre, self.data_sd, self.mixer, self.model.shared]
+        arrays = [scales, self.hyper_centre, self.centre, self.data_sd, self.shear, self.mixer, self.shared]
         return native_form(HANDLERS.get(type(prior)), [*counts, *numbers, *arrays], self.model.groups)
 
     def _locate(self, position: Position) -> tuple[Hyper, Rows, ByChain]:
@@ -107,7 +114,9 @@ class BentPosterior(Target):
         bent, slope = arcsinh_of_sinh(kappa * free[:heavy], gain[:heavy])
         in_data_sds = jnp.vstack([bent / kappa, (gain * free)[heavy:]])
         log_jacobian = jnp.log(jnp.vstack([slope, gain[heavy:]])).sum(axis=0)
-        return hyper, self.data_sd * in_data_sds, log_jacobian
+        sheared = self.data_sd * in_data_sds
+        latent = sheared.at[:exposures].add(-self.shear * (self.shared @ self.model.split(sheared)[1]))
+        return hyper, latent, log_jacobian
 
     def _log_prior(self, position: Position) -> tuple[ByChain, Rows]:
         hyper, latent, log_jacobian = self._locate(position)

@@ -185,6 +185,26 @@ def test_hard_cases_keep_the_promise(loop, method, case):
         assert_keeps_the_promise(fit)
 
 
+@thorough
+def test_the_default_follows_the_mle_on_a_precise_study_with_themes():
+    pairs = linear_study(200, 6).rows
+    counts = np.full(len(pairs.case), 150)
+    data = MatchedData.from_arrays(
+        pairs.x, pairs.case, pairs.set_index, counts=counts, themes=np.eye(2)[[0, 1] * 3]
+    )
+    fit, mle = rrjax.fit(data), rrjax.fit(data, "full").summary()
+    assert "split HMC" in fit.sampler
+    assert_keeps_the_promise(fit)
+    assert ((fit.summary()["estimate"] - mle["estimate"]).abs() < 0.25 * mle["se"]).all()
+    np.testing.assert_allclose(fit.summary()["se"], mle["se"], rtol=0.1)
+
+
+@slow
+def test_a_precise_study_agrees_with_nuts():
+    data = linear_study(2000, 6, size=0.1)
+    assert_agree(rrjax.fit(data), rrjax.fit(data, sampler="nuts"))
+
+
 @slow
 @pytest.mark.parametrize("method", ["ridge", "lasso", "partial_factor"])
 def test_separated_data_agree_with_nuts(method):
