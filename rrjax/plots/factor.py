@@ -17,11 +17,12 @@ from sklearn.utils.validation import check_is_fitted
 from rrjax.core.checks import choice
 from rrjax.errors import DataError, SettingsError
 from rrjax.factor.inputs import Frame
+from rrjax.factor.ridge.classifier import PartialFactorClassifier
 from rrjax.factor.ridge.regressor import PartialFactorRegressor
 from rrjax.plots.spectrum import BLUE, draw_spectrum
 from rrjax.plots.style import add_note, panels
 
-Model = PartialFactorRegressor | Pipeline
+Model = PartialFactorRegressor | PartialFactorClassifier | Pipeline
 
 FACTORS_SHOWN = 4
 
@@ -35,8 +36,11 @@ class FinalStep(NamedTuple):
 
 
 def final_step(model: Model) -> FinalStep:
-    """A regressor on its own is a pipeline with nothing before it."""
+    """A regressor on its own is a pipeline with nothing before it. A classifier gives its regressor."""
     last = model[-1] if isinstance(model, Pipeline) else model
+    if isinstance(last, PartialFactorClassifier):
+        check_is_fitted(last)
+        last = last.regressor_
     if not isinstance(last, PartialFactorRegressor):
         raise SettingsError(f"This figure is of a PartialFactorRegressor, not a {type(last).__name__}.")
     check_is_fitted(last)
@@ -102,7 +106,8 @@ def plot_cv_surface(
             f"{model.response_names_[index]}, {model.n_factors_[member]} factor(s)", parse_math=False
         )
         axes.legend()
-        share, fits = float(np.atleast_2d(model.shares_)[index, 0]), len(model.n_factors_)
+        linear = 1 - np.atleast_1d(model.curve_share_)[index]
+        share, fits = linear * np.atleast_2d(model.shares_)[index, 0], len(model.n_factors_)
         note = f"This fit makes {share / fits:.1%} of the model."
         if fits > 1:
             note += f" It is one of {fits} partial factor fits, which together make {share:.1%}."

@@ -31,6 +31,7 @@ class Domain(NamedTuple):
     # (4, *responses): a prediction's leverage, per unit of 1, T², Q and the covariates' squared distance
     leverage_weights: np.ndarray
     limits: np.ndarray  # for each of MEASURES
+    telling: np.ndarray  # for 1, 2, ... axes, the chance that a held-out row's Q is above a training row's
 
     def distances(self, rows: np.ndarray) -> np.ndarray:
         """(rows, 4): what `leverage_weights` multiply."""
@@ -71,10 +72,10 @@ def fit_domain(
     count = len(np.unique(samples))
     folds = _merged(folds, samples, FOLDS if count < MANY_SAMPLES else FEWER_FOLDS)
     ordinary, column_trust = np.ones(len(X), bool), trust * ~covariates
-    subspace, t2, q = _cross_validate(X, column_trust, folds, ordinary, count)
+    subspace, telling, t2, q = _cross_validate(X, column_trust, folds, ordinary, count)
     ordinary = (t2 < GROSS * _limit(t2, count, 0.9)) & (q < GROSS * _limit(q, count, 0.9))
     if not ordinary.all():
-        subspace, t2, q = _cross_validate(X, column_trust, folds, ordinary, count)
+        subspace, telling, t2, q = _cross_validate(X, column_trust, folds, ordinary, count)
 
     spread = np.zeros(len(trust))
     spread[covariates] = X[:, covariates].std(axis=0)
@@ -84,7 +85,8 @@ def fit_domain(
     weights = np.column_stack([_mimic(target[ordinary], distances[ordinary], count) for target in targets])
     measures = _measures(distances, weights)
     limits = np.array([_limit(values, count, LEAST_COVERAGE) for values in measures[ordinary].T])
-    return Domain(subspace, covariate_weights, weights.reshape(4, *leverage.shape[1:]), limits), measures
+    weights = weights.reshape(4, *leverage.shape[1:])
+    return Domain(subspace, covariate_weights, weights, limits, telling), measures
 
 
 def _measures(distances: np.ndarray, leverage_weights: np.ndarray) -> np.ndarray:
@@ -100,8 +102,8 @@ def _merged(folds: np.ndarray, samples: np.ndarray, most: int) -> np.ndarray:
 
 def _cross_validate(
     X: np.ndarray, trust: np.ndarray, folds: np.ndarray, ordinary: np.ndarray, samples: int
-) -> tuple[Subspace, np.ndarray, np.ndarray]:
-    """The subspace with the most axes that privacy allows, and each row's held-out T² and Q in it."""
+) -> tuple[Subspace, np.ndarray, np.ndarray, np.ndarray]:
+    """The largest subspace that privacy allows, `Domain.telling`, and each row's held-out T² and Q."""
     most = max(1, min(MOST_AXES, samples // SAMPLES_PER_AXIS, np.count_nonzero(trust) - 1))
     # Along the last axis: the mean level alone, then 1, 2, ... principal axes.
     held_out, telling = np.zeros((2, len(X), 1 + most)), np.zeros(most)
@@ -114,11 +116,12 @@ def _cross_validate(
         inside, outside = np.sort(part.distances(train)[1].T), held_out[1, held, 1:].T
         telling += [np.searchsorted(*pair).sum() / len(train) for pair in zip(inside, outside, strict=True)]
 
+    telling /= len(X)
     whole = fit_subspace(X[ordinary], trust, most, samples)
-    allowed = np.flatnonzero((telling / len(X) <= MOST_TELLING) & whole.axes.any(axis=1))
+    allowed = np.flatnonzero((telling <= MOST_TELLING) & whole.axes.any(axis=1))
     count = int(allowed.max(initial=-1)) + 1
     subspace = whole.first(count) if count else along_the_mean_level(whole, X[ordinary])
-    return subspace, held_out[0, :, count], held_out[1, :, count]
+    return subspace, telling, held_out[0, :, count], held_out[1, :, count]
 
 
 def _with_covariates(

@@ -10,6 +10,7 @@ from scipy import special
 
 FEWEST_ROWS = 10
 SUSPECT = 5.0  # robust standard errors between a response and its held-out prediction
+PLAINLY_WRONG = 7.5
 FITTING = 3.0  # the most that are left once its decimal point is moved
 POWERS = 10.0 ** np.array([-3, -2, -1, 1, 2, 3])
 EXACT = 1e-3  # errors below this share of the response's spread are rounding
@@ -56,6 +57,8 @@ def _suspects(
         moved = observed[:, None] * POWERS
         misses = np.minimum(np.abs(moved - predicted[:, None]), np.abs(moved - expected[:, None]))
         nearest = moved[np.arange(len(moved)), misses.argmin(axis=1)]
-        likely = np.where(misses.min(axis=1) < FITTING * scale, nearest, np.nan)
+        # Where a value near zero would fit, moving the point explains any large error, so ask for more.
+        convincing = (np.abs(predicted) > FITTING * scale) | (np.abs(z) > PLAINLY_WRONG)
+        likely = np.where(convincing & (misses.min(axis=1) < FITTING * scale), nearest, np.nan)
     columns = {"response": name, "recorded": observed, "predicted": predicted, "z": z, "likely": likely}
     return pd.DataFrame(columns, pd.Index(labels, name="row"))[np.abs(z) > SUSPECT]

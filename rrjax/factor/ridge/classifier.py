@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -13,17 +14,21 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from rrjax.core.checks import flag
 from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, SettingsError
 from rrjax.factor.estimator import RandomState
+from rrjax.factor.fitted import archive
 from rrjax.factor.fitted.preparation import Preprocess
 from rrjax.factor.inputs import as_data_error, check_same_order
+from rrjax.factor.ridge import saving
 from rrjax.factor.ridge.regressor import PartialFactorRegressor, Splitter
 
 if TYPE_CHECKING:  # these import JAX
     from rrjax.factor.ridge.solver.folds import Splits
     from rrjax.factor.settings import FactorCounts
 
+FORMAT = "rrjax partial factor classification"  # it holds a regressor, and shares that format's version
 MAX_CLASSES = 100  # each costs a regression
 SLOPE_VARIANCE = 20.0  # of the prior on the log odds' slopes; it keeps separated classes short of certainty
 
@@ -122,7 +127,6 @@ class PartialFactorClassifier(ClassifierMixin, BaseEstimator):
         self.slopes_, self.offsets_ = _calibrate(
             regressor.cv_predictions_[known], codes, weights[known] * samples / weights.sum()
         )
-        self.cv_probabilities_ = special.softmax(self._log_odds(regressor.cv_predictions_), axis=1)
         return self._adopt(regressor, classes)
 
     def _adopt(self, regressor: PartialFactorRegressor, classes: np.ndarray) -> Self:
@@ -131,6 +135,8 @@ class PartialFactorClassifier(ClassifierMixin, BaseEstimator):
             regressor.feature_importances_,
             regressor.n_features_in_,
         )
+        if regressor._state.record is not None:
+            self.cv_probabilities_ = special.softmax(self._log_odds(regressor.cv_predictions_), axis=1)
         self.__dict__.pop("feature_names_in_", None)
         if "feature_names_in_" in vars(regressor):
             self.feature_names_in_ = regressor.feature_names_in_
@@ -177,6 +183,56 @@ class PartialFactorClassifier(ClassifierMixin, BaseEstimator):
         """
         check_is_fitted(self)
         return self.regressor_.importances()
+
+    def diagnose(self, X: ArrayLike | None = None) -> pd.DataFrame:
+        """How unlike the training data each row is, as `PartialFactorRegressor.diagnose` gives it.
+
+        Args:
+            X: New rows. By default the training rows, each judged with its fold held out.
+
+        Returns:
+            For each row: `t2`, `q`, `leverage` and `outside`.
+
+        Raises:
+            DataError: As `predict_proba` does.
+        """
+        check_is_fitted(self)
+        return self.regressor_.diagnose(X)
+
+    def save(self, path: str | PathLike[str], *, with_data: bool = False) -> None:
+        """Write the model to one file, as `PartialFactorRegressor.save` does.
+
+        Args:
+            path: The file. One that exists is replaced in a single step.
+            with_data: Keep what gives the training rows away too.
+
+        Raises:
+            StoreError: As the regressor's `save` does.
+        """
+        check_is_fitted(self)
+        state, parameters = self.regressor_._state, self.regressor_.get_params(deep=False)
+        header, arrays = saving.pack(state, parameters, flag("with_data", with_data))
+        own = {"classes": self.classes_.tolist(), "slopes": self.slopes_, "offsets": self.offsets_}
+        archive.write(path, FORMAT, saving.VERSION, header | own, arrays)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a model that `save` wrote. Neither this nor predicting imports JAX.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The fitted estimator.
+
+        Raises:
+            StoreError: If the file is missing, damaged, or from a later release.
+        """
+        with archive.opened(path, FORMAT, saving.VERSION) as (header, arrays):
+            regressor = PartialFactorRegressor._unpacked(header, arrays)
+            model = cls(**{name: getattr(regressor, name) for name in cls().get_params()})
+            model.slopes_, model.offsets_ = np.array(header["slopes"]), np.array(header["offsets"])
+            return model._adopt(regressor, np.array(header["classes"]))
 
 
 def _checked_labels(y: ArrayLike | None) -> np.ndarray:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FEWEST_FOR_BLANK = 10  # columns; with fewer, a row of equal values is nothing strange
 USUAL_BLANKS = 0.05  # of the training rows
+NEARLY_CERTAIN = 0.95
 FAR = 5.0  # standard deviations in the median column
 
 
@@ -67,6 +68,13 @@ class Predictor(NamedTuple):
             over = self.domain.over(self.domain.measures(rows))
         return over | (blank & ~self.blanks_are_usual)
 
+    def curve_tells(self) -> bool:
+        """Whether the curve has so many axes that the distance from them picks out the training rows."""
+        if self.curve is None or self.domain is None:
+            return False
+        axes = np.linalg.matrix_rank(_directions(self.curve) * self.x_scale)
+        return bool(self.domain.telling[:axes].max(initial=0) > NEARLY_CERTAIN)
+
     def excess(self, rows: np.ndarray) -> float:
         """How many times over its limits the median row lies."""
         if self.domain is None or not len(rows):
@@ -102,7 +110,7 @@ def conclude(
         tuning=Tuning(*map(np.asarray, (members.n_factors, members.tau_f, members.tau_r, *members.surface))),
         noise=noise,
         blanks_are_usual=np.asarray(blank.sum() > max(USUAL_BLANKS * len(blank), 2)),
-        curve=model.curve if model.curve is not None and model.curve.share.any() else None,
+        curve=_trimmed(model.curve, domain.subspace.mean, np.asarray(model.x_scale)),
         importances=np.asarray(model.importances),
         domain=domain,
         loadings=np.asarray(members.loadings),
@@ -110,6 +118,22 @@ def conclude(
     outside = domain.over(measures) | (blank & ~predictor.blanks_are_usual)
     errors = np.asarray(noise(leverage, predicted))
     return predictor, Record(labels, data.y, predicted, errors, measures, outside, folds)
+
+
+def _trimmed(curve: Curve | None, mean: np.ndarray, scale: np.ndarray) -> Curve | None:
+    """The same curve, without the parts that prediction does not use and that could give rows away."""
+    if curve is None or not curve.share.any():
+        return None
+    curve = curve._replace(projection=curve.projection * (curve.share > 0)[..., None, None])
+    # Two means over slightly different rows would differ by those rows. Keep only the difference that counts.
+    directions = np.vstack([_directions(curve), curve.slope]) * scale
+    basis = np.linalg.qr(directions[directions.any(axis=1)].T)[0]
+    return curve._replace(mean=mean + scale * (basis @ (basis.T @ ((curve.mean - mean) / scale))))
+
+
+def _directions(curve: Curve) -> np.ndarray:
+    """(scores, columns), over all the responses."""
+    return np.asarray(curve.projection).mT.reshape(-1, len(curve.mean))
 
 
 def find_blanks(spectra: np.ndarray) -> np.ndarray:

@@ -54,6 +54,11 @@ def pack(fitted: Fitted, parameters: Mapping[str, object], with_data: bool) -> t
                 "This model came from a version 1 file, whose intervals need axes that give the training "
                 "rows away. Fit it again for a file without them, or pass with_data=True."
             )
+        if predictor.curve_tells():
+            raise StoreError(
+                "In data this wide, the axes that the nonlinear part needs say almost exactly which rows the "
+                "model was fitted on. Fit a linear model, or accept that with with_data=True (--with-data)."
+            )
         predictor, record = predictor._replace(loadings=None), None
     arrays = archive.flatten(predictor)
     if record is not None:

@@ -184,7 +184,8 @@ class FittedRegressor(Diagnosable):
                 exactly which rows the model was fitted on.
 
         Raises:
-            StoreError: If the file cannot be written, or a step of `preprocess` is not one of rrjax's.
+            StoreError: If the file cannot be written, a step of `preprocess` is not one of rrjax's, or
+                `with_data` is needed because the model cannot predict without giving its rows away.
         """
         check_is_fitted(self)
         packed = saving.pack(self._state, self.get_params(deep=False), flag("with_data", with_data))
