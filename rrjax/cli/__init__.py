@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rrjax.cli import examine, fit, memory, scan, study
+from rrjax.cli import examine, fit, memory, scan, spectra, study
 from rrjax.core.cache import use_default_cache
 from rrjax.errors import RrjaxError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 app.command()(fit.fit)
 app.command()(scan.scan)
 app.command()(examine.examine)
+app.add_typer(spectra.app, name="spectra")
 app.command()(study.study)
 app.command()(memory.memory)
 
