@@ -107,7 +107,7 @@ def test_every_role_reaches_the_model(run):
     frame = TRAIN.assign(
         site=np.resize(["a", "b"], 30), day=np.arange(30) // 3, trust=np.resize([1, 2, 3], 30)
     )
-    frame.to_csv("train.csv", index=False)
+    frame.assign(site=frame["site"].mask(frame.index == 4, "A ")).to_csv("train.csv", index=False)
     options = (
         "--response water --covariates site --groups day --weights trust --columns 860:1020 --ignore 916"
     )
@@ -123,12 +123,21 @@ def test_every_role_reaches_the_model(run):
     )
 
 
+def test_a_category_of_one_row_is_left_out_of_the_nested_error(run):
+    TRAIN.assign(site=["rare", *np.resize(["a", "b"], 29)]).to_csv("train.csv", index=False)
+    text = run("train train.csv --response fat --covariates site --groups sample --outer-folds 2")
+    assert re.search("nested +29 ", text)
+    assert "'a' 15, 'b' 14, 'rare' 1." in text
+
+
 def test_bad_input_is_named_and_nothing_is_lost(run, model):
     model.save("model.npz")
     TRAIN.astype(object).replace({TRAIN[BANDS[2]][4]: "sat."}).to_csv("text.csv", index=False)
     TRAIN.rename(columns={BANDS[1]: BANDS[0]}).to_csv("twice.csv", index=False)
     NEW.drop(columns=BANDS[5]).to_csv("short.csv", index=False)
+    TRAIN[:0].to_csv("header.csv", index=False)
     cases = {
+        "predict model.npz header.csv": "no rows under its header",
         "train text.csv --response fat": "Column '883' has 'sat.' in row 6",
         "train twice.csv --response fat": "several columns named '850'",
         "train train.csv --response fat,watr": "Did you mean 'water'",

@@ -19,6 +19,8 @@ def accuracy(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """Bias is the mean of predicted less observed, and the slope is that of observed on predicted."""
     known = np.isfinite(observed - predicted)
     observed, predicted = observed[known], predicted[known]
+    if not known.any():
+        return {"rows": 0}
     errors, centred = predicted - observed, predicted - predicted.mean()
     return {
         "rows": len(errors),

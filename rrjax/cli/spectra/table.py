@@ -17,6 +17,7 @@ from rrjax.core.text import counted, listed, repeated, suggestion
 from rrjax.errors import DataError, SettingsError
 from rrjax.factor.fitted.wavelengths import FEWEST_COLUMNS, NAME
 from rrjax.factor.ridge.regressor import PartialFactorRegressor
+from rrjax.matched.data.columns import label
 
 ID = re.compile(r"(sample)?[ _.-]?(id|name|no\.?|number|code)|sample")
 NUMBER = re.compile(r"\d{1,9}([.,]\d+)?")
@@ -54,7 +55,7 @@ def read_training(
     given = [*named, *filter(None, [roles.id])]
     first = read_table(path, Wanted(given, given), reading)  # only for its header, and to see what is text
     _require(first, given, path)
-    id_column = roles.id or _usual_id(first, named)
+    id_column = roles.id or _usual_id(first, [name for name in named if name != roles.groups])
     others = [name for name in first.columns if name not in (*named, id_column)]
     chosen = _in_ranges(columns, others, "--columns") if columns else _likely_predictors(first, others)
     ignored = set(_in_ranges(ignore, others, "--ignore"))
@@ -71,7 +72,7 @@ def read_training(
     weights = _numbers(frame[[roles.weights]]).iloc[:, 0] if roles.weights else None
     groups = frame[roles.groups] if roles.groups else None
     if empty := [name for name, missing in X.isna().all().items() if missing]:
-        raise DataError(f"{listed(empty)} in {path.name!r} has no values. Leave it out with --ignore.")
+        raise DataError(f"{listed(empty)} in {path.name!r} has no values. Do not name it, or use --ignore.")
 
     whole, labelled = X.notna().all(axis=1), y.notna().any(axis=1)
     used = whole & labelled & pd.concat([whole, groups, weights], axis=1).notna().all(axis=1)
@@ -85,6 +86,9 @@ def read_training(
     ]
     if unused := sorted(set(others) - set(predictors) - ignored, key=others.index):
         notes.append(f"Columns not used: {listed(unused)}. Choose others with --columns.")
+    for name, column in X[used].select_dtypes(exclude="number").items():  # so that a typing slip shows
+        counts = ", ".join(f"{level!r} {count:,}" for level, count in column.value_counts().items())
+        notes.append(f"Rows in each category of {name!r}: {counts}.")
     if unlabelled.any():
         notes.append(
             f"Used without a response, to learn the factors: rows {listed(frame.index[unlabelled])}."
@@ -121,12 +125,13 @@ def read_new(path: Path, reading: Reading, model: PartialFactorRegressor, id_col
             "Export the same wavelengths as for training."
         )
     responses = [name for name in model.response_names_ if key(name) in map(key, first.columns)]
-    labels = list(filter(None, [id_column or _usual_id(first, list(present.values()))]))
+    labels = list(filter(None, [id_column or _usual_id(first, [*present.values(), *responses])]))
     frame = _read(path, reading, [*present.values(), *responses], [*labels, *categories])
     frame = frame.rename(columns={spelled: name for name, spelled in present.items()})
     numbers = [name for name in names if name not in categories]
     frame = frame[frame[numbers].apply(_to_number).notna().any(axis=1) | frame[labels].notna().any(axis=1)]
-    X = pd.concat([_numbers(frame[numbers]), frame[categories].apply(_category)], axis=1)[names]
+    kinds = [_category(frame[name], known) for name, known in model.categories_.items()]
+    X = pd.concat([_numbers(frame[numbers]), *kinds], axis=1)[names]
     if X.dropna().empty:
         raise DataError(f"No row of {path.name!r} has a whole spectrum. Fill or remove the gaps.")
     return Spectra(X, frame[responses].apply(_to_number), frame[labels[0]] if labels else None)
@@ -144,13 +149,20 @@ def _read(path: Path, reading: Reading, names: list[str], labels: list[str]) -> 
 
 
 def _require(frame: pd.DataFrame, names: list[str], path: Path) -> None:
+    if frame.empty:
+        raise DataError(f"{path.name!r} has no rows under its header. Export the spectra again.")
     for name in names:
         if name not in frame:
             raise DataError(f"{path.name!r} has no column {name!r}. {suggestion(name, frame.columns)}")
 
 
 def _usual_id(frame: pd.DataFrame, taken: list[str]) -> str | None:
-    return next((name for name in frame.columns if ID.fullmatch(key(name)) and name not in taken), None)
+    """A column with a name such as "sample", or else a first column of text."""
+    free = frame.columns.difference(taken, sort=False)
+    names = [name for name in free if ID.fullmatch(key(name))]
+    if not names and frame.columns[0] in free and not _mostly_numbers(frame.iloc[:, 0]):
+        return frame.columns[0]
+    return next(iter(names), None)
 
 
 def _likely_predictors(frame: pd.DataFrame, names: list[str]) -> list[str]:
@@ -221,8 +233,11 @@ def _numbers(table: pd.DataFrame) -> pd.DataFrame:
     return values
 
 
-def _category(column: pd.Series) -> pd.Series:
-    return column.map(lambda cell: str(cell).strip() or None, na_action="ignore")
+def _category(column: pd.Series, known: Sequence[str] = ()) -> pd.Series:
+    """Cells that differ only in letter case get one spelling: the model's, or else the first."""
+    cells = column.map(lambda cell: label(cell) or None, na_action="ignore")
+    spellings = {key(cell): cell for cell in reversed([*known, *cells.dropna()])}
+    return cells.map(lambda cell: cell if cell in known else spellings[key(cell)], na_action="ignore")
 
 
 def _number_or_category(column: pd.Series) -> pd.Series:

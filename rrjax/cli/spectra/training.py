@@ -47,7 +47,10 @@ def nested_predictions(model: PartialFactorRegressor, data: Spectra, count: int)
             warnings.simplefilter("ignore", RrjaxWarning)  # the fit to all rows has given them
             try:
                 fit(refitted, data, ~held)
-                predictions[held] = refitted.predict(data.X[held])
+                for name, known in refitted.categories_.items():
+                    held &= data.X[name].isin(known).to_numpy()
+                if held.any():
+                    predictions[held] = refitted.predict(data.X[held])
             except DataError as error:
                 raise DataError(
                     f"The error cannot be measured by refitting without some rows: {error} To use only the "
