@@ -20,6 +20,7 @@ LEAST_COVERAGE = 0.975  # of the held-out rows themselves, whatever the shape
 LEAST_SPREAD = 0.01  # on the log scale
 GROSS = 100  # a training row this many times over a limit would bend the axes towards itself
 FOLDS, FEWER_FOLDS, MANY_SAMPLES = 10, 5, 100
+ROWS_COMPARED = 80  # training rows are enough to compare a fold with
 LEVERAGE_STEPS = 50
 
 
@@ -111,6 +112,7 @@ def _cross_validate(
         held = folds == fold
         train = X[~held & ordinary] if (~held & ordinary).any() else X[~held]
         part = fit_subspace(train, trust, most, samples)
+        train = train[:: max(len(train) // ROWS_COMPARED, 1)]
         held_out[:, held, :1] = along_the_mean_level(part, train).distances(X[held])
         held_out[:, held, 1:] = part.distances(X[held])
         inside, outside = np.sort(part.distances(train)[1].T), held_out[1, held, 1:].T

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-FEWEST_ROWS = 10
+FEWEST_VALUES = 10  # a response with fewer distinct values has no spread of errors to judge by
 SUSPECT = 5.0  # robust standard errors between a response and its held-out prediction
 PLAINLY_WRONG = 7.5
 FITTING = 3.0  # the most that are left once its decimal point is moved
@@ -27,38 +27,42 @@ class Record(NamedTuple):
     outside: np.ndarray
     folds: np.ndarray  # -1 for a row that was never held out
 
+    def judge(self) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, responses): each error in robust standard errors, and the likely value of a slip, or NaN."""
+        z, likely = np.full((2, *self.observed.reshape(len(self.labels), -1).shape), np.nan)
+        parts = (part.reshape(z.shape).T for part in (self.observed, self.predicted, self.errors))
+        for index, (observed, predicted, errors) in enumerate(zip(*parts, strict=True)):
+            known = np.isfinite(observed - predicted) & (errors > 0)
+            if len(np.unique(observed[known])) >= FEWEST_VALUES:
+                z[known, index], likely[known, index] = _judge(
+                    observed[known], predicted[known], errors[known]
+                )
+        return z, likely
+
     def suspects(self, responses: list[str]) -> pd.DataFrame:
         """The table that `suspect_responses` documents."""
-        parts = (
-            part.reshape(len(self.labels), -1).T for part in (self.observed, self.predicted, self.errors)
-        )
-        tables = [
-            _suspects(self.labels, name, *columns) for name, *columns in zip(responses, *parts, strict=True)
-        ]
-        return pd.concat(tables).sort_values("z", key=np.abs, ascending=False)
+        z, likely = self.judge()
+        rows, places = np.nonzero(np.abs(z) > SUSPECT)
+        figures = {"recorded": self.observed, "predicted": self.predicted, "z": z, "likely": likely}
+        columns = {name: values.reshape(z.shape)[rows, places] for name, values in figures.items()}
+        index = pd.Index(self.labels[rows], name="row")
+        table = pd.DataFrame({"response": np.array(responses)[places], **columns}, index)
+        return table.sort_values("z", key=np.abs, ascending=False)
 
 
-def _suspects(
-    labels: np.ndarray, name: str, observed: np.ndarray, predicted: np.ndarray, errors: np.ndarray
-) -> pd.DataFrame:
-    known = np.isfinite(observed - predicted) & (errors > 0)
-    labels, observed, predicted, errors = (part[known] for part in (labels, observed, predicted, errors))
-    z, likely = np.zeros(len(observed)), np.full(len(observed), np.nan)
-    # A response with a few levels has no spread of errors to judge by.
-    if len(np.unique(observed)) >= FEWEST_ROWS:
-        # A wrong response shifts every other row's prediction and inflates the noise, so take medians.
-        expected = predicted + np.median(observed - predicted)
-        # Errors with heavy tails are ordinary, so the 90th percentile has a say too.
-        sizes = np.quantile(np.abs(observed - expected) / errors, [0.5, 0.9], method="lower")
-        scale = errors * (sizes / special.ndtri([0.75, 0.95])).max()
-        scale = np.maximum(scale, EXACT * np.subtract(*np.quantile(observed, [0.9, 0.1])) + 1e-300)
-        z = (observed - expected) / scale
-        # A wrong response's own prediction is not shifted, unless another is wrong too.
-        moved = observed[:, None] * POWERS
-        misses = np.minimum(np.abs(moved - predicted[:, None]), np.abs(moved - expected[:, None]))
-        nearest = moved[np.arange(len(moved)), misses.argmin(axis=1)]
-        # Where a value near zero would fit, moving the point explains any large error, so ask for more.
-        convincing = (np.abs(predicted) > FITTING * scale) | (np.abs(z) > PLAINLY_WRONG)
-        likely = np.where(convincing & (misses.min(axis=1) < FITTING * scale), nearest, np.nan)
-    columns = {"response": name, "recorded": observed, "predicted": predicted, "z": z, "likely": likely}
-    return pd.DataFrame(columns, pd.Index(labels, name="row"))[np.abs(z) > SUSPECT]
+def _judge(observed: np.ndarray, predicted: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    # A wrong response shifts every other row's prediction and inflates the noise, so take medians.
+    expected = predicted + np.median(observed - predicted)
+    # Errors with heavy tails are ordinary, so the 90th percentile has a say too.
+    sizes = np.quantile(np.abs(observed - expected) / errors, [0.5, 0.9], method="lower")
+    scale = errors * (sizes / special.ndtri([0.75, 0.95])).max()
+    scale = np.maximum(scale, EXACT * np.subtract(*np.quantile(observed, [0.9, 0.1])) + 1e-300)
+    z = (observed - expected) / scale
+
+    # A wrong response's own prediction is not shifted, unless another is wrong too.
+    moved = observed[:, None] * POWERS
+    misses = np.minimum(np.abs(moved - predicted[:, None]), np.abs(moved - expected[:, None]))
+    nearest = moved[np.arange(len(moved)), misses.argmin(axis=1)]
+    # Where a value near zero would fit, moving the point explains any large error, so ask for more.
+    needed = np.where(np.abs(predicted) > FITTING * scale, SUSPECT, PLAINLY_WRONG)
+    return z, np.where((np.abs(z) > needed) & (misses.min(axis=1) < FITTING * scale), nearest, np.nan)

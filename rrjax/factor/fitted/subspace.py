@@ -40,9 +40,9 @@ def fit_subspace(X: np.ndarray, trust: np.ndarray, count: int, samples: int) -> 
     """`count` axes, padded with zeros beyond the rank. `trust`, from 0 to 1, scales each column's weight."""
     mean = X[0] + (X - X[0]).mean(axis=0)  # exact for a constant
     Z = X - mean
-    size = np.abs(Z).max(axis=0)
+    size = np.maximum(Z.max(axis=0), -Z.min(axis=0))
     Z /= np.where(size > 0, size, 1.0)  # so that squares stay finite in any units
-    spread = np.sqrt((Z**2).mean(axis=0))
+    spread = np.sqrt(np.einsum("ij,ij->j", Z, Z) / len(Z))
     used = (size > 0) & (trust > 0)
     Z *= used / np.where(used, spread, 1.0)
 
@@ -50,7 +50,8 @@ def fit_subspace(X: np.ndarray, trust: np.ndarray, count: int, samples: int) -> 
     axes, variances = _leading_axes(Z, min(count // 2, samples // SAMPLES_PER_NOISE_AXIS))
     noise = np.maximum(1 - variances @ axes**2, ROUNDING**0.5)
     whitening = trust / np.sqrt(noise + NOISE_FLOOR * np.median(noise[used] if used.any() else noise))
-    axes, variances = _leading_axes(Z * whitening, count)
+    Z *= whitening
+    axes, variances = _leading_axes(Z, count)
     variances = np.where(variances > 0, variances, variances[0] or 1.0)
     return Subspace(mean, used * whitening / np.where(used, spread * size, 1.0), axes, variances)
 

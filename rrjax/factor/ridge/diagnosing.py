@@ -126,19 +126,20 @@ class Diagnosable(TransformerMixin, LinearEstimator):
         )
 
     def _warn_of_decimals(self) -> None:
+        if np.isnan(self._record().judge()[1]).all():
+            return
         slips = self.suspect_responses().dropna(subset="likely")
         lines = [
             f"{name} is {recorded:.6g} in row {listed([row])}, where {predicted:.3g} is predicted and "
             f"{likely:.6g} would fit"
             for row, name, recorded, predicted, _, likely in slips.head(SUSPECTS_NAMED).itertuples()
         ]
-        if lines:
-            warnings.warn(
-                f"{counted(len(slips), 'response')} may have a misplaced decimal point: {'; '.join(lines)}. "
-                "The fit used the recorded values. Check them, and see `suspect_responses`.",
-                RrjaxWarning,
-                stacklevel=3,
-            )
+        warnings.warn(
+            f"{counted(len(slips), 'response')} may have a misplaced decimal point: {'; '.join(lines)}. "
+            "The fit used the recorded values. Check them, and see `suspect_responses`.",
+            RrjaxWarning,
+            stacklevel=3,
+        )
 
 
 def row_labels(X: ArrayLike, rows: int) -> np.ndarray:
