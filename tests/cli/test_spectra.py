@@ -124,10 +124,10 @@ def test_every_role_reaches_the_model(run):
 
 
 def test_a_category_of_one_row_is_left_out_of_the_nested_error(run):
-    TRAIN.assign(site=["rare", *np.resize(["a", "b"], 29)]).to_csv("train.csv", index=False)
+    TRAIN.assign(site=["rare", *np.resize(["a", "a", "b"], 29)]).to_csv("train.csv", index=False)
     text = run("train train.csv --response fat --covariates site --groups sample --outer-folds 2")
     assert re.search("nested +29 ", text)
-    assert "'a' 15, 'b' 14, 'rare' 1." in text
+    assert "'a' 20, 'b' 9, 'rare' 1." in text
 
 
 def test_bad_input_is_named_and_nothing_is_lost(run, model):

@@ -60,7 +60,7 @@ def opened(path: str | PathLike[str], format_name: str, version: int) -> Iterato
 
 def flatten(tree: NamedTuple, prefix: str = "") -> dict[str, np.ndarray]:
     """The arrays of nested named tuples, under their fields' names: renaming a field changes the format."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, field in tree._asdict().items():
         if isinstance(field, tuple):
             arrays |= flatten(cast("NamedTuple", field), f"{prefix}{name}.")

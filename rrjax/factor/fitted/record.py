@@ -62,6 +62,7 @@ def _judge(observed: np.ndarray, predicted: np.ndarray, errors: np.ndarray) -> t
     # A wrong response's own prediction is not shifted, unless another is wrong too.
     moved = observed[:, None] * POWERS
     misses = np.minimum(np.abs(moved - predicted[:, None]), np.abs(moved - expected[:, None]))
+    misses[np.abs(moved) < np.sort(np.abs(observed))[1] / 3] = np.inf  # far below any other response
     nearest = moved[np.arange(len(moved)), misses.argmin(axis=1)]
     # Where a value near zero would fit, moving the point explains any large error, so ask for more.
     needed = np.where(np.abs(predicted) > FITTING * scale, SUSPECT, PLAINLY_WRONG)
