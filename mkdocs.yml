@@ -25,6 +25,7 @@ nav:
   - index.md
   - Start:
       - start/matched-tutorial.md
+      - start/spectra-tutorial.md
       - start/which-method.md
   - How-to:
       - how-to/matched-input.md
@@ -34,6 +35,7 @@ nav:
       - how-to/model-checks.md
       - how-to/imputation.md
       - how-to/partial-factor.md
+      - how-to/spectra.md
       - how-to/bayesian-partial-factor.md
       - how-to/simulation-studies.md
       - how-to/own-designs.md
@@ -47,10 +49,12 @@ nav:
       - methods/imputation.md
       - methods/differences-from-the-paper.md
       - methods/partial-factor-results.md
+      - methods/diagnostics.md
       - methods/architecture.md
   - Look-up:
       - look-up/api.md
       - look-up/fit-command.md
+      - look-up/spectra-command.md
       - look-up/study-command.md
       - look-up/benchmarks.md
       - CHANGELOG.md
