@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, NotRequired, Protocol, TypedDict
 
@@ -50,7 +51,10 @@ class Fits(NamedTuple):
 
     @property
     def layout(self) -> Layout:
-        return Layout(tuple(self.values), self.measures)
+        return _layout(tuple(self.values), self.measures)
+
+
+_layout = lru_cache(maxsize=256)(Layout)  # one object for all the chunks of a large study
 
 
 class Records(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -66,7 +67,7 @@ class Revision:
         replaced, kept = {}, False
         for label, recipe in self.outline.recipes[at].items():
             old = design["current"].get(label)
-            name = _matching(design, label, recipe, lambda name, label=label: still_gives(at, label, name))  # type: ignore[misc]
+            name = _matching(design, label, recipe, partial(still_gives, at, label))
             deciding = [recipe.code.get(part) for part in (*DECIDING, "libraries")]
             name = name or digest([self.outline.seed, design_id(design), recipe.method, release(), deciding])
             edition = design["editions"].setdefault(name, Edition(label=label, method=recipe.method, code={}))
@@ -97,17 +98,13 @@ class Revision:
         self, kind: str, edition: Edition, beside: list[Recipe], alike: list[Recipe]
     ) -> str | None:
         """For fits that were not asked for: whether their design has changed, as far as this study shows."""
-        old = edition["code"].get(release(), {})
+        old, edited = edition["code"].get(release(), {}), EDITED.format(f"design {kind}")
         if beside and any(_differ(old, beside[0].code, part) for part in ("data", "sample")):
-            return EDITED.format(f"design {kind}")
+            return edited
         if kind in self.designs:
             return self.designs[kind]
         could_matter = alike and (not beside or "scores" in old)
-        return (
-            EDITED.format(f"design {kind}")
-            if could_matter and _differ(old, alike[0].code, "design source")
-            else None
-        )
+        return edited if could_matter and _differ(old, alike[0].code, "design source") else None
 
     def _method_change(self, label: str, edition: Edition, asked: list[Recipe]) -> str | None:
         """The same for their method. One label must not stand for two methods in one table."""
@@ -147,20 +144,20 @@ def _changes(edition: Edition, recipe: Recipe, label: str, kind: str) -> tuple[s
     of_design, of_method = EDITED.format(f"design {kind}"), EDITED.format(f"method {label!r}")
     same_settings = _comparable(edition["method"]) == _comparable(recipe.method)
     if same_settings and (old is None or all(old.get(part) == new.get(part) for part in DECIDING)):
-        owners = [
-            owner
-            for part, owner in [("data", f"design {kind}"), ("method", f"method {label!r}")]
-            if part in new
-        ]
+        parts = {"data": f"design {kind}", "method": f"method {label!r}"}
+        owners = [owner for part, owner in parts.items() if part in new]
         code = f"the code of {' or '.join(owners) or label}"
         reason = f"{code} no longer gives them: it has changed, or a library has"
         return reason if "data" in new else None, reason if "method" in new else None
     old = old or {}
-    rescored = old.get("scores") != new.get("scores") and _differ(old, new, "design source")
     redrawn = _differ(old, new, "data") or _differ(old, new, "sample")
     if not same_settings:
         of_method = _first_change(_comparable(edition["method"]), _comparable(recipe.method), label)
     method_changed = not same_settings or old.get("method") != new.get("method")
+    # Another method may be scored by another program, though the design is the same.
+    rescored = old.get("scores") != new.get("scores") and (
+        not method_changed or _differ(old, new, "design source")
+    )
     return of_design if rescored or redrawn else None, of_method if method_changed else None
 
 
