@@ -34,6 +34,6 @@ def drawing_program(parts: Parts) -> Program:
 
     def draw_for_frames(shared: Numbers, own: Numbers, key: PRNGKeyArray) -> PyTree:
         design = parts.template.fill(shared, own)
-        return design._draw(key), design(key)[1]  # type: ignore[union-attr]
+        return design._draw(key), design(key)[1]  # type: ignore[attr-defined]
 
     return parts.program(draw_for_frames)

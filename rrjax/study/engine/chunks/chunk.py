@@ -146,7 +146,7 @@ def as_records(
 ) -> Records:
     """`truth` has a row for each data set. Estimates go to its units, unless they are `in_own_units`."""
     count = len(chunk.design)
-    coefficients, divisor = np.empty((count, 0)), np.ones(1)
+    coefficients, divisor = np.empty((count, 0)), np.ones((count, 1))
     if (found := as_coefficients(truth)) is not None:
         coefficients = np.asarray(found.coefficients, float).reshape(count, -1)
         divisor = np.asarray(found.divisor, float).reshape(count, -1) if isinstance(truth, Truth) else divisor

@@ -23,7 +23,7 @@ from rrjax.errors import SettingsError
 from rrjax.study import grid, load_study, make_dataset, simulate
 from rrjax.study.engine.python import workers
 from tests.study.engine.test_store import assert_same
-from tests.study.stores import make
+from tests.study.test_design_contract import DESIGNS as BUILT_IN
 from tests.study.toys import DESIGNS, Normal, average, wald
 
 SHRINK = 1.0
@@ -179,7 +179,7 @@ def test_a_built_in_design_compares_methods_in_python_on_its_frame_or_its_arrays
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "design",
-    [each for name, each in make.designs().items() if name not in ("prior", "a user's")],
+    [each for name, each in BUILT_IN.items() if name not in ("prior", "a user's")],
     ids=lambda each: type(each).__name__,
 )
 def test_every_built_in_design_hands_over_the_frame_that_it_shows(design):
