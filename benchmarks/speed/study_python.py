@@ -36,10 +36,6 @@ def trivial(rng, data):
     return {"estimate": 0.0}
 
 
-def trivial_in_jax(key, data):
-    return rrjax.Estimates(rrjax.Status.OK, {"estimate": 0.0})
-
-
 @rrjax.in_python
 def slow(rng, x):
     """A bootstrap in a plain loop, which holds Python's lock throughout."""
@@ -67,10 +63,7 @@ def overheads() -> list[dict[str, object]]:
     for name, case in cases.items():
         timing = timed(lambda case=case: study(*case, TRIVIAL_FITS, stored=True))
         milliseconds = 1000 * timing.seconds / TRIVIAL_FITS
-        rows.append({"data": name, "ms a fit": milliseconds, "first call, s more": timing.compile_seconds})
-        if case[0] is MATCHED:
-            in_jax = timed(lambda: study(MATCHED, trivial_in_jax, TRIVIAL_FITS, stored=True)).seconds
-            rows[-1]["ms a fit, less the same study in JAX"] = milliseconds - 1000 * in_jax / TRIVIAL_FITS
+        rows.append({"data": name, "ms a fit": milliseconds})
     return rows
 
 
@@ -87,7 +80,7 @@ def on_cores(job: str, cores: int):
 
 def run() -> list[Table]:
     counts = [count for count in (1, 2) if count <= cpu_cores()]
-    rounds = [[on_cores("slow", count) for count in counts] for _ in range(3)]
+    rounds = [[on_cores("slow", count) for count in counts] for _ in range(5)]
     require_agreement("one core and two", abs(rounds[0][-1]["total"] - rounds[0][0]["total"]), 0)
     seconds = [statistics.median(each[at]["seconds"] for each in rounds) for at in range(len(counts))]
     return [
@@ -100,7 +93,7 @@ def run() -> list[Table]:
         Table(
             "A slow method in Python on one core and on two",
             f"{SLOW_FITS} bootstraps in plain Python, from call to table, the start of the workers included: "
-            "the median of 3 runs. The tables are identical.",
+            "the median of 5 runs. The tables are identical.",
             [
                 {"cores": count, "seconds": each, "speed-up": seconds[0] / each}
                 for count, each in zip(counts, seconds, strict=True)

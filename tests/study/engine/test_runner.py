@@ -269,7 +269,7 @@ class Returns:
     what: str
 
     def __call__(self, key):
-        x, pairs = jnp.ones(8), matched_arrays(jnp.ones((30, 2, 1)), jnp.zeros(30, int))
+        x, pairs = jnp.ones(8), matched_arrays(jnp.ones((30, 2, 1)), jnp.zeros(30, int), jnp.ones((1, 1)))
         return {
             "bare": x,
             "unscored": (x, {}),
@@ -323,7 +323,7 @@ def test_other_values_are_allowed_if_a_score_reads_them_or_they_can_be_no_misspe
         ({"designs": Penalised()}, "asked for 'penalty', and the method 'average'"),
         ({"designs": Returns("divisors")}, "2 coefficients and 3 divisors"),
         ({"designs": Returns("matrix"), "methods": [returning("estimate", shape=(3, 2))]}, r"\(2, 3\)"),
-        ({"designs": Returns("weighted"), "methods": ["ridge"]}, "cannot honour counts"),
+        ({"designs": Returns("weighted"), "methods": ["eb1"]}, "cannot honour counts"),
         ({"designs": Returns("clustered"), "methods": ["firth"]}, "clusters"),
         ({"designs": LinearDesign([0, 0], sets=6, themes={"a": [0, 1]}), "methods": ["eb2"]}, "at least"),
         ({"methods": [lambda key, x: Estimates(x[0] < 3, {"estimate": x[0]})]}, "type bool"),

@@ -8,9 +8,12 @@ import hashlib
 import random
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
+from numpy.typing import DTypeLike
 
 from rrjax.core.status import Status
 from rrjax.core.user_code.marking import python_mark
@@ -62,6 +65,23 @@ class Sample(NamedTuple):
     size: int
 
 
+class _Seed(ISpawnableSeedSequence):
+    """Words that are random already. NumPy's own class would mix them again, at the cost of a trivial fit."""
+
+    def __init__(self, words: np.ndarray) -> None:
+        self.words = words
+
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> np.ndarray:
+        return self.words.view(dtype)[:n_words].copy()
+
+    @cached_property
+    def _parent(self) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.words)
+
+    def spawn(self, n_children: int) -> list[np.random.SeedSequence]:  # type: ignore[override]
+        return self._parent.spawn(n_children)
+
+
 def seeds(key: np.ndarray, replicate: int = 0) -> np.ndarray:
     """Sixteen random words from a key: for a generator, the two global generators, and the methods' keys."""
     return np.frombuffer(hashlib.blake2b(str([*key.tolist(), replicate]).encode()).digest(), "<u4")
@@ -69,9 +89,9 @@ def seeds(key: np.ndarray, replicate: int = 0) -> np.ndarray:
 
 def generator(words: np.ndarray) -> np.random.Generator:
     """Many libraries draw from the global generators unless told otherwise, so those are seeded too."""
-    np.random.seed(int(words[4]))
-    random.seed(int(words[5]) << 32 | int(words[6]))
-    return np.random.default_rng(words[:4].astype("uint32"))
+    np.random.seed(int(words[8]))
+    random.seed(int(words[9]) << 32 | int(words[10]))
+    return np.random.Generator(np.random.PCG64(_Seed(words[:8])))  # type: ignore[arg-type]
 
 
 def draw(design: Callable[..., object], key: np.ndarray, replicate: int) -> tuple[object, object]:

@@ -101,6 +101,7 @@ def test_every_fit_gets_random_numbers_of_its_own_even_from_the_global_generator
     sources = {
         "given": lambda rng, x: {"estimate": rng.normal()},
         "also given": partial(lambda shift, rng, x: {"estimate": rng.normal(shift)}, 0),
+        "spawned": lambda rng, x: {"estimate": rng.spawn(1)[0].normal() - rng.spawn(1)[0].normal()},
         "numpy": lambda rng, x, normal=np.random.normal: {"estimate": normal()},
         "python": lambda rng, x, gauss=random.gauss: {"estimate": gauss(0, 1)},
     }
