@@ -16,7 +16,7 @@ from rrjax.core.progress import Report
 from rrjax.core.threads import cpu_cores, map_on_threads
 from rrjax.factor.joint.model import Prior, Rows, State
 from rrjax.factor.joint.moves.jumps import Mixture, position
-from rrjax.factor.joint.moves.sweep import principal_loadings, start, sweep
+from rrjax.factor.joint.moves.sweep import pilot_sweep, principal_loadings, start, sweep
 from rrjax.factor.joint.summaries import Draws, diagnose_in_blocks, diagnose_together, identified
 from rrjax.sampling.diagnostics import Diagnostics
 
@@ -38,7 +38,7 @@ def start_chains(key: PRNGKeyArray, rows: Rows, prior: Prior, k: int, count: int
     return starts(jax.random.split(key, count), jnp.arange(count), principal_loadings(rows, k), rows, prior)
 
 
-@compiled()
+@compiled("pilot")
 def advance(
     key: PRNGKeyArray,
     state: State,
@@ -47,6 +47,7 @@ def advance(
     prior: Prior,
     basis: Array,
     mixture: Mixture | None,
+    pilot: bool = False,
 ) -> Stretch:
     """Run one chain, keeping a draw and its position after each of `gaps` sweeps."""
 
@@ -54,7 +55,10 @@ def advance(
         key, gap = item
 
         def step(index: Array, state: State) -> State:
-            return sweep(jax.random.fold_in(key, index), state, rows, prior, mixture)
+            own_key = jax.random.fold_in(key, index)
+            if pilot:
+                return pilot_sweep(own_key, state, rows, prior)
+            return sweep(own_key, state, rows, prior, mixture)
 
         state = jax.lax.fori_loop(0, gap, step, state)
         return state, (identified(state, prior), position(state, basis))
@@ -78,11 +82,12 @@ class Chains:
         gaps: Int[Array, " draw"],
         basis: Array,
         mixture: Mixture | None,
+        pilot: bool = False,
     ) -> Stretch:
         """`advance` for each of the stacked `states`."""
         keys = jax.random.split(key, len(states.sigma2))
         return map_rows(
-            lambda *chain: advance(*chain, gaps, self.rows, self.prior, basis, mixture), keys, states
+            lambda *chain: advance(*chain, gaps, self.rows, self.prior, basis, mixture, pilot), keys, states
         )
 
     def diagnose(self, draws: Draws) -> Diagnostics:
@@ -103,10 +108,11 @@ class ThreadedChains(Chains):
         gaps: Int[Array, " draw"],
         basis: Array,
         mixture: Mixture | None,
+        pilot: bool = False,
     ) -> Stretch:
         def run_chunk(item: tuple[PRNGKeyArray, State, Array]) -> Stretch:
             with matmul_precision():
-                return jax.tree.map(np.asarray, advance(*item, self.rows, self.prior, basis, mixture))
+                return jax.tree.map(np.asarray, advance(*item, self.rows, self.prior, basis, mixture, pilot))
 
         def allocate(part: np.ndarray) -> np.ndarray:
             return np.empty((len(current), len(gaps), *part.shape[1:]), part.dtype)

@@ -19,6 +19,7 @@ from rrjax.core.compiling import compiled
 
 # With fewer loadings a factor is not identified, and could stand in for a direct effect or for noise.
 MIN_LOADINGS = 3
+MANY_ROWS = 100  # with fewer, and no more rows than columns, loadings and psi mix well without trades
 FACTOR, OWN, DENSE = range(3)  # positions in `State.slabs`
 
 
@@ -29,6 +30,7 @@ class Prior(NamedTuple):
     sparse_factor_effects: Bool[ArrayLike, ""] = True
     sparse_direct_effects: Bool[ArrayLike, ""] = True
     slab_variance: Float[ArrayLike, ""] = 1.0
+    max_own: Float[ArrayLike, ""] = math.inf  # the most predictors with an effect of their own
     psi_shape: Float[ArrayLike, ""] = 1.0
     psi_scale: Float[ArrayLike, "*p"] = 0.1
     xi_shape: Float[ArrayLike, ""] = 1.0
@@ -36,7 +38,7 @@ class Prior(NamedTuple):
     noise_shape: Float[ArrayLike, ""] = 0.5
     noise_scale: Float[ArrayLike, ""] = 5e-5
 
-    def with_reliability(self, reliability: ArrayLike, rows: int) -> Prior:
+    def with_reliability(self, reliability: ArrayLike, rows: ArrayLike) -> Prior:
         """Expect a residual variance of about 1 / reliability^2 in a column whose own rests on few rows.
 
         New values of such a column can be huge, and this keeps its coefficient small.
@@ -50,7 +52,9 @@ class Prior(NamedTuple):
     def log_direct(self, dense: Array, size: Array, p: int) -> Array:
         """Log probability of one set of `size` own effects, with or without the dense part."""
         log_sets = gammaln(p + 1.0) - gammaln(size + 1.0) - gammaln(jnp.maximum(p - size, 0) + 1.0)
-        some = -math.log(6) - size * math.log(2) - math.log1p(-(0.5**p)) - log_sets
+        most = jnp.minimum(self.max_own, p)
+        some = -math.log(6) - size * math.log(2) - jnp.log1p(-(0.5**most)) - log_sets
+        some = jnp.where(size <= most, some, -jnp.inf)
         sparse = jnp.where(size > 0, some, jnp.where(dense, -math.log(6), -math.log(2)))
         return jnp.where(self.sparse_direct_effects, sparse, jnp.where(dense & (size == 0), 0.0, -jnp.inf))
 
@@ -78,6 +82,10 @@ class State(NamedTuple):
     slabs: Float[Array, "3"]  # variances over sigma^2
     sigma2: Float[Array, ""]
 
+    def net_effects(self) -> Float[Array, " k"]:
+        """theta - W Lambda: the factors' effects on y when x, not its residuals, is held still."""
+        return self.theta - self.loadings @ self.direct
+
     def direct_variances(self) -> Float[Array, " p"]:
         """The prior variance of each direct effect, over sigma^2."""
         return self.own * self.slabs[OWN] + self.dense * self.slabs[DENSE]
@@ -94,19 +102,46 @@ class Rows:
 
     x: Float[Array, "p rows"]
     y: Float[Array, " labelled"]
-    n_labelled: int = field(metadata={"static": True})
-    n_unlabelled: int = field(metadata={"static": True})
+    # The counts are traced, so that tall data sets with the same columns share one compiled program.
+    n_labelled: Float[Array, ""]
+    n_unlabelled: Float[Array, ""]
+    shortened: tuple[bool, bool] = field(metadata={"static": True})  # the labelled block, and the other
+    tall: bool = field(metadata={"static": True})  # whether sweeps add the move for many rows
+    collinear: bool = field(default=False, metadata={"static": True})  # and those for collinear residuals
 
     @property
-    def count(self) -> int:
+    def count(self) -> Float[Array, ""]:
         return self.n_labelled + self.n_unlabelled
+
+
+@compiled("k")
+def unique_share(rows: Rows, k: int) -> Float[Array, ""]:
+    """About what share of the variance left by k components is unique to single columns.
+
+    The model takes all of it to be. It is measured as the median eigenvalue of the residuals' correlations
+    over the mean: 0.6 or more when the model holds, and a few hundredths or far less for smooth spectra.
+    """
+    vectors, values, _ = jnp.linalg.svd(rows.x, full_matrices=False)
+    if k >= len(values):
+        return jnp.ones(())
+    left = vectors[:, k:] * values[k:]
+    left /= jnp.sqrt((left**2).sum(1, keepdims=True) + Prior().psi_scale)
+    eigenvalues = jnp.linalg.eigvalsh(left.T @ left)
+    return jnp.where(eigenvalues.mean() > 0, jnp.median(eigenvalues) / eigenvalues.mean(), 1.0)
 
 
 def pack_rows(x: Array, y: Array, unlabelled: Array, k: int) -> Rows:
     """Pack rows that have mean zero. A sweep then costs no more with many rows than with p + k + 1."""
     labelled = _shorten(jnp.column_stack([x, y]), k)
-    stacked = jnp.concatenate([labelled[:, :-1], _shorten(unlabelled, k)])
-    return Rows(stacked.T, labelled[:, -1], len(x), len(unlabelled))
+    others = _shorten(unlabelled, k)
+    return Rows(
+        x=jnp.concatenate([labelled[:, :-1], others]).T,
+        y=labelled[:, -1],
+        n_labelled=jnp.asarray(len(x), float),
+        n_unlabelled=jnp.asarray(len(unlabelled), float),
+        shortened=(len(labelled) < len(x), len(others) < len(unlabelled)),
+        tall=len(x) + len(unlabelled) > min(MANY_ROWS, x.shape[1]),
+    )
 
 
 @compiled("k")

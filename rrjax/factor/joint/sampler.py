@@ -11,15 +11,17 @@ from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.factor.joint.chains import Chains, Stretch, start_chains
 from rrjax.factor.joint.moves.jumps import find_basis, fit_mixture
+from rrjax.factor.joint.moves.pilots import choose_pilots
 from rrjax.factor.joint.settings import CHAINS, FIRST_THINNING, WARM_UP, JointSettings
 from rrjax.factor.joint.summaries import identified
 from rrjax.sampling.diagnostics import Diagnostics
 from rrjax.sampling.driver import OVERSHOOT, Outcome, run_until_precise
 
-# Each pilot chain settles in the mode nearest its start, in the course of a warm-up's sweeps.
+# Each pilot chain settles in the mode nearest its start, and then shows the mode's shape.
 PILOTS = 24
-PILOT_DRAWS = 250
-PILOT_THINNING = 2
+PILOT_WARM_UP = 200
+PILOT_DRAWS = 200
+AFTER_PILOT = 200  # sweeps of warm-up for the direct effects, which pilots leave alone
 SEPARATE_MODES = 8  # a shortfall above this suggests that the chains are in different modes
 
 
@@ -51,12 +53,15 @@ def sample(
 
     if jumps:
         basis = find_basis(first, rows)
-        gaps = gaps_of(PILOT_DRAWS, PILOT_THINNING, WARM_UP - PILOT_DRAWS * PILOT_THINNING)
-        states, _, pilots = chains.run(pilot_key, states, gaps, basis, None)
+        gaps = gaps_of(PILOT_DRAWS, 1, PILOT_WARM_UP)
+        bare = states._replace(own=xp.zeros_like(states.own), dense=xp.zeros_like(states.dense))
+        ends, _, pilots = chains.run(pilot_key, bare, gaps, basis, None, pilot=True)
+        ends = choose_pilots(ends, rows, chains.prior, CHAINS)
+        states = ends._replace(own=states.own[:CHAINS], dense=states.dense[:CHAINS])
 
     def run_round(last: Posterior, number: Array, thinning: Array) -> Outcome[Posterior]:
         mixture = fit_mixture(basis, pilots, last.kept.positions) if jumps else None
-        gaps = gaps_of(length, thinning, (not jumps) * WARM_UP * (number == 0))
+        gaps = gaps_of(length, thinning, (AFTER_PILOT if jumps else WARM_UP) * (number == 0))
         kept = chains.run(jax.random.fold_in(key, number), last.kept.state, gaps, basis, mixture)
         diagnostics, sweeps = chains.diagnose(kept.draws), last.sweeps + gaps.sum()
         shortfall = settings.target.shortfall(diagnostics)
@@ -70,8 +75,10 @@ def sample(
     shapes = jax.eval_shape(identified, first, chains.prior)
     draws = jax.tree.map(lambda one: xp.zeros((CHAINS, length, *one.shape), one.dtype), shapes)
     positions = xp.resize(pilots, (CHAINS, length, pilots.shape[2]))
-    kept = Stretch(jax.tree.map(lambda leaf: leaf[:CHAINS], states), draws, positions)
+    kept = Stretch(states, draws, positions)
     unknown = xp.zeros(sum(one.size for one in shapes.values()), "float32")
-    blank = Posterior(kept, Diagnostics(unknown, unknown), unknown[0], xp.asarray(jumps * WARM_UP, int))
-    budget = (max_sweeps - WARM_UP) / length
-    return run_until_precise(run_round, blank, FIRST_THINNING, budget, traced=chains.traced).state
+    piloted = xp.asarray(jumps * (PILOT_WARM_UP + PILOT_DRAWS), int)
+    blank = Posterior(kept, Diagnostics(unknown, unknown), unknown[0], piloted)
+    # With jumps, the first round mostly serves to find how much each mode weighs.
+    thinning, budget = 1 if jumps else FIRST_THINNING, (max_sweeps - WARM_UP) / length
+    return run_until_precise(run_round, blank, thinning, budget, traced=chains.traced).state

@@ -18,7 +18,7 @@ BLOCK = 64  # elements diagnosed together: one shape to compile, and little memo
 def identified(state: State, prior: Prior) -> Draws:
     """The regression of y on x that a state implies, and which of its parts are not zero."""
     loadings, k = state.loadings, len(state.theta)
-    net = state.theta - loadings @ state.direct
+    net = state.net_effects()
     through_factors = jnp.linalg.solve(jnp.eye(k) + loadings @ loadings.T, net)
     used, counted = state.theta != 0, prior.is_factor((loadings != 0).sum(1))
     loads = (loadings != 0) & counted[:, None]

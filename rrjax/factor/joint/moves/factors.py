@@ -15,17 +15,20 @@ def draw_factors(noise: Noise, state: State, rows: Rows) -> State:
     k, labelled = len(state.theta), len(rows.y)
     projected = (jnp.vstack([state.loadings, state.direct]) / jnp.sqrt(state.psi)) @ rows.x
     precision = jnp.eye(k) + state.loadings @ state.loadings.T
-    net = state.theta - state.loadings @ state.direct
+    net = state.net_effects()
     linear = projected[:k, :labelled] + jnp.outer(net, rows.y - projected[k, :labelled]) / state.sigma2
-    blocks = [_draw_block(noise, precision + jnp.outer(net, net) / state.sigma2, linear, rows.n_labelled)]
-    if rows.n_unlabelled:
-        blocks.append(_draw_block(noise, precision, projected[:k, labelled:], rows.n_unlabelled))
+    with_y = precision + jnp.outer(net, net) / state.sigma2
+    blocks = [_draw_block(noise, with_y, linear, rows.n_labelled, rows.shortened[0])]
+    if rows.x.shape[1] > labelled:
+        blocks.append(
+            _draw_block(noise, precision, projected[:k, labelled:], rows.n_unlabelled, rows.shortened[1])
+        )
     return state._replace(factors=jnp.hstack(blocks))
 
 
-def _draw_block(noise: Noise, precision: Array, linear: Array, count: int) -> Array:
+def _draw_block(noise: Noise, precision: Array, linear: Array, count: Array, shortened: bool) -> Array:
     k, stored = linear.shape
-    if stored == count:
+    if not shortened:
         normal = noise.normal(k, stored)
     else:
         # Bartlett's factor of the cross-product of the rows that were rotated to zero.

@@ -53,7 +53,7 @@ def _log_density(state: State, rows: Rows, prior: Prior) -> Array:
     """The terms of the log posterior that this move changes, with the factors integrated out."""
     loadings, x = state.loadings, rows.x / jnp.sqrt(state.psi)[:, None]
     root = jnp.linalg.cholesky(jnp.eye(len(loadings)) + loadings @ loadings.T)
-    net = state.theta - loadings @ state.direct
+    net = state.net_effects()
     white = solve_triangular(root, jnp.column_stack([loadings @ x, net]), lower=True)
     scores, net = white[:, :-1], white[:, -1]
     errors, variance = rows.y - (state.direct @ x + net @ scores)[: len(rows.y)], state.sigma2 + net @ net

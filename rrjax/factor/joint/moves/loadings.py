@@ -61,7 +61,7 @@ def draw_loadings(noise: Noise, state: State, products: Products, prior: Prior) 
         values, theta, xi, rho = _draw_column(draw, column, loadings[g] != 0, g, state, prior)
         return (loadings.at[g].set(values), net.at[g].set(theta - values @ state.direct)), (theta, xi, rho)
 
-    start = (state.loadings, state.theta - state.loadings @ state.direct)
+    start = (state.loadings, state.net_effects())
     (loadings, _), (theta, xi, rho) = jax.lax.scan(step, start, (jnp.arange(k), draws))
     return state._replace(loadings=loadings, theta=theta, xi=xi, rho=rho)
 

@@ -13,27 +13,32 @@ import jax.numpy as jnp
 from jax.lax.linalg import cholesky, triangular_solve
 from jaxtyping import Array, Bool, Float
 
-from rrjax.factor.joint.model import DENSE, FACTOR, OWN, Prior, Rows, State
+from rrjax.factor.joint.model import DENSE, FACTOR, OWN, Prior, State
 from rrjax.factor.joint.moves.noise import Noise, choose, quick_log
+from rrjax.factor.joint.moves.regression import Regression
 
 SWAPS = 3
+# A slab that no coefficient uses can have any law (Carlin and Chib's pseudo-prior). With one that is wider
+# than its prior, by this factor on the log scale, large effects are tried as well as small ones.
+IDLE_SPREAD = 2.0
 
 
-def draw_response(noise: Noise, state: State, rows: Rows, prior: Prior) -> State:
+def draw_response(noise: Noise, state: State, data: Regression, prior: Prior, slab_steps: int) -> State:
     """Update the kind of direct effects, the slabs, sigma^2 and the coefficients."""
-    (k, p), labelled = state.loadings.shape, len(rows.y)
-    factors = state.factors[:, :labelled]
-    residuals = rows.x[:, :labelled] / jnp.sqrt(state.psi)[:, None] - state.loadings.T @ factors
-    shape = jnp.asarray(prior.noise_shape + rows.n_labelled / 2)
+    k, p = state.loadings.shape
+    scales = prior.slab_scales(p)
+    idle = scales / (-jnp.log(noise.uniform(3))) ** IDLE_SPREAD
+    state = state._replace(slabs=jnp.where(_in_use(state), state.slabs, idle))
 
-    state, root = _step_slabs(noise, state, residuals, rows.y, shape, prior)
+    state, root = _step_slabs(noise, state, data, prior, slab_steps)
     # The noise that the coefficients' draw needs is whitened along with the data.
-    whitened = _whiten(root, jnp.vstack([residuals, factors, noise.normal(labelled), rows.y]))
-    effects = _swap_own_effects(noise, whitened, state, shape, prior)
+    errors = jnp.sqrt(data.variances) * noise.normal(len(data.y))
+    whitened = _whiten(root, jnp.vstack([data.residuals, data.factors, errors, data.y]))
+    effects = _swap_own_effects(noise, whitened, state, data, prior)
 
     own, used = effects.own, state.theta != 0
-    gammas = noise.gamma(jnp.array([shape, 1 + used.sum() / 2, 1 + own.sum() / 2]))
-    sigma2 = (prior.noise_scale + effects.with_self[-1] / 2) / gammas[0]
+    gammas = noise.gamma(jnp.array([data.shape, 1 + used.sum() / 2, 1 + own.sum() / 2]))
+    sigma2 = jnp.where(data.holds_sigma, data.sigma2, (data.scale + effects.with_self[-1] / 2) / gammas[0])
     sigma = jnp.sqrt(sigma2)
 
     # Matheron's rule: draw from the prior, and correct by the regression on what is left of y.
@@ -46,7 +51,6 @@ def draw_response(noise: Noise, state: State, rows: Rows, prior: Prior) -> State
 
     theta, own_effects = apart_draw[p:], apart_draw[:p]
     squares = jnp.array([theta @ theta, own_effects @ own_effects]) / sigma2
-    scales = prior.slab_scales(p)
     dense_slab = jnp.where(state.dense, state.slabs[DENSE], -scales[DENSE] / jnp.log(noise.uniform()))
     slabs = jnp.append((scales[:DENSE] + squares / 2) / gammas[1:], dense_slab)
     return state._replace(
@@ -59,39 +63,64 @@ def _whiten(root: Array, columns: Float[Array, "columns labelled"]) -> Array:
     return triangular_solve(root, columns.T, left_side=True, lower=True).T
 
 
+def _in_use(state: State) -> Bool[Array, "3"]:
+    return jnp.array([(state.theta != 0).any(), state.own.any(), state.dense])
+
+
+def _log_slabs(state: State, in_use: Array | bool, prior: Prior) -> Float[Array, "3"]:
+    """The log density of each slab's logarithm."""
+    spread = jnp.where(in_use, 1.0, IDLE_SPREAD)
+    log_exponential = jnp.log(prior.slab_scales(len(state.own)) / state.slabs) / spread
+    return log_exponential - jnp.exp(log_exponential) - jnp.log(spread)
+
+
+class _Slabs(NamedTuple):
+    dense: Bool[Array, ""]
+    slabs: Float[Array, "3"]
+    root: Float[Array, "labelled labelled"]  # of C
+    log_density: Float[Array, ""]
+
+
 def _step_slabs(
-    noise: Noise, state: State, residuals: Array, y: Array, shape: Array, prior: Prior
+    noise: Noise, start: State, data: Regression, prior: Prior, steps: int
 ) -> tuple[State, Array]:
     """Switch the dense part on or off, or rescale slabs. Also returns the Cholesky factor of C."""
-    p, n = residuals.shape
-    switch = prior.sparse_direct_effects & (noise.uniform() < 0.5)
+    residuals, (p, n) = data.residuals, data.residuals.shape
+    may_switch = prior.sparse_direct_effects & jnp.logical_not(data.holds_dense)
+    switches = may_switch & (noise.uniform(steps) < 0.5)
     # A dense part can pass for noise, and then all the slabs must grow together as sigma^2 shrinks.
-    stretched = ~switch & ((jnp.arange(3) == DENSE) | (noise.uniform() < 0.5))
-    growth = jnp.exp(1.5 * noise.normal() * stretched)
-    proposed = state._replace(dense=state.dense ^ switch, slabs=state.slabs * growth)
+    stretched = ~switches[:, None] & ((jnp.arange(3) == DENSE) | (noise.uniform(steps, 1) < 0.5))
+    growths = jnp.exp(1.5 * noise.normal(steps, 1) * stretched)
 
     def add_own(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         waiting, kernel = carry
         index = jnp.argmax(waiting)
         column = residuals[index]
-        return waiting.at[index].set(False), kernel + state.slabs[OWN] * jnp.outer(column, column)
+        return waiting.at[index].set(False), kernel + start.slabs[OWN] * jnp.outer(column, column)
 
-    used = state.factors[:, :n] * (state.theta != 0)[:, None]
+    used = data.factors * (start.theta != 0)[:, None]
     _, apart = jax.lax.while_loop(
-        lambda c: c[0].any(), add_own, (state.own, state.slabs[FACTOR] * used.T @ used)
+        lambda c: c[0].any(), add_own, (start.own, start.slabs[FACTOR] * used.T @ used)
     )
-    shared = jax.lax.cond(state.dense | switch, lambda: residuals.T @ residuals, lambda: jnp.zeros((n, n)))
+    needed = start.dense | switches.any()
+    shared = jax.lax.cond(needed, lambda: residuals.T @ residuals, lambda: jnp.zeros((n, n)))
 
-    def assess(state: State, growth: Array | float) -> tuple[Array, Array]:
-        covariance = jnp.eye(n) + growth * apart + state.dense * state.slabs[DENSE] * shared
+    def assess(dense: Array, slabs: Array) -> _Slabs:
+        state, growth = start._replace(dense=dense, slabs=slabs), slabs[OWN] / start.slabs[OWN]
+        covariance = jnp.diag(data.variances) + growth * apart + dense * slabs[DENSE] * shared
         root = cholesky(covariance.T, symmetrize_input=False)
-        white_y = _whiten(root, y[None])[0]
-        evidence = -jnp.log(jnp.diag(root)).sum() - shape * jnp.log(2 * prior.noise_scale + white_y @ white_y)
-        log_slabs = -(jnp.log(state.slabs) + prior.slab_scales(p) / state.slabs).sum()
-        return evidence + log_slabs + prior.log_direct(state.dense, state.own.sum(), p), root
+        white_y = _whiten(root, data.y[None])[0]
+        evidence = data.log_fit(white_y @ white_y) - jnp.log(jnp.diag(root)).sum()
+        log_prior = _log_slabs(state, _in_use(state), prior).sum()
+        return _Slabs(dense, slabs, root, evidence + log_prior + prior.log_direct(dense, start.own.sum(), p))
 
-    (old, old_root), (new, new_root) = assess(state, 1.0), assess(proposed, growth[OWN])
-    return choose(jnp.log(noise.uniform()) < new - old, (proposed, new_root), (state, old_root))
+    def step(old: _Slabs, item: tuple[Array, Array, Array]) -> tuple[_Slabs, None]:
+        switch, growth, uniform = item
+        new = assess(old.dense ^ switch, old.slabs * growth)
+        return choose(jnp.log(uniform) < new.log_density - old.log_density, new, old), None
+
+    end = jax.lax.scan(step, assess(start.dense, start.slabs), (switches, growths, noise.uniform(steps)))[0]
+    return start._replace(dense=end.dense, slabs=end.slabs), end.root
 
 
 class _OwnEffects(NamedTuple):
@@ -107,7 +136,9 @@ class _OwnEffects(NamedTuple):
         return vector - (self.weights * (self.directions @ vector)) @ self.directions
 
 
-def _swap_own_effects(noise: Noise, whitened: Array, state: State, shape: Array, prior: Prior) -> _OwnEffects:
+def _swap_own_effects(
+    noise: Noise, whitened: Array, state: State, data: Regression, prior: Prior
+) -> _OwnEffects:
     """Drop one own effect or none, then add one or none, weighing all p by their evidence.
 
     This is a Gibbs step, given the set after the drop, so a predictor can give way to its near copy at once.
@@ -116,6 +147,8 @@ def _swap_own_effects(noise: Noise, whitened: Array, state: State, shape: Array,
     sizes = state.own.sum() + jnp.arange(-SWAPS, SWAPS + 1)
     # A set of m effects is one of m + 1 ways to have come to the set after the drop.
     log_priors = prior.log_direct(state.dense, jnp.maximum(sizes, 0), p) - jnp.log1p(jnp.maximum(sizes, 0))
+    idle_gain = _log_slabs(state, False, prior)[OWN] - _log_slabs(state, True, prior)[OWN]
+    log_priors += jnp.where(sizes == 0, idle_gain, 0.0)
 
     def change(effects: _OwnEffects, index: Array, variance: Array, slot: Array) -> _OwnEffects:
         """Add a predictor's term to C, or take it away. An index of p stands for none."""
@@ -138,8 +171,8 @@ def _swap_own_effects(noise: Noise, whitened: Array, state: State, shape: Array,
         slot, uniform, gumbel = item
         effects = change(effects, jnp.argmax(jnp.append(effects.own, True) * uniform), -slab, slot)
         spread = 1 + slab * effects.with_self[:p]
-        explained = slab * effects.with_y[:p] ** 2 / spread / (2 * prior.noise_scale + effects.with_self[-1])
-        gain = -quick_log(spread) / 2 - shape * quick_log(1 - explained)
+        explained = slab * effects.with_y[:p] ** 2 / spread
+        gain = data.log_gain(effects.with_self[-1], explained) - quick_log(spread) / 2
         place = effects.own.sum() - sizes[0]
         scores = jnp.append(jnp.where(effects.own, -jnp.inf, gain + log_priors[place + 1]), log_priors[place])
         return change(effects, jnp.argmax(scores + gumbel), slab, slot + 1), None

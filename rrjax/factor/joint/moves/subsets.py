@@ -7,9 +7,22 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from rrjax.factor.joint.moves.noise import Noise, quick_log
+
+
+class Normals(NamedTuple):
+    """Each regression's posterior under one pattern: the mean, plus `root` times standard normals."""
+
+    mean: Float[Array, "column regression"]
+    root: Float[Array, "column column regression"]
+
+    def draw(self, noise: Noise) -> Float[Array, "column regression"]:
+        return self.mean + (self.root * noise.normal(*self.mean.shape)).sum(1)
+
+    def covariance(self) -> Float[Array, "column column regression"]:
+        return (self.root[:, None] * self.root).sum(2)
 
 
 class Subsets(NamedTuple):
@@ -20,18 +33,25 @@ class Subsets(NamedTuple):
     roots: list[Float[Array, "pattern column"]]
     whitened: list[Float[Array, "pattern regression"]]
 
-    def draw(self, noise: Noise) -> Float[Array, "column regression"]:
-        patterns = _patterns(len(self.roots))
-        below = np.tril(np.ones((len(patterns), len(patterns)))) @ self.weights
-        size = below.shape[1]
-        chosen = (below[:-1] < noise.uniform(size) * below[-1]).sum(0)
-        values: dict[int, Array] = {}
-        for g in reversed(range(len(self.roots))):
-            root = self.roots[g][chosen]
-            rest = self.whitened[g][chosen, jnp.arange(size)] + noise.normal(size)
-            rest -= sum(root[:, h] * value for h, value in values.items())
-            values[g] = jnp.where(root[:, g] > 0, rest / root[:, g], 0.0)
-        return jnp.stack([values[g] for g in sorted(values)])
+    def draw_patterns(self, noise: Noise) -> Int[Array, " regression"]:
+        patterns, regressions = self.weights.shape
+        below = np.tril(np.ones((patterns, patterns))) @ self.weights
+        return (below[:-1] < noise.uniform(regressions) * below[-1]).sum(0)
+
+    def given(self, patterns: Int[Array, " regression"]) -> Normals:
+        size = len(self.roots)
+        inverse: dict[int, Array] = {}  # the rows of each Cholesky factor's inverse
+        for g, root in reversed(list(enumerate(self.roots))):
+            rest = np.eye(size)[g, :, None] - sum(root[:, h] * row for h, row in inverse.items())
+            inverse[g] = jnp.where(root[:, g] > 0, rest / root[:, g], 0.0)
+        root = jnp.stack([inverse[g] for g in range(size)])[..., patterns]
+        whitened = jnp.stack([white[patterns, jnp.arange(len(patterns))] for white in self.whitened])
+        return Normals((root * whitened).sum(1), root)
+
+
+def patterns_of(present: Bool[Array, "column regression"]) -> Int[Array, " regression"]:
+    """The number that `Subsets` gives to each regression's pattern."""
+    return (present * 2 ** np.arange(len(present))[::-1, None]).sum(0)
 
 
 def all_subsets(

@@ -11,10 +11,13 @@ from rrjax.factor.joint.moves.jumps import Mixture, propose_jump
 from rrjax.factor.joint.moves.loading_variance import trade_loading
 from rrjax.factor.joint.moves.loadings import Products, draw_loading_priors, draw_loadings, factor_products
 from rrjax.factor.joint.moves.noise import Noise, with_noise
+from rrjax.factor.joint.moves.noise_variance import trade_noise
+from rrjax.factor.joint.moves.regression import given_factors, given_factors_or_net
 from rrjax.factor.joint.moves.response import draw_response
 from rrjax.factor.joint.moves.rotation import propose_pair, try_recombination
 
-MANY_ROWS = 100  # with fewer, and no more rows than columns, loadings and psi mix well without trades
+PILOT_EFFORT = 3  # a pilot turns this many times as many pairs
+SLAB_STEPS = 3  # in a sweep, when residuals are collinear
 
 
 def pairs_per_sweep(k: int) -> int:
@@ -25,27 +28,41 @@ def pairs_per_sweep(k: int) -> int:
 def sweep(key: PRNGKeyArray, state: State, rows: Rows, prior: Prior, mixture: Mixture | None = None) -> State:
     """Update every parameter once. Each move leaves the posterior unchanged."""
 
-    def recombine_pair(noise: Noise, carry: tuple[State, Products]) -> tuple[State, Products]:
-        return try_recombination(noise, propose_pair(noise, *carry, rows), *carry, prior)
-
     def moves(noise: Noise) -> State:
-        tall = rows.count > min(MANY_ROWS, len(rows.x))
-        new = trade_loading(noise, state, rows, prior) if tall else state
-        new = draw_factors(noise, new, rows)
-        new = rescale_factors(noise, new, rows, prior)
-        products = factor_products(new, rows)
-        if pairs := pairs_per_sweep(len(new.theta)):
-            new, products = noise.repeat(recombine_pair, (new, products), pairs)
-        if mixture is not None:
-            new, products = try_recombination(
-                noise, propose_jump(noise, new, rows, mixture), new, products, prior
-            )
-        new = draw_loadings(noise, new, products, prior)
-        new = draw_loading_priors(noise, new, prior)
-        new = draw_psi(noise, new, rows, prior, products.cross)
-        return draw_response(noise, new, rows, prior)
+        new = _move_factor_model(noise, state, rows, prior, pairs_per_sweep(len(state.theta)), mixture)
+        if not rows.collinear:
+            return draw_response(noise, new, given_factors(new, rows, prior), prior, 1)
+        new = draw_response(noise, new, given_factors_or_net(noise, new, rows, prior), prior, SLAB_STEPS)
+        return draw_factors(noise, trade_noise(noise, new, rows, prior), rows)
 
     return with_noise(key, moves)
+
+
+def pilot_sweep(key: PRNGKeyArray, state: State, rows: Rows, prior: Prior) -> State:
+    """A sweep that spends its time on the orientation of the factors, and leaves the direct effects alone."""
+    pairs = PILOT_EFFORT * pairs_per_sweep(len(state.theta))
+    return with_noise(key, lambda noise: _move_factor_model(noise, state, rows, prior, pairs, None))
+
+
+def _move_factor_model(
+    noise: Noise, state: State, rows: Rows, prior: Prior, pairs: int, mixture: Mixture | None
+) -> State:
+    def recombine_pair(noise: Noise, carry: tuple[State, Products]) -> tuple[State, Products]:
+        return try_recombination(noise, propose_pair(noise, *carry, rows), *carry, rows, prior)
+
+    if rows.tall:
+        state = trade_loading(noise, state, rows, prior)
+    state = draw_factors(noise, state, rows)
+    state = rescale_factors(noise, state, rows, prior)
+    products = factor_products(state, rows)
+    if pairs:
+        state, products = noise.repeat(recombine_pair, (state, products), pairs)
+    if mixture is not None:
+        jump = propose_jump(noise, state, rows, mixture)
+        state, products = try_recombination(noise, jump, state, products, rows, prior)
+    state = draw_loadings(noise, state, products, prior)
+    state = draw_loading_priors(noise, state, prior)
+    return draw_psi(noise, state, rows, prior, products.cross)
 
 
 def principal_loadings(rows: Rows, k: int) -> Array:
@@ -76,7 +93,7 @@ def start(key: PRNGKeyArray, chain: Array, principal: Array, rows: Rows, prior: 
             psi=psi,
             theta=noise.normal(k) / jnp.sqrt(k) * (prior.chance_used(jnp.asarray(p)) > 0),
             direct=jnp.zeros(p),
-            own=own,
+            own=own & (own.cumsum() <= prior.max_own),
             dense=dense,
             slabs=prior.slab_scales(p) * jnp.exp(2 * noise.uniform(3)),
             sigma2=jnp.exp(noise.normal()),

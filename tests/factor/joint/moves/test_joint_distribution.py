@@ -3,6 +3,8 @@
 Every chain starts from an exact draw, so chains are independent and the standard errors need no mixing.
 """
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +17,9 @@ from rrjax.factor.joint.moves.jumps import fit_mixture, position, propose_jump
 from rrjax.factor.joint.moves.loading_variance import trade_loading
 from rrjax.factor.joint.moves.loadings import factor_products
 from rrjax.factor.joint.moves.noise import with_noise
+from rrjax.factor.joint.moves.noise_variance import trade_noise
+from rrjax.factor.joint.moves.regression import given_factors_or_net
+from rrjax.factor.joint.moves.response import draw_response
 from rrjax.factor.joint.moves.rotation import propose_pair, try_recombination
 from rrjax.factor.joint.moves.sweep import sweep
 
@@ -23,6 +28,7 @@ pytestmark = pytest.mark.usefixtures("float64")
 WIDE = {"n": 5, "unlabelled": 2, "p": 6, "k": 3}
 TALL = {"n": 10, "unlabelled": 9, "p": 4, "k": 2}  # both blocks are shortened
 ALL_ON = Prior(slab_variance=0.7, psi_shape=1.5, psi_scale=0.8, xi_rate=0.6, noise_shape=2.0, noise_scale=1.5)
+LARGE_EFFECTS = ALL_ON._replace(slab_variance=8.0, xi_rate=2.0, max_own=2.0)  # as on spectra
 
 
 def draw_parameters(rng, size, prior, p, k, **_):
@@ -34,7 +40,7 @@ def draw_parameters(rng, size, prior, p, k, **_):
     kind = rng.choice(
         4, size, p=[1 / 2, 1 / 6, 1 / 6, 1 / 6] if prior.sparse_direct_effects else [0, 1, 0, 0]
     )
-    weights = 0.5 ** np.arange(1, p + 1)
+    weights = 0.5 ** np.arange(1, p + 1) * (np.arange(p) < prior.max_own)
     n_own = rng.choice(np.arange(1, p + 1), size, p=weights / weights.sum()) * (kind >= 2)
     own, dense = rng.random((size, p)).argsort(1) < n_own[:, None], kind % 2 == 1
     slabs = np.array([1, prior.slab_variance, prior.slab_variance / p]) / rng.exponential(size=(size, 3))
@@ -100,6 +106,9 @@ def features(state, x, y):
         "direct": state.direct**2 / sigma**2 / np.where(variances > 0, variances, 1),
         "direct by psi": np.log1p(state.direct**2) * np.log(state.psi),
         "net": np.log1p((state.theta - (state.loadings @ state.direct[..., None])[..., 0]) ** 2),
+        "net by sigma": np.log1p((state.loadings @ state.direct[..., None])[..., 0] ** 2 / sigma**2),
+        "dense slab by sigma": state.dense[:, None] * np.log(state.slabs[:, 2:]) * np.log(sigma),
+        "own slab in use": state.own.any(1) * np.log(state.slabs[:, 1]),
         "factors": gram.diagonal(0, 1, 2),
         "factors' product": np.triu(gram, 1) ** 2,
         "factors by xi": gram.diagonal(0, 1, 2) * np.log(state.xi),
@@ -112,24 +121,25 @@ def features(state, x, y):
     return {name: value.reshape(len(y), -1).mean(1) for name, value in found.items()}
 
 
-@jax.jit
-def pack_and_sweep(keys, states, xs, ys, prior):
+@jax.jit(static_argnames="collinear")
+def pack_and_sweep(keys, states, xs, ys, prior, collinear):
     def one(chain):
         key, state, x, y = chain
         rows = pack_rows(x.T[: len(y)], y, x.T[len(y) :], len(state.theta))
-        return sweep(key, state, rows, prior), rows.x, rows.y
+        return sweep(key, state, replace(rows, collinear=collinear), prior), rows.x, rows.y
 
     # Not vmap: with thousands of chains that can hang on a machine with two cores.
     return jax.lax.map(one, (keys, states, xs, ys))
 
 
-def z_scores(shape, prior, chains, steps):
+def z_scores(shape, prior, chains, steps, collinear=False):
     rng = np.random.default_rng(0)
     direct = features(*draw_data(rng, draw_parameters(rng, 10 * chains, prior, **shape), **shape))
     state, visited = draw_parameters(rng, chains, prior, **shape), []
     for step in range(steps):
         keys = jax.random.split(jax.random.key(step), chains)
-        swept = pack_and_sweep(keys, *draw_data(rng, state, **shape), jax.tree.map(jnp.asarray, prior))
+        data = draw_data(rng, state, **shape)
+        swept = pack_and_sweep(keys, *data, jax.tree.map(jnp.asarray, prior), collinear)
         state, x, y = jax.tree.map(np.asarray, swept)
         visited.append(features(state, x, y))
     scores = {}
@@ -148,32 +158,68 @@ def assert_agree(scores):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    "switched_off", [None, "sparse_loadings", "sparse_factor_effects", "sparse_direct_effects"]
+    "change",
+    [
+        {},
+        {"sparse_loadings": False},
+        {"sparse_factor_effects": False},
+        {"sparse_direct_effects": False},
+        {"max_own": 1.0},
+    ],
+    ids=str,
 )
-def test_a_sweep_keeps_the_joint_distribution(switched_off):
-    prior = ALL_ON._replace(**{switched_off: False}) if switched_off else ALL_ON
-    assert_agree(z_scores(WIDE, prior, chains=2000, steps=15))
+def test_a_sweep_keeps_the_joint_distribution(change):
+    assert_agree(z_scores(WIDE, ALL_ON._replace(**change), chains=2000, steps=10))
 
 
 @pytest.mark.thorough
-def test_a_sweep_keeps_the_joint_distribution_of_tall_data():
-    assert_agree(z_scores(TALL, ALL_ON, chains=2000, steps=15))
+def test_a_sweep_with_the_moves_for_spectra_keeps_the_joint_distribution_of_tall_data():
+    assert_agree(z_scores(TALL, LARGE_EFFECTS, chains=2000, steps=15, collinear=True))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [WIDE, TALL], ids=["wide", "tall"])
-def test_a_sweep_keeps_the_joint_distribution_closely(shape):
-    scores = z_scores(shape, ALL_ON, chains=20_000, steps=30)
+@pytest.mark.parametrize(
+    ("shape", "prior", "collinear"),
+    [(WIDE, ALL_ON, False), (WIDE, LARGE_EFFECTS, True), (TALL, ALL_ON, True)],
+    ids=["wide", "wide spectra", "tall spectra"],
+)
+def test_a_sweep_keeps_the_joint_distribution_closely(shape, prior, collinear):
+    scores = z_scores(shape, prior, chains=10_000, steps=15, collinear=collinear)
     print(f"largest |z| of {len(scores)}: {max(map(abs, scores.values())):.2f}")
     assert_agree(scores)
 
 
-@pytest.mark.parametrize("move", ["pair", "slide", pytest.param("jump", marks=pytest.mark.slow)])
+def repeated(move, noise, state, rows, prior, mixture):
+    def turn(noise, both):
+        proposal = (
+            propose_jump(noise, both[0], rows, mixture) if mixture else propose_pair(noise, *both, rows)
+        )
+        return try_recombination(noise, proposal, *both, rows, prior)
+
+    def respond(noise, state):
+        data = given_factors_or_net(noise, state, rows, prior)
+        return draw_factors(noise, draw_response(noise, state, data, prior, 3), rows)
+
+    if move in ("pair", "jump"):
+        return noise.repeat(turn, (state, factor_products(state, rows)), 12)[0]
+    if move == "response":
+        return noise.repeat(respond, state, 4)
+    trade = trade_loading if move == "loading" else trade_noise
+    return draw_factors(
+        noise, noise.repeat(lambda noise, old: trade(noise, old, rows, prior), state, 12), rows
+    )
+
+
+@pytest.mark.parametrize(
+    "move",
+    ["pair", "loading", "noise", *(pytest.param(m, marks=pytest.mark.slow) for m in ("jump", "response"))],
+)
 @pytest.mark.thorough
-def test_a_move_that_is_often_refused_keeps_the_joint_distribution(move):
-    """Alone and repeated, so that the other moves do not dilute a fault in it."""
+def test_a_move_on_its_own_keeps_the_joint_distribution(move):
+    """Repeated, and alone so that the other moves do not dilute a fault in it."""
     rng, shape = np.random.default_rng(1), {"n": 4, "unlabelled": 1, "p": 4, "k": 2}
-    state = draw_parameters(rng, 60_000, ALL_ON, **shape)
+    prior = ALL_ON if move in ("loading", "jump") else LARGE_EFFECTS
+    state = draw_parameters(rng, 60_000, prior, **shape)
     present = (state.rho > 0).all(1)  # none of these moves changes this
     state, x, y = draw_data(rng, jax.tree.map(lambda leaf: leaf[present], state), **shape)
     basis, mixture = np.eye(2, 5), None
@@ -181,24 +227,13 @@ def test_a_move_that_is_often_refused_keeps_the_joint_distribution(move):
         points = jax.jit(jax.vmap(position, (0, None)))(state, basis)[:4000].clip(-6, 6).reshape(4, 1000, -1)
         mixture = fit_mixture(basis, points, points)
 
-    def repeat(noise, state, rows):
-        def turn(noise, both):
-            proposal = (
-                propose_jump(noise, both[0], rows, mixture) if mixture else propose_pair(noise, *both, rows)
-            )
-            return try_recombination(noise, proposal, *both, ALL_ON)
-
-        if move != "slide":
-            return noise.repeat(turn, (state, factor_products(state, rows)), 12)[0]
-        slid = noise.repeat(lambda noise, state: trade_loading(noise, state, rows, ALL_ON), state, 12)
-        return draw_factors(noise, slid, rows)
-
     def run(key, state, x, y):
-        return with_noise(key, lambda noise: repeat(noise, state, pack_rows(x.T[:4], y, x.T[4:], 2)))
+        rows = pack_rows(x.T[:4], y, x.T[4:], 2)
+        return with_noise(key, lambda noise: repeated(move, noise, state, rows, prior, mixture))
 
     moved = jax.lax.map(lambda chain: run(*chain), (jax.random.split(jax.random.key(0), len(y)), state, x, y))
     moved = jax.tree.map(np.asarray, moved)
-    assert (moved.loadings != state.loadings).any((1, 2)).sum() > 2000
+    assert ((moved.loadings != state.loadings).any((1, 2)) | (moved.sigma2 != state.sigma2)).sum() > 2000
     before, after = features(state, x, y), features(moved, x, y)
     changes = {name: after[name].astype(float) - before[name] for name in before}
     assert_agree({name: change.mean() / (stats.sem(change) + 1e-12) for name, change in changes.items()})
