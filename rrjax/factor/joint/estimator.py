@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -11,15 +12,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from rrjax.core.checks import choice
-from rrjax.errors import SettingsError
+from rrjax.core.checks import choice, flag
+from rrjax.errors import SettingsError, StoreError
 from rrjax.factor.estimator import LinearEstimator, RandomState, key_from, tails
 from rrjax.factor.inputs import check_new_rows, check_training, column_names
-from rrjax.factor.joint.fitting import Problem
-from rrjax.factor.joint.prediction import predictive_quantile, predictive_sd
-from rrjax.factor.joint.reporting import BY_COLUMN, as_datatree
-from rrjax.factor.joint.settings import JointSettings
-from rrjax.factor.joint.summaries import Draws
+from rrjax.factor.joint import saving
+from rrjax.factor.joint.prediction import Predictive
+from rrjax.factor.joint.reporting import as_datatree, diagnostics_table, summary_table
+from rrjax.factor.joint.results import Means, Results
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -38,6 +38,8 @@ class BayesianPartialFactor(LinearEstimator):
         sparse_factor_effects: Whether a factor's effect on y may be exactly zero.
         sparse_direct_effects: Whether direct effects may be exactly zero. If not, every predictor has one.
         slab_variance: The scale of the prior variance of the direct effects, over the noise variance.
+        max_direct_effects: The most predictors with an effect of their own. By default, as many as the
+            residuals can tell apart: dozens for independent residuals, and 1 to 3 for smooth spectra.
         ess: The effective sample size that every quantity must reach.
         rhat: The largest R-hat that any may have.
         max_sweeps: The most sweeps of each chain.
@@ -55,6 +57,7 @@ class BayesianPartialFactor(LinearEstimator):
         factor_inclusion_: The probability that y uses the strongest factor, the second strongest, and so on.
         n_factors_used_: The probability that y uses 0, 1, ... `n_factors_` factors.
         diagnostics_: A table of `ess` and `rhat` for every quantity.
+        max_direct_effects_: The limit that was used.
         n_sweeps_: The sweeps that each chain ran.
     """
 
@@ -66,6 +69,7 @@ class BayesianPartialFactor(LinearEstimator):
         sparse_factor_effects: bool = True,
         sparse_direct_effects: bool = True,
         slab_variance: float = 1.0,
+        max_direct_effects: int | None = None,
         ess: float = 1000,
         rhat: float = 1.01,
         max_sweeps: int = 200_000,
@@ -77,6 +81,7 @@ class BayesianPartialFactor(LinearEstimator):
         self.sparse_factor_effects = sparse_factor_effects
         self.sparse_direct_effects = sparse_direct_effects
         self.slab_variance = slab_variance
+        self.max_direct_effects = max_direct_effects
         self.ess = ess
         self.rhat = rhat
         self.max_sweeps = max_sweeps
@@ -99,24 +104,30 @@ class BayesianPartialFactor(LinearEstimator):
             SettingsError: If a setting is out of range.
             ConvergenceError: If the chains cannot reach `ess` and `rhat` within `max_sweeps`.
         """
-        self._fitted = False
-        settings = JointSettings(**{name: getattr(self, name) for name in JointSettings.__match_args__})
-        problem = Problem.of(check_training(self, X, y, unlabelled), column_names(self), settings)
-        self._draws, self.diagnostics_, self.n_sweeps_ = self._sample(problem, settings)
-        self._problem, self._settings, self.n_factors_, self._fitted = problem, settings, problem.k, True
-        means = {
-            name: problem.restore(name, draws.mean((0, 1), dtype=float))
-            for name, draws in self._draws.items()
-        }
-        self.coef_, self.intercept_ = means["coef"], problem.y_mean - problem.x_mean @ means["coef"]
-        self.p_pure_factor_, self.p_dense_ = float(means["pure_factor"]), float(means["dense"])
-        self.direct_inclusion_, self.loading_inclusion_ = means["direct"], means["loads"]
-        self.via_factor_inclusion_, self.factor_inclusion_ = means["loads_on_used"], means["factor_used"]
-        self.n_factors_used_ = means["n_factors_used"]
-        return self
+        from rrjax.factor.joint.fitting import Problem  # these import JAX, which a loaded model does without
+        from rrjax.factor.joint.settings import JointSettings
 
-    def _sample(self, problem: Problem, settings: JointSettings) -> tuple[Draws, pd.DataFrame, int]:
-        return problem.sample(key_from(self.random_state), settings, self.progress)
+        self._fitted = False
+        settings = JointSettings(**{field.name: getattr(self, field.name) for field in fields(JointSettings)})
+        key, data = key_from(self.random_state), check_training(self, X, y, unlabelled)
+        problem = Problem.of(data, column_names(self), settings)
+        found = problem.sample(key, settings, self.progress)
+        self._fitted_with: tuple[Problem, JointSettings] | None = problem, settings
+        return self._adopt(problem.summarise(data, settings, found), found.draws)
+
+    def _adopt(self, results: Results, draws: Mapping[str, np.ndarray] | None) -> Self:
+        units = results.units
+        means = Means(*map(units.restore, Means._fields, results.means))
+        self._results, self._draws, self._fitted = results, draws, True
+        self.coef_, self.intercept_ = means.coef, units.y_mean - units.x_mean @ means.coef
+        self.p_pure_factor_, self.p_dense_ = float(means.pure_factor), float(means.dense)
+        self.direct_inclusion_, self.loading_inclusion_ = means.direct, means.loads
+        self.via_factor_inclusion_, self.factor_inclusion_ = means.loads_on_used, means.factor_used
+        self.n_factors_, self.n_factors_used_ = len(means.factor_used), means.n_factors_used
+        self.n_sweeps_, self.max_direct_effects_ = int(results.sweeps), int(results.max_direct_effects)
+        names = column_names(self)[units.used]
+        self.diagnostics_ = diagnostics_table(results.ess, results.rhat, names, self.n_factors_)
+        return self
 
     def predict(self, X: ArrayLike, return_std: bool = False) -> np.ndarray | tuple[np.ndarray, np.ndarray]:
         """Predict `X @ coef_ + intercept_`. A lone value that is wildly out of range gets a warning.
@@ -131,13 +142,10 @@ class BayesianPartialFactor(LinearEstimator):
         Raises:
             DataError: If the columns differ from the training data's, or a value is missing.
         """
-        rows, problem = check_new_rows(self, X), self._problem
-        prediction = self._predict(
-            rows, problem.x_mean, problem.scaling.scale, self.draws("residual_sd").mean()
-        )
-        if not return_std:
-            return prediction
-        return prediction, problem.y_scale * predictive_sd(*problem.mixture(rows, self._draws))
+        rows, results = check_new_rows(self, X), self._results
+        error = results.units.restore("residual_sd", results.means.residual_sd)
+        prediction = self._predict(rows, results.units.x_mean, results.units.x_scale, error)
+        return (prediction, Predictive(results, self._draws, rows).sd()) if return_std else prediction
 
     def predict_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
         """Central intervals of the posterior predictive distribution.
@@ -153,12 +161,9 @@ class BayesianPartialFactor(LinearEstimator):
             DataError: As `predict` does.
             SettingsError: If `level` is not between 0 and 1.
         """
-        rows, problem = check_new_rows(self, X), self._problem
-        mixture = problem.mixture(rows, self._draws)
-        lower, upper = (
-            problem.y_mean + problem.y_scale * predictive_quantile(*mixture, tail) for tail in tails(level)
-        )
-        return lower, upper
+        rows, (lower, upper) = check_new_rows(self, X), tails(level)
+        predictive = Predictive(self._results, self._draws, rows)
+        return predictive.quantile(lower), predictive.quantile(upper)
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row for each column of X.
@@ -174,20 +179,7 @@ class BayesianPartialFactor(LinearEstimator):
             SettingsError: If `level` is not between 0 and 1.
         """
         check_is_fitted(self)
-        draws, problem = self._draws["coef"], self._problem
-        lower, upper = np.quantile(draws, tails(level), axis=(0, 1))
-        table = {"estimate": self.coef_}
-        for name, value in {"se": draws.std((0, 1), dtype=float), "lower": lower, "upper": upper}.items():
-            table[name] = problem.restore("coef", value)
-        table |= {
-            "p_direct": self.direct_inclusion_,
-            "p_loading": self.loading_inclusion_,
-            "p_via_factor": self.via_factor_inclusion_,
-        }
-        found = np.stack([self.diagnostics_.loc[name].to_numpy() for name in BY_COLUMN])
-        table["ess"] = problem.widen(found[..., 0].min(0), np.nan)
-        table["rhat"] = problem.widen(found[..., 1].max(0), np.nan)
-        return pd.DataFrame(table, pd.Index(column_names(self), name="predictor"))
+        return summary_table(self._results, self.diagnostics_, column_names(self), tails(level))
 
     def factors_used(self) -> pd.DataFrame:
         """The posterior of the number of factors that y uses, split by whether there are direct effects too.
@@ -197,8 +189,7 @@ class BayesianPartialFactor(LinearEstimator):
             posterior of the dimension of the subspace of X that is enough to predict y.
         """
         check_is_fitted(self)
-        pure = self._draws["dimension"].mean((0, 1))
-        used = self.n_factors_used_
+        pure, used = self._results.means.dimension, self.n_factors_used_
         table = {"probability": used, "pure": pure, "with_direct": used - pure}
         return pd.DataFrame(table).rename_axis("factors used")
 
@@ -214,15 +205,18 @@ class BayesianPartialFactor(LinearEstimator):
         Raises:
             SettingsError: If a value is out of range, or `sparse_direct_effects` is off.
             ConvergenceError: If a fit falls short of its targets.
+            StoreError: If the model was loaded from a file.
         """
         check_is_fitted(self)
-        if not self._settings.sparse_direct_effects:
+        if self._fitted_with is None:
+            raise StoreError("This needs the training rows, which a file does not hold. Fit the model again.")
+        (problem, fitted), table = self._fitted_with, {}
+        if not fitted.sparse_direct_effects:
             raise SettingsError("With sparse_direct_effects=False, Lambda is never zero. Fit with it True.")
-        table = {}
-        for settings in [
-            replace(self._settings, slab_variance=value) for value in np.ravel(variances).tolist()
-        ]:
-            draws = self._draws if settings == self._settings else self._sample(self._problem, settings)[0]
+        for settings in [replace(fitted, slab_variance=value) for value in np.ravel(variances).tolist()]:
+            draws = self._kept_draws()
+            if settings != fitted:
+                draws = problem.sample(key_from(self.random_state), settings, self.progress).draws
             table[float(settings.slab_variance)] = [draws[name].mean() for name in ("pure_factor", "dense")]
         frame = pd.DataFrame.from_dict(table, "index", columns=["p_pure_factor", "p_dense"])
         return frame.rename_axis("slab_variance")
@@ -238,17 +232,61 @@ class BayesianPartialFactor(LinearEstimator):
 
         Raises:
             SettingsError: If there is no such quantity.
+            StoreError: If the model was loaded from a file that was saved without `with_data`.
         """
+        draws = self._kept_draws()
+        return self._results.units.restore(name, draws[choice("name", name, Means._fields)])
+
+    def _kept_draws(self) -> Mapping[str, np.ndarray]:
         check_is_fitted(self)
-        return self._problem.restore(name, self._draws[choice("name", name, list(self._draws))])
+        if self._draws is None:
+            raise StoreError("The draws were left out of this model's file. Save it with with_data=True.")
+        return self._draws
 
     def to_datatree(self) -> DataTree:
         """Export every draw.
 
         Returns:
             The posterior in the layout that ArviZ reads. Events are 0 or 1.
+
+        Raises:
+            StoreError: As `draws` does.
+        """
+        draws = {name: self.draws(name) for name in Means._fields}
+        return as_datatree(draws, column_names(self), self.n_factors_)
+
+    def save(self, path: str | PathLike[str], *, with_data: bool = False) -> None:
+        """Write the model to one file, which holds no code. Later releases read it.
+
+        Args:
+            path: The file. One that exists is replaced in a single step.
+            with_data: Keep the draws too, from which the training rows can be recognised. Without them, a
+                loaded model's intervals for new responses are a normal approximation.
+
+        Raises:
+            StoreError: If the file cannot be written, or draws are asked for and the model has none.
         """
         check_is_fitted(self)
-        return as_datatree(
-            {name: self.draws(name) for name in self._draws}, column_names(self), self.n_factors_
-        )
+        draws = self._kept_draws() if flag("with_data", with_data) else None
+        names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        saving.write(path, saving.Saved(self.get_params(), names, self._results, draws))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a model that `save` wrote. Neither this nor predicting imports JAX.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The fitted estimator.
+
+        Raises:
+            StoreError: If the file is missing, damaged, or from a later release.
+        """
+        parameters, names, results, draws = saving.read(path)
+        model = cls().set_params(**parameters)
+        model.n_features_in_, model._fitted_with = len(results.units.used), None
+        if names is not None:
+            model.feature_names_in_ = np.array(names, dtype=object)
+        return model._adopt(results, draws)

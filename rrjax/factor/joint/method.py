@@ -11,9 +11,9 @@ from jaxtyping import Array, PRNGKeyArray
 from rrjax.core.method import Estimates, Method
 from rrjax.core.status import Status
 from rrjax.factor.joint.chains import Chains
-from rrjax.factor.joint.model import contrast_rows
+from rrjax.factor.joint.model import contrast_rows, unique_share
 from rrjax.factor.joint.sampler import sample
-from rrjax.factor.joint.settings import DEFAULT_FACTORS, JointSettings
+from rrjax.factor.joint.settings import JointSettings
 from rrjax.factor.replicates import find_samples
 from rrjax.factor.scaling import find_scaling, standardise
 
@@ -24,7 +24,7 @@ Data = tuple[Array, Array, Array]  # X, y and the unlabelled rows
 class BayesianPartialFactorMethod(JointSettings, Method):
     """`BayesianPartialFactor` in pure JAX, for many data sets of one shape.
 
-    A fit that falls short is run again, with jumps between orientations, for as long as `max_sweeps` allows.
+    A fit that falls short is run again with the moves that spectra need, such as jumps between orientations.
     Rows must be independent: a data set with several scans of one sample gets `Status.NOT_IDENTIFIED`.
 
     Attributes:
@@ -36,7 +36,8 @@ class BayesianPartialFactorMethod(JointSettings, Method):
         ess: The effective sample size that every quantity must reach.
         rhat: The largest R-hat that any may have.
         max_sweeps: The most sweeps of each chain, in each attempt.
-        jumps: Whether to jump between orientations from the start, as the second attempt does.
+        max_direct_effects: The most predictors with an effect of their own. By default the data decide.
+        jumps: Whether to use the moves of the second attempt from the start.
 
     Raises:
         SettingsError: If a setting is out of range.
@@ -48,9 +49,8 @@ class BayesianPartialFactorMethod(JointSettings, Method):
     sequential: ClassVar[bool] = True
 
     def retry(self) -> BayesianPartialFactorMethod | None:
-        """The same method with jumps, if it has none and they apply."""
-        possible = not self.jumps and self.can_jump(self.n_factors or DEFAULT_FACTORS)
-        return replace(self, jumps=True) if possible else None
+        """The same method with the moves for spectra, if it has not had them."""
+        return None if self.jumps else replace(self, jumps=True)
 
     def __call__(self, key: PRNGKeyArray, data: Data) -> Estimates:
         """Fit one data set.
@@ -72,7 +72,8 @@ class BayesianPartialFactorMethod(JointSettings, Method):
         k = self.factors_for(len(x), len(unlabelled), x.shape[1])
         scaling, (response, _, y_scale) = find_scaling(jnp.vstack([x, unlabelled]), y), standardise(y)
         rows = contrast_rows(scaling.apply(x), response, scaling.apply(unlabelled), k)
-        chains = Chains(rows, self.prior.with_reliability(scaling.reliability, rows.count))
+        prior = self.prior_for(rows, scaling.reliability, unique_share(rows, k))
+        chains = Chains(replace(rows, collinear=self.jumps), prior)
         posterior = sample(key, chains, self, k, self.jumps and self.can_jump(k), self.max_sweeps)
         draws = posterior.kept.draws
 

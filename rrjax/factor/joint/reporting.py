@@ -1,4 +1,4 @@
-"""What a person sees of a run: a table of diagnostics, why it fell short, and the draws for ArviZ."""
+"""What a person sees of a run: its tables, why it fell short, and the draws for ArviZ."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ import pandas as pd
 
 from rrjax import __version__
 from rrjax.errors import ConvergenceError
-from rrjax.factor.joint.sampler import Posterior
-from rrjax.factor.joint.settings import JointSettings
+from rrjax.factor.joint.results import BY_COLUMN, QUANTILES, Means, Results
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
     from xarray import DataTree
 
-BY_COLUMN = ("coef", "direct", "loads", "loads_on_used")
+    from rrjax.factor.joint.sampler import Posterior
+    from rrjax.factor.joint.settings import JointSettings
 
 
 def axis_of(name: str, columns: np.ndarray, k: int) -> tuple[str, list[str] | list[int]] | None:
@@ -27,12 +28,28 @@ def axis_of(name: str, columns: np.ndarray, k: int) -> tuple[str, list[str] | li
     return ("count", list(range(k + 1))) if name in ("n_factors_used", "dimension") else None
 
 
-def diagnostics_table(posterior: Posterior, columns: np.ndarray, k: int) -> pd.DataFrame:
+def diagnostics_table(ess: ArrayLike, rhat: ArrayLike, columns: np.ndarray, k: int) -> pd.DataFrame:
     """A row for every quantity that must reach the targets."""
-    axes = {name: axis_of(name, columns, k) for name in posterior.kept.draws}
+    axes = {name: axis_of(name, columns, k) for name in Means._fields}
     rows = [(name, str(label)) for name, axis in axes.items() for label in (axis[1] if axis else [""])]
     index = pd.MultiIndex.from_tuples(rows, names=["quantity", "element"])
-    return pd.DataFrame(posterior.diagnostics._asdict(), index, dtype=float)
+    return pd.DataFrame({"ess": ess, "rhat": rhat}, index, dtype=float)
+
+
+def summary_table(
+    results: Results, diagnostics: pd.DataFrame, columns: np.ndarray, tails: tuple[float, float]
+) -> pd.DataFrame:
+    """A row for each column of X, with a credible interval between the quantiles at `tails`."""
+    means, units = results.means, results.units
+    ends = np.transpose([np.interp(tails, QUANTILES, column) for column in results.coef_quantiles.T])
+    coef = {"estimate": means.coef, "se": results.coef_sd, "lower": ends[0], "upper": ends[1]}
+    chances = {"p_direct": means.direct, "p_loading": means.loads, "p_via_factor": means.loads_on_used}
+    table = {name: units.restore("coef", values) for name, values in coef.items()}
+    table |= {name: units.widen(values) for name, values in chances.items()}
+    found = np.stack([diagnostics.loc[name].to_numpy() for name in BY_COLUMN])
+    table["ess"] = units.widen(found[..., 0].min(0), np.nan)
+    table["rhat"] = units.widen(found[..., 1].max(0), np.nan)
+    return pd.DataFrame(table, pd.Index(columns, name="predictor"))
 
 
 def as_datatree(draws: dict[str, np.ndarray], columns: np.ndarray, k: int) -> DataTree:
@@ -48,9 +65,10 @@ def as_datatree(draws: dict[str, np.ndarray], columns: np.ndarray, k: int) -> Da
 
 
 def convergence_error(
-    posterior: Posterior, table: pd.DataFrame, settings: JointSettings, k: int
+    posterior: Posterior, columns: np.ndarray, settings: JointSettings, k: int
 ) -> ConvergenceError:
-    """Names the worst quantity in `table`, which is the `diagnostics_table`, and the ways out."""
+    """Names the worst quantity, and the ways out."""
+    table = diagnostics_table(*posterior.diagnostics, columns, k)
     short = pd.Series(settings.target.shortfalls(posterior.diagnostics), table.index)
     (name, element), (ess, rhat) = short.idxmax(), table.iloc[short.argmax()]
     by_chain = np.atleast_3d(posterior.kept.draws[name])[..., short[name].argmax()].mean(axis=1)
@@ -58,6 +76,8 @@ def convergence_error(
     ways = [f"raise max_sweeps (about {max(enough, 2 * settings.max_sweeps):,} may do)"]
     if settings.sparse_loadings and k > 1:
         ways.append("set sparse_loadings=False, as zeros among the loadings often make separate modes")
+    if settings.sparse_direct_effects and settings.max_direct_effects != 1:
+        ways.append("lower max_direct_effects, as sets of correlated predictors can be separate modes")
     ways.append(f"change n_factors from {k}, as too few can make separate modes")
     label = f"{name}[{element!r}]" if element else name
     return ConvergenceError(

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import jax.numpy as jnp
+from jaxtyping import ArrayLike
 
 from rrjax.core.checks import flag, number, whole_number
 from rrjax.errors import DataError, SettingsError
 from rrjax.factor.joint.chains import CHUNK
-from rrjax.factor.joint.model import Prior
+from rrjax.factor.joint.model import Prior, Rows
 from rrjax.factor.joint.moves import jumps
 from rrjax.factor.settings import check_rank
 from rrjax.sampling.diagnostics import Precision
@@ -37,10 +40,13 @@ class JointSettings:
     ess: float = 1000
     rhat: float = 1.01
     max_sweeps: int = 200_000
+    max_direct_effects: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.n_factors is not None:
             whole_number("n_factors", self.n_factors, 1, MAX_FACTORS)
+        if self.max_direct_effects is not None:
+            whole_number("max_direct_effects", self.max_direct_effects, 1, 10**9)
         for name in SWITCHES:
             flag(name, getattr(self, name))
         number("slab_variance", self.slab_variance, 1e-6, 1e6)
@@ -63,11 +69,16 @@ class JointSettings:
         """What every reported quantity must reach."""
         return Precision(float(self.ess), float(self.rhat))
 
-    @property
-    def prior(self) -> Prior:
-        """The priors, before any column's reliability is known."""
-        switches = {name: getattr(self, name) for name in SWITCHES}
-        return Prior(slab_variance=float(self.slab_variance), **switches)
+    def prior_for(self, rows: Rows, reliability: ArrayLike, unique: ArrayLike) -> Prior:
+        """The priors, given each column's reliability and the residuals' `unique_share`."""
+        # Among near copies, countless sets of several own effects fit alike, each a mode of its own.
+        supported = jnp.maximum(jnp.ceil(unique * min(rows.x.shape)), 1)
+        prior = Prior(
+            slab_variance=float(self.slab_variance),
+            max_own=float(self.max_direct_effects) if self.max_direct_effects else supported,
+            **{name: getattr(self, name) for name in SWITCHES},
+        )
+        return prior.with_reliability(reliability, rows.count)
 
     def can_jump(self, k: int) -> bool:
         """Whether jumps between orientations apply to a model with k factors."""

@@ -52,6 +52,7 @@ FIRST_SETTINGS = {
 FORMER_VALUES: dict[str, dict[str, Json]] = {
     "EB1": {"interval": "bca"},
     "EB2": {"interval": "bca"},
+    "BayesianPartialFactorMethod": {"max_direct_effects": 20_000},  # as many as there can be columns
     "PartialFactorPrior": {"odds_ratio": "that of the prior in 0.1.0"},  # which no setting gives
 }
 # Settings that were never the user's to give. Format 1 folders list them for subclasses of built-in methods.

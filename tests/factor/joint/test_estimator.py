@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 
 from rrjax import BayesianPartialFactor, RrjaxWarning
 from rrjax.errors import ConvergenceError, DataError, SettingsError
+from rrjax.factor.joint.summaries import diagnose_in_blocks
 from rrjax.plots.joint_factor import plot_factors_used, plot_inclusion, plot_slab_sensitivity
 from tests.factor.examples import sparse_factor_data
 
@@ -35,6 +36,23 @@ def test_every_quantity_meets_the_default_targets_and_is_exported(direct_fit):
     tree = direct_fit.to_datatree()
     assert list(tree.posterior["predictor"].values) == list(direct_fit.feature_names_in_)
     np.testing.assert_allclose(tree.posterior["coef"].mean(["chain", "draw"]), direct_fit.coef_)
+
+
+@pytest.mark.parametrize("level", [0.5, 0.95, 0.333])
+def test_credible_intervals_are_the_quantiles_of_the_draws(direct_fit, level):
+    draws, table = direct_fit.draws("coef"), direct_fit.summary(level)
+    shares = [(draws <= table[end].to_numpy()).mean((0, 1)) for end in ("lower", "upper")]
+    smooth = (draws != 0).all((0, 1))  # a coefficient with a point mass has no such share
+    assert smooth.sum() > 20
+    np.testing.assert_allclose(
+        np.transpose(shares)[smooth] - [(1 - level) / 2, (1 + level) / 2], 0, atol=0.003
+    )
+
+
+def test_each_diagnostic_has_the_name_of_its_quantity(direct_fit):
+    for name in direct_fit.diagnostics_.index.unique("quantity"):
+        found = diagnose_in_blocks({name: direct_fit.draws(name)})
+        np.testing.assert_allclose(direct_fit.diagnostics_.loc[name, "ess"], found.ess, rtol=0.1)
 
 
 def test_arviz_agrees_that_the_chains_have_converged(direct_fit):
@@ -132,6 +150,7 @@ def test_bad_data_are_refused_by_name(data, direct_fit):
         ("sparse_loadings", "no"),
         ("slab_variance", 0),
         ("slab_variance", np.nan),
+        ("max_direct_effects", 0),
         ("ess", -1),
         ("rhat", 1),
         ("max_sweeps", 10),

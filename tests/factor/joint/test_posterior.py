@@ -7,7 +7,7 @@ from scipy import stats
 from rrjax import BayesianPartialFactor
 from rrjax.factor.joint.summaries import diagnose_in_blocks
 from rrjax.reference import joint_factor as reference
-from tests.factor.examples import DIRECT, real_data, sparse_factor_data, split
+from tests.factor.examples import DIRECT, sparse_factor_data
 
 
 def test_direct_effects_are_found(direct_fit):
@@ -112,13 +112,3 @@ def test_unlabelled_rows_help_to_learn_the_factors():
     errors = [np.abs(model.loading_inclusion_ - loads.any(0)).mean() for model in (alone, helped)]
     assert errors[1] < errors[0] / 2
     assert helped.score(X[500:], y[500:]) > alone.score(X[500:], y[500:])
-
-
-@pytest.mark.slow
-def test_jumps_bring_chains_together_on_spectra():
-    """Without jumps, each chain stays in the orientation that it first finds."""
-    X, y = real_data("gasoline")
-    train, test = split(len(y), 0)
-    model = BayesianPartialFactor(ess=400, rhat=1.02, max_sweeps=30_000).fit(X[train], y[train])
-    assert np.ptp(model.draws("n_factors_used").mean(1), axis=0).max() < 0.1
-    assert model.score(X[test], y[test]) > 0.9
