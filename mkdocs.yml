@@ -36,6 +36,7 @@ nav:
       - how-to/imputation.md
       - how-to/partial-factor.md
       - how-to/spectra.md
+      - how-to/partial-factor-options.md
       - how-to/bayesian-partial-factor.md
       - how-to/simulation-studies.md
       - how-to/own-designs.md

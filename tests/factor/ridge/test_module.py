@@ -107,7 +107,7 @@ def test_fit_works_under_jit_and_vmap_and_flags_bad_data():
 def test_numpy_and_jax_give_the_same_model(rows, columns, repeats):
     X, y, _, _ = factor_data(rows=rows, columns=columns)
     X[10 : 10 + repeats], y[10 : 10 + repeats] = X[:repeats], y[:repeats]
-    estimator = PartialFactorRegressor(random_state=5).fit(X, y)
+    plain = PartialFactorRidge.fit(X, y, key=jax.random.key(5))
     traced = jax.jit(lambda X: PartialFactorRidge.fit(X, y, key=jax.random.key(5)))(X)
 
     def sign_free(model):
@@ -120,7 +120,7 @@ def test_numpy_and_jax_give_the_same_model(rows, columns, repeats):
             jax.tree.map(np.asarray, model.uncertainty)(X, y),
         )
 
-    for ours, theirs in zip(sign_free(estimator.model_), sign_free(traced), strict=True):
+    for ours, theirs in zip(sign_free(plain), sign_free(traced), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
 
 

@@ -115,7 +115,7 @@ def fit_smooth(
     # Rounded up, so that it does not name the furthest row.
     reach = 2 ** xp.ceil(xp.log2(REACH / xp.sqrt(width) * (scores**2).sum(axis=1).max() + 1e-3))
     return Smooth(
-        share=_share(linear_errors, fit.held_out, response.scored()),
+        share=_share(linear_errors, fit.held_out, response.scored()) * projection.any(),
         projection=projection,
         on_columns=fit.on_residuals[:columns] * whitening,
         on_cosines=on_cosines,

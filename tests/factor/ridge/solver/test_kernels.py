@@ -69,6 +69,18 @@ def test_a_straight_response_stays_straight():
     assert np.mean(ratios) < 1.02
 
 
+def test_in_wide_data_it_keeps_no_axis_of_noise_that_would_single_out_the_training_rows():
+    X, y, _, _ = curved(0, rows=60, columns=1000)
+    curve = PartialFactorRegressor(nonlinear=True).fit(X, y).model_.curve
+    assert np.count_nonzero(curve.projection.any(axis=0)) == 3
+    assert (
+        PartialFactorRegressor(nonlinear=True)
+        .fit(np.random.default_rng(0).normal(size=X.shape), y)
+        .curve_share_
+        == 0
+    )
+
+
 def test_far_rows_get_the_linear_prediction(model):
     far = 50 * curved(0)[2][:20]
     np.testing.assert_allclose(model.model_.curve(far), 0, atol=0.05)
