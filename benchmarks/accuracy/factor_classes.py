@@ -24,7 +24,7 @@ from benchmarks.harness import Table, main
 from rrjax import PartialFactorClassifier, RrjaxWarning
 from rrjax.factor.scaling import find_scaling
 
-SPLITS, COMPONENTS = 8, 15
+SPLITS, COMPONENTS = 5, 15
 CUT = {"nutrimouse": 2, "gasoline": 2, "multidrug": 2, "pac": 2, "meats": 3}
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 

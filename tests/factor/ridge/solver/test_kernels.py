@@ -6,7 +6,7 @@ import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import check_estimator
 
-from rrjax import PartialFactorRegressor
+from rrjax import PartialFactorRegressor, PartialFactorRidge
 from rrjax.errors import DataError
 from rrjax.factor.ridge.solver.kernels import draw_frequencies
 from tests.factor.examples import factor_data, real_data, split
@@ -69,16 +69,13 @@ def test_a_straight_response_stays_straight():
     assert np.mean(ratios) < 1.02
 
 
+@pytest.mark.usefixtures("float64")
 def test_in_wide_data_it_keeps_no_axis_of_noise_that_would_single_out_the_training_rows():
     X, y, _, _ = curved(0, rows=60, columns=1000)
-    curve = PartialFactorRegressor(nonlinear=True).fit(X, y).model_.curve
-    assert np.count_nonzero(curve.projection.any(axis=0)) == 3
-    assert (
-        PartialFactorRegressor(nonlinear=True)
-        .fit(np.random.default_rng(0).normal(size=X.shape), y)
-        .curve_share_
-        == 0
-    )
+    noise = np.random.default_rng(0).normal(size=X.shape)
+    curve, idle = (PartialFactorRidge.fit(rows, y, nonlinear=True).curve for rows in (X, noise))
+    assert np.count_nonzero(np.asarray(curve.projection).any(axis=0)) == 3
+    assert float(idle.share) == 0
 
 
 def test_far_rows_get_the_linear_prediction(model):
