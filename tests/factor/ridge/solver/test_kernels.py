@@ -73,7 +73,7 @@ def test_a_straight_response_stays_straight():
 def test_in_wide_data_it_keeps_no_axis_of_noise_that_would_single_out_the_training_rows():
     X, y, _, _ = curved(0, rows=60, columns=1000)
     noise = np.random.default_rng(0).normal(size=X.shape)
-    curve, idle = (PartialFactorRidge.fit(rows, y, nonlinear=True).curve for rows in (X, noise))
+    curve, idle = (PartialFactorRidge.fit(rows, y, n_factors=5, nonlinear=True).curve for rows in (X, noise))
     assert np.count_nonzero(np.asarray(curve.projection).any(axis=0)) == 3
     assert float(idle.share) == 0
 
