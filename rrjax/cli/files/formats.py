@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import io
 import itertools
@@ -52,26 +53,32 @@ def _no_header(path: Path, wanted: Wanted, first: str) -> DataError:
     )
 
 
+def _first_records(lines: list[str], separator: str) -> list[list[str]]:
+    """Counted as pandas counts the rows that it skips: a quoted cell may hold a line break."""
+    records: list[list[str]] = []
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    with contextlib.suppress(csv.Error):  # under the wrong separator, a long row is one huge cell
+        records.extend(itertools.islice(reader, HEADER_WITHIN + 2))
+    return records
+
+
 def read_text(path: Path, wanted: Wanted, encoding: str | None, as_text: bool = False) -> pd.DataFrame:
-    """Rows are labelled by their line numbers."""
+    """Rows are labelled by their numbers, as a spreadsheet shows them."""
     text = path.read_text(encoding=encoding or "utf-8").removeprefix("\ufeff")
-    lines = text.split("\n", HEADER_WITHIN + 1)[: HEADER_WITHIN + 1]
+    lines = io.StringIO(text).readlines()
+    records = {separator: _first_records(lines, separator) for separator in SEPARATORS}
 
     def cells(number: int, separator: str) -> list[str]:
-        return next(csv.reader(lines[number : number + 1], delimiter=separator, skipinitialspace=True), [])
+        return records[separator][number] if number < len(records[separator]) else []
 
     # A title may name the columns too, and is then most often split by spaces, which come last.
-    places = itertools.product(SEPARATORS, range(len(lines)))
+    places = itertools.product(SEPARATORS, range(HEADER_WITHIN + 1))
     separator, number = max(places, key=lambda place: _matches(cells(place[1], place[0]), wanted))
     header, first = cells(number, separator), cells(number + 1, separator)
     if not _matches(header, wanted):
-        raise _no_header(path, wanted, lines[0])
+        raise _no_header(path, wanted, text.partition("\n")[0])
     # R's write.table gives no heading to its row names.
-    if (
-        len(first) == len(header) + 1
-        and first[-1]
-        and (separator != "," or lines[number + 1].startswith('"'))
-    ):
+    if len(first) == len(header) + 1 and first[-1] and (separator != "," or f'\n"{first[0]}",' in text):
         header.insert(0, "")
     ids = set(map(key, wanted.ids))
     with warnings.catch_warnings():

@@ -67,6 +67,8 @@ FILES = {
     "european.csv": text("sep=;\n" + CSV.replace(",", ";").replace(".", ",")),
     "quoted.csv": lambda path: FRAME.to_csv(path, decimal=","),
     "title.csv": text('Cases; "case" study, 1976\n\n' + CSV),
+    "broken_heading.csv": lambda path: FRAME.to_csv(path, index_label="Sample\nID"),
+    "broken_title.csv": text('"Cases and\ncontrols"\n' + CSV),
     "blanks.csv": text("\n" + CSV.replace("\n5,", "\n\n,,,,,,,,,,\n5,") + "\n \n"),
     "capitals.csv": text(CSV.upper().replace(",", ", ")),
     "stata.tsv": lambda path: FRAME.to_csv(path, sep="\t", na_rep=".a"),
