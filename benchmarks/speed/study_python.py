@@ -18,7 +18,7 @@ from rrjax.core.threads import cpu_cores
 from rrjax.study import simulate
 
 ALL_CORES = True
-TRIVIAL_FITS, SLOW_FITS = 10_000, 160
+TRIVIAL_FITS, SLOW_FITS = 10_000, 400
 MATCHED = rrjax.LinearDesign([0.3], sets=100)
 
 
@@ -80,7 +80,7 @@ def on_cores(job: str, cores: int):
 
 def run() -> list[Table]:
     counts = [count for count in (1, 2) if count <= cpu_cores()]
-    rounds = [[on_cores("slow", count) for count in counts] for _ in range(5)]
+    rounds = [[on_cores("slow", count) for count in counts] for _ in range(3)]
     require_agreement("one core and two", abs(rounds[0][-1]["total"] - rounds[0][0]["total"]), 0)
     seconds = [statistics.median(each[at]["seconds"] for each in rounds) for at in range(len(counts))]
     return [
@@ -93,7 +93,7 @@ def run() -> list[Table]:
         Table(
             "A slow method in Python on one core and on two",
             f"{SLOW_FITS} bootstraps in plain Python, from call to table, the start of the workers included: "
-            "the median of 5 runs. The tables are identical.",
+            "the median of 3 runs. The tables are identical.",
             [
                 {"cores": count, "seconds": each, "speed-up": seconds[0] / each}
                 for count, each in zip(counts, seconds, strict=True)

@@ -137,10 +137,11 @@ class Run:
                 pace.chunks(works), self.executor, lambda done: min(GUESSED_WORKERS + 2 * done, most), pace
             )
         pace = Pace(threads := _threads(works), self.chunk_size)
+        threads += threads == cpu_cores()  # a spare one has a chunk ready for the next process that is free
         # The processes are ended first, or a second Ctrl-C would leave the threads waiting for them.
         with thread_pool(threads) as pool, local_workers(cpu_cores()) as processes:
             chunks = (chunk._replace(workers=processes) for chunk in pace.chunks(works))
-            return self._run(chunks, pool, lambda finished: threads + 1, pace)
+            return self._run(chunks, pool, lambda finished: threads, pace)
 
     def _run(
         self, chunks: Iterator[Chunk], pool: Executor, window: Callable[[int], int], pace: Pace | None = None
