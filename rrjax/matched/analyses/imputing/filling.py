@@ -48,7 +48,7 @@ def fill_gaps(
         _check_size(modelled, design.predictors.shape[1] + complete.shape[1], group)
         latents = [as_latent(each) for each in modelled]
         scatter = np.repeat([each.scatter for each in latents], [each.width for each in latents])
-        cox = design.hazards and CoxOutcome(design.hazards, complete, person, len(scatter))
+        cox = CoxOutcome(design.hazards, complete, person, len(scatter)) if design.hazards else None
         model = NormalModel(design.predictors[first], complete[first], group, scatter)
         draws, spacing = draw_copies(
             Chain(latents, model, np.bincount(person, design.outcome), cox, rng), copies
