@@ -17,7 +17,7 @@ from rrjax.factor.joint.summaries import diagnose_in_blocks
 from rrjax.reference import joint_factor as reference
 
 FACTORS = 3
-SWEEPS = 1500
+SWEEPS = 4000  # enough for single chains to agree on the coefficients
 
 
 def rows_of(p: int) -> Rows:
