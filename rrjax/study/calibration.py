@@ -277,9 +277,7 @@ def calibrate(
     whole_number("replicates", replicates, LEAST_FITS)
     method = resolve(design, method)
     if python_mark(method) or python_mark(design):
-        raise SettingsError(
-            "`calibrate` needs a method and a design in JAX, and takes none marked in_python."
-        )
+        raise SettingsError("`calibrate` needs JAX code, and takes none marked in_python.")
     if design is None:
         # TwoStageLasso is a BayesLasso too, but its prior is another.
         models = [MODELS[kind] for kind in type(method).__mro__ if kind in MODELS]

@@ -144,7 +144,7 @@ def why_stale(stored, method):
     editions = {"old": {"label": "m", "method": stored, "code": {}}}
     saved = {"labels": ["m"], "designs": [design | {"editions": editions, "current": {"m": "old"}}]}
     revision = Revision(saved, Outline(0, [1], ["m"], [design], [{"m": Recipe(describe(method), {})}]))
-    revision.apply(still_gives=None)
+    revision.apply(still_gives=lambda *fits: pytest.fail("built-in code needs no refitting"))
     return "".join(revision.stale.values())
 
 
