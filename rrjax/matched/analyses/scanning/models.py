@@ -95,7 +95,7 @@ class Models:
         )
         outcomes = "each event from the others at risk" if kind == COHORT else "cases from controls"
         self._reasons = np.array(
-            [REASONS[code].format(within=kind.within, outcomes=outcomes) for code in Status], object
+            [REASONS.get(code, "").format(within=kind.within, outcomes=outcomes) for code in Status], object
         )
 
     def fit(self, x: np.ndarray) -> Fits:
