@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 from rrjax.errors import SettingsError
 from rrjax.matched.analyses.comparison import compare
@@ -34,6 +35,7 @@ def prior_sensitivity(
     if "odds_ratio" in options or not isinstance(odds_ratios, Iterable):
         raise SettingsError("Give the prior's widths as a list, such as odds_ratios=[2, 6, 30].")
     methods = {each: resolve("partial_factor", odds_ratio=each, **options) for each in odds_ratios}
-    check_is_data(data)
-    labelled = {f"prior {data.kind.short} {each:g}": method for each, method in methods.items()}
+    first = cast(StudyData, data[0] if isinstance(data, Sequence) and data else data)
+    check_is_data(first)
+    labelled = {f"prior {first.kind.short} {each:g}": method for each, method in methods.items()}
     return compare(data, labelled, seed=seed)

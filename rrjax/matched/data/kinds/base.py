@@ -81,9 +81,9 @@ class StudyData:
             warnings.warn(message, RrjaxWarning, stacklevel=3)
         imputation, *imputed = frame.attrs.get(IMPUTED, [""])
         notes = [*design_notes(recipe, used), *cautions, *imputed]
-        terms = tuple(names[:count]), tuple(names[count:])
+        exposures, confounders = tuple(names[:count]), tuple(names[count:])
         parts = unit, built, used.usage, used.labels, sets, rows, recipe, notes, cautions
-        return cls(*terms, *parts, origin, imputation)
+        return cls(exposures, confounders, *parts, origin, imputation)
 
     def with_themes(self, themes: GivenThemes) -> Self:
         """The same data with other themes.
