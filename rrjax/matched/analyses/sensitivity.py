@@ -8,6 +8,7 @@ from typing import cast
 from rrjax.errors import SettingsError
 from rrjax.matched.analyses.comparison import compare
 from rrjax.matched.analyses.fitting import OneStudy, check_is_data
+from rrjax.matched.data.kinds.base import StudyData
 from rrjax.matched.methods.registry import resolve
 from rrjax.matched.results.comparison import Comparison
 
