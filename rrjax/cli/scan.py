@@ -114,7 +114,7 @@ def scan(
     frame, roles = read_study_table(file, wanted, reading, kind, roles)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RrjaxWarning)  # the notes repeat each of them
-        table = scan_frame(
+        table = scan_frame(  # type: ignore[misc]
             frame,
             exposures=_matching(names, list(frame.columns), [*design_columns(roles), *adjusted]),
             confounders=split(confounders),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,7 +22,7 @@ from rrjax.factor.ridge.regressor import PartialFactorRegressor
 from rrjax.plots.spectrum import BLUE, draw_spectrum
 from rrjax.plots.style import add_note, panels
 
-Model = PartialFactorRegressor | PartialFactorClassifier | Pipeline
+Model: TypeAlias = PartialFactorRegressor | PartialFactorClassifier | Pipeline
 
 FACTORS_SHOWN = 4
 

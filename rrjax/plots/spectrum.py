@@ -57,8 +57,16 @@ def _label_peaks(
         if (side * values[np.abs(positions - point[0]) <= reach]).argmax() == (
             np.abs(positions[:place] - point[0]) <= reach
         ).sum():
-            style = {"ha": "center", "va": "bottom" if side > 0 else "top", "fontsize": 7.5}
-            axes.annotate(labels[place], point, (0, 2 * side), textcoords="offset points", **style)
+            edge = "bottom" if side > 0 else "top"
+            axes.annotate(
+                labels[place],
+                point,
+                (0, 2 * side),
+                textcoords="offset points",
+                ha="center",
+                va=edge,
+                fontsize=7.5,
+            )
             most -= 1
     axes.margins(y=0.16)
 

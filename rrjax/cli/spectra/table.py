@@ -192,7 +192,7 @@ def _in_ranges(items: list[str], names: list[str], flag: str) -> list[str]:
         if len(ends) <= 2 and all(key(end) in places for end in ends):
             low, *_, high = sorted(2 * [places[key(end)] for end in ends])
             picked[low : high + 1] = True
-        elif len(ends) == 2 and (inside := _between(*ends, names)).any():
+        elif len(ends) == 2 and (inside := _between(ends[0], ends[1], names)).any():
             picked |= inside
         else:
             raise SettingsError(f"{flag} has {item!r}, which picks no predictor. {suggestion(item, names)}")

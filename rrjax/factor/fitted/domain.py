@@ -49,7 +49,7 @@ class Domain(NamedTuple):
 
     def over(self, measures: np.ndarray) -> np.ndarray:
         """Whether each row is over a limit, or so far out that a measure overflowed."""
-        return ~(measures <= self.limits).all(axis=1)
+        return np.asarray(~(measures <= self.limits).all(axis=1))
 
 
 def fit_domain(
@@ -105,7 +105,7 @@ def _cross_validate(
     X: np.ndarray, trust: np.ndarray, folds: np.ndarray, ordinary: np.ndarray, samples: int
 ) -> tuple[Subspace, np.ndarray, np.ndarray, np.ndarray]:
     """The largest subspace that privacy allows, `Domain.telling`, and each row's held-out T² and Q."""
-    most = max(1, min(MOST_AXES, samples // SAMPLES_PER_AXIS, np.count_nonzero(trust) - 1))
+    most = max(1, min(MOST_AXES, samples // SAMPLES_PER_AXIS, int(np.count_nonzero(trust)) - 1))
     # Along the last axis: the mean level alone, then 1, 2, ... principal axes.
     held_out, telling = np.zeros((2, len(X), 1 + most)), np.zeros(most)
     for fold in np.unique(folds):

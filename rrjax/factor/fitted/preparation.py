@@ -53,7 +53,7 @@ class Preparation(NamedTuple):
             rows[:, [place]] == np.arange(1, len(self.levels[place]))
             if place in self.levels
             else rows[:, [place]]
-            for place in np.flatnonzero(self.bypass)
+            for place in np.flatnonzero(self.bypass).tolist()
         ]
         return np.hstack([spectra, *covariates])[:, self.order]
 
@@ -63,7 +63,7 @@ class Preparation(NamedTuple):
     ) -> Preparation:
         """Fit copies of the steps. They never see the response, which would flatter the held-out errors."""
         steps = [clone(step, safe=False) for step in _listed(preprocess)]
-        spectra, labels, places = rows[:, ~bypass], list(names[~bypass]), list(np.flatnonzero(~bypass))
+        spectra, labels, places = rows[:, ~bypass], list(names[~bypass]), np.flatnonzero(~bypass).tolist()
         for step in steps:
             try:
                 step.fit(pd.DataFrame(spectra, columns=labels) if isinstance(step, Step) else spectra)
@@ -75,7 +75,7 @@ class Preparation(NamedTuple):
             spectra = _apply(step, spectra)
             if spectra.shape[1] != len(labels):
                 labels, places = [f"x{index}" for index in range(spectra.shape[1])], [-1] * spectra.shape[1]
-        for place in np.flatnonzero(bypass):
+        for place in np.flatnonzero(bypass).tolist():
             name = names[place]
             added = [f"{name}[{level}]" for level in levels[place][1:]] if place in levels else [name]
             labels, places = labels + added, places + [place] * len(added)

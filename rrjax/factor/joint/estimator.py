@@ -268,7 +268,7 @@ class BayesianPartialFactor(LinearEstimator):
         """
         check_is_fitted(self)
         draws = self._kept_draws() if flag("with_data", with_data) else None
-        names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        names = list(self.feature_names_in_) if "feature_names_in_" in vars(self) else None
         saving.write(path, saving.Saved(self.get_params(), names, self._results, draws))
 
     @classmethod

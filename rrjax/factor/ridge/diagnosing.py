@@ -69,6 +69,7 @@ class Diagnosable(TransformerMixin, LinearEstimator):
             StoreError: If the model came from a version 1 file, or X is needed since the file lacks the rows.
         """
         domain = self._domain()
+        labels: np.ndarray | pd.Index | None
         if X is None:
             record = self._record()
             measures, outside, labels = record.measures, record.outside, record.labels

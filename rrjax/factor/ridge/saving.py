@@ -91,10 +91,10 @@ def unpack(header: dict, arrays: Arrays) -> tuple[Fitted, dict[str, object]]:
     if predictor.domain is None and predictor.ridge_leverage is None:
         raise KeyError("domain")
     steps = [_restore(**step) for step in header["steps"]]
-    layout = {
+    fields = {
         name: np.array(part, object if name == "names" else None) for name, part in header["layout"].items()
     }
-    preparation = Preparation(list(steps), dict(header["levels"]), **layout)
+    preparation = Preparation(list(steps), dict(header["levels"]), **fields)
     record = archive.build(Record, arrays, prefix="record.") if "record.labels" in arrays else None
     parameters = header["parameters"] | {
         "preprocess": [type(step)(**step.get_params()) for step in steps] or None
@@ -123,5 +123,6 @@ def _describe(step: Transformer) -> dict[str, object]:
 
 def _restore(kind: str, parameters: dict, learned: dict) -> Step:
     step = SAVED_STEPS[kind](**parameters)
-    vars(step).update({name: np.array(value) for name, value in learned.items()})
+    for name, value in learned.items():
+        setattr(step, name, np.array(value))
     return step

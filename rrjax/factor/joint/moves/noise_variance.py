@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.linalg import cho_solve
 from jaxtyping import Array, Float
 
@@ -73,4 +72,4 @@ def trade_noise(noise: Noise, state: State, rows: Rows, prior: Prior) -> State:
 
 def _window(noise: Noise, size: int) -> Float[Array, " size"]:
     """Consecutive whole numbers, with 0 equally likely to be any of them. That makes the step reversible."""
-    return np.arange(size) - jnp.floor(noise.uniform() * size)
+    return jnp.arange(size) - jnp.floor(noise.uniform() * size)

@@ -119,7 +119,8 @@ def _step_slabs(
         new = assess(old.dense ^ switch, old.slabs * growth)
         return choose(jnp.log(uniform) < new.log_density - old.log_density, new, old), None
 
-    end = jax.lax.scan(step, assess(start.dense, start.slabs), (switches, growths, noise.uniform(steps)))[0]
+    proposals = (jnp.asarray(switches), jnp.asarray(growths), noise.uniform(steps))
+    end = jax.lax.scan(step, assess(start.dense, start.slabs), proposals)[0]
     return start._replace(dense=end.dense, slabs=end.slabs), end.root
 
 
