@@ -268,10 +268,8 @@ def _calibrate(held_out: np.ndarray, codes: np.ndarray, weights: np.ndarray) -> 
 
     # With two classes, the one slope is on one indicator, whose complement would carry as much.
     variance = SLOPE_VARIANCE * (2 if held_out.shape[1] == 1 else 1)
-    # From version 1.10, scikit-learn states the penalty beside the mean loss in place of the sum.
-    by_mean = "alpha" in LogisticRegression().get_params()
-    penalty = {"alpha": 1 / (variance * weights.sum())} if by_mean else {"C": variance}
-    fit = LogisticRegression(**penalty, solver="newton-cg", tol=1e-10).fit(held_out, codes, weights)
+    # The weights carry the penalty, whose own argument differs between versions of scikit-learn.
+    fit = LogisticRegression(solver="newton-cg", tol=1e-10).fit(held_out, codes, variance * weights)
     if held_out.shape[1] > 1:
         return fit.coef_, fit.intercept_
     return np.vstack([[0.0], fit.coef_]), np.append(0.0, fit.intercept_)

@@ -24,7 +24,6 @@ def quick(**options):
 @pytest.mark.parametrize(
     "steps",
     [[SNV(), SavitzkyGolay()], [StandardScaler(copy=False)], [SNV(), FunctionTransformer(np.diff)]],
-    ,
 )
 def test_every_row_passes_through_the_steps(steps):
     given = X.copy(), NEW.copy()
