@@ -140,7 +140,7 @@ def test_folds_that_would_split_a_group_are_refused(cv):
         PartialFactorRegressor(cv=cv).fit(*factor_data()[:2], groups=np.arange(ROWS) % 10)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 @pytest.mark.usefixtures("float64")
 def test_the_module_finds_scans_under_jit():
     fit = jax.jit(PartialFactorRidge.fit)
@@ -149,9 +149,8 @@ def test_the_module_finds_scans_under_jit():
         traced, plain = fit(X, y, key=jax.random.key(0)), PartialFactorRegressor().fit(X, y)
         assert traced.uncertainty.noise.rows == len(set(rows))
         np.testing.assert_allclose(traced.coef, plain.coef_, atol=1e-6)
-        np.testing.assert_allclose(
-            jax.vmap(traced.standard_error)(new), plain.predict(new, True)[1], rtol=1e-5
-        )
+        errors = [jax.vmap(module.standard_error)(new) for module in (traced, plain.model_)]
+        np.testing.assert_allclose(*errors, rtol=1e-5)
 
 
 @pytest.mark.parametrize("estimator", [ConjugateRidge, GPriorRegressor])
