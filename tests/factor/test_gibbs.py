@@ -111,7 +111,7 @@ def test_features_are_the_mean_over_draws():
     np.testing.assert_allclose(X @ coefficients.T, expected @ effects.T, atol=1e-12)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_posterior_mean_is_close_to_the_mode_on_many_rows():
     X, y, new, observed = factor_data(4, rows=200, columns=12)
     model = PartialFactorRegressor(3, estimate="gibbs").fit(X, y)

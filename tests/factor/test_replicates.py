@@ -161,7 +161,7 @@ def test_repeating_rows_does_not_change_a_comparator(estimator):
     )
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_bayesian_model_counts_each_sample_once():
     X, y, _ = sparse_factor_data(0, n=1050, direct=1)
     random, rows = np.random.default_rng(0), np.tile(range(50), 4)

@@ -32,7 +32,8 @@ class Domain(NamedTuple):
     # (4, *responses): a prediction's leverage, per unit of 1, T², Q and the covariates' squared distance
     leverage_weights: np.ndarray
     limits: np.ndarray  # for each of MEASURES
-    telling: np.ndarray  # for 1, 2, ... axes, the chance that a held-out row's Q is above a training row's
+    # For 1, 2, ... axes, the chance that a held-out row's Q is above a training row's. Only a curve needs it.
+    telling: np.ndarray = np.zeros(0)
 
     def distances(self, rows: np.ndarray) -> np.ndarray:
         """(rows, 4): what `leverage_weights` multiply."""

@@ -28,7 +28,7 @@ def test_predictors_that_load_are_told_from_those_that_do_not(direct_fit, direct
         assert found[~truth].mean() < 0.5
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_pure_factor_response_is_recognised_and_a_wider_slab_favours_it():
     X, y, _ = sparse_factor_data(0, n=150)  # the first data set of the published simulation
     model = BayesianPartialFactor(ess=400, rhat=1.02).fit(X[:50], y[:50])

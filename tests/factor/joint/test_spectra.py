@@ -51,7 +51,7 @@ def test_pilots_that_fit_plainly_worse_do_not_go_on():
     assert list(chosen.sigma2) == [1, 3, 4, 1]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_fit_to_part_of_the_meats_data_converges_soon():
     X, y = real_data("meats")
     X = X[:, ::4]

@@ -103,7 +103,11 @@ def test_fit_works_under_jit_and_vmap_and_flags_bad_data():
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(("rows", "columns", "repeats"), [(30, 40, 3), (220, 100, 0)], ids=["small", "large"])
+@pytest.mark.parametrize(
+    ("rows", "columns", "repeats"),
+    [(30, 40, 3), pytest.param(220, 100, 0, marks=pytest.mark.slow)],
+    ids=["small", "large"],
+)
 def test_numpy_and_jax_give_the_same_model(rows, columns, repeats):
     X, y, _, _ = factor_data(rows=rows, columns=columns)
     X[10 : 10 + repeats], y[10 : 10 + repeats] = X[:repeats], y[:repeats]

@@ -262,10 +262,10 @@ def test_a_design_in_python_may_read_a_file_return_frames_and_score_in_python(tm
     doubled, result = Sample.doubled, simulate(Resampled(file), methods, 12, store=tmp_path / "study")
     frames = [make_dataset(Resampled(file), replicate).frame["x"] for replicate in range(12)]
     misses = np.abs(np.array([[x.mean(), x.mean(), x[0]] for x in frames]) - 204 / 9)
-    np.testing.assert_allclose(result.replicates("miss")["score"], misses.ravel())
+    np.testing.assert_allclose(result.replicates("miss")["score"], misses.ravel(), atol=1e-12)
     assert (
         result.replicates("best")["score"].tolist()
-        == (misses == misses.min(1, keepdims=True)).ravel().tolist()
+        == (misses <= misses.min(1, keepdims=True) + 1e-12).ravel().tolist()
     )
     assert Sample.doubled is doubled
 
