@@ -143,7 +143,8 @@ def assemble(frame: pd.DataFrame, roles: Roles, model: Model, scale: Scale) -> A
         share = np.average(used.case, weights=row_weight)
         offset = offset + np.log(share / (1 - share))
     if kind != MATCHED:
-        means = np.average(raw, axis=0, weights=row_weight)
+        counted_as = np.ones(len(raw)) if row_weight is None else row_weight
+        means = counted_as @ raw / counted_as.sum()  # `np.average` fails on a scan with no confounders
         if kind == UNMATCHED and wild_notes:  # they would drag the intercept far from where its prior is
             shift = x.clip(*np.quantile(x, [0.4, 0.6], axis=0)).mean(axis=0)
             x, means = x - shift, means + shift * unit
