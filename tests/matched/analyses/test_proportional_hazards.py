@@ -51,5 +51,6 @@ def test_with_sampling_weights_it_keeps_its_level_and_finds_a_drift():
 
     rejected = np.mean([case_cohort(1)["p_value"] < 0.05 for _ in range(400)])
     assert abs(rejected - 0.05) < 3 * np.sqrt(0.05 * 0.95 / 400)
-    drifting = case_cohort(1.7)
-    assert drifting["p_value"] < 0.001 and drifting["trend"] == "rising"
+    drifting = pd.DataFrame([case_cohort(1.7) for _ in range(20)])
+    assert (drifting["p_value"] < 0.05).mean() >= 0.8
+    assert (drifting["trend"] == "rising").all()

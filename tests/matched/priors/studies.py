@@ -117,7 +117,7 @@ def assert_agree(first, second):
     error = np.sqrt((CHANCES * (1 - CHANCES))[:, None] * inverse_ess)
     z = (below[1].mean(axis=(0, 1)) - CHANCES[:, None]) / error
     assert np.abs(z).max() < 5.5
-    assert np.mean(z**2) < 2
+    assert np.mean(z**2) < 2, np.mean(z**2)
 
 
 def assert_keeps_the_promise(fit):

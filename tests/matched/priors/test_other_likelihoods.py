@@ -54,7 +54,7 @@ STUDIES = {
 def test_the_posterior_is_that_of_nuts(study, method, monkeypatch):
     build, likelihood = STUDIES[study]
     data = build()
-    fit, observe, more = rrjax.fit(data, method, ess=2000), likelihood(data), ()
+    fit, observe, more = rrjax.fit(data, method, ess=8000), likelihood(data), ()
     assert "split HMC" in fit.sampler
     if method == "partial_factor":
         model, prior, *_ = fit.method.problem(jax.device_put(data.arrays))
@@ -69,7 +69,7 @@ def test_the_posterior_is_that_of_nuts(study, method, monkeypatch):
     nuts = MCMC(
         NUTS(lambda: getattr(programs, method)(data.arrays, *more), target_accept_prob=0.95),
         num_warmup=500,
-        num_samples=4000,
+        num_samples=16_000,
         progress_bar=False,
     )
     nuts.run(jax.random.key(0))
