@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -145,6 +146,7 @@ SHARED = np.random.default_rng(0)
         lambda: np.random.default_rng().normal(),
         lambda: float(SHARED.random() < 1e-9),
         lambda: float(random.random() < 1e-9),
+        lambda: float(random.gauss(0, 1) + random.gauss(0, 1) > 99),
         jax.jit(lambda: np.random.normal()),
     ],
 )
@@ -152,6 +154,17 @@ def test_random_numbers_from_outside_jax_are_refused(draw):
     for _ in range(2):
         with pytest.raises(SettingsError, match="method '<lambda>' draws random numbers"):
             run(lambda key, x: ok(x + draw()))
+
+
+def in_another_thread():
+    """As Dask does while it waits to reconnect, but at the worst moment."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(random.uniform, 0, 1).result()
+    return 1.0
+
+
+def test_draws_by_another_thread_are_not_laid_to_the_method():
+    assert run(lambda key, x: ok(x + in_another_thread())) == 2
 
 
 def test_constants_from_a_seeded_generator_are_not_refused():

@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import pickle
-import random
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -26,6 +24,7 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from rrjax.core.method import Estimates, Method, MethodLike, as_method, name_of
 from rrjax.core.user_code.marking import python_mark
+from rrjax.core.user_code.outside_draws import GeneratorStates, always_draws
 from rrjax.core.user_code.python_state import PythonState, is_library, python_state
 from rrjax.core.user_code.tracer_errors import explaining_tracer_errors
 from rrjax.errors import SettingsError
@@ -72,17 +71,18 @@ def trace(function: Callable[..., PyTree], arguments: PyTree, source: object, ow
     """
     state = python_state(source)
 
-    def once(python_state: str) -> tuple[ClosedJaxpr, PyTree, str, bool]:
-        before = _random_state(state)
-        with jax.enable_x64(True), _PYTHON_STATE(python_state):
+    def read(occasion: str = "") -> tuple[ClosedJaxpr, PyTree, str]:
+        with jax.enable_x64(True), _PYTHON_STATE(state.digest + occasion):
             traced, result = jax.make_jaxpr(partial(function), return_shape=True)(*arguments)
-        text = f"{jax.tree.structure((arguments, result))} {_digest(traced, {})}"
-        return traced, result, _hashed(text), _random_state(state) != before
+        return traced, result, _hashed(f"{jax.tree.structure((arguments, result))} {_digest(traced, {})}")
 
-    traced, result, digest, drew = once(state.digest)
-    if drew or digest not in _REPEATABLE:
-        *_, second_digest, drew_again = once(f"{state.digest} again")
-        if second_digest != digest or (drew and drew_again):
+    before = GeneratorStates.now(state.generators)
+    traced, result, digest = read()
+    between = GeneratorStates.now(state.generators)
+    if between != before or digest not in _REPEATABLE:
+        *_, second_digest = read(" again")
+        after = GeneratorStates.now(state.generators)
+        if second_digest != digest or always_draws(partial(read, " watched"), (before, between, after)):
             raise SettingsError(
                 f"{owner} draws random numbers from NumPy or Python, or in some other way differs each time "
                 "that it is read. It is read once and compiled, so every data set would get the same "
@@ -191,10 +191,6 @@ def checked_fit(method: Method, key: PRNGKeyArray, data: PyTree) -> Estimates:
         )
     values = {name: jnp.asarray(value) for name, value in fitted.values.items()}
     return Estimates(jnp.asarray(status, "int32").reshape(()), values, dict(fitted.draws))
-
-
-def _random_state(state: PythonState) -> bytes:
-    return pickle.dumps([random.getstate(), np.random.get_state(), state.generators])
 
 
 def _hashed(text: str) -> str:
