@@ -47,6 +47,9 @@ class BentPosterior(Target):
         fit = approximate(_in_units(model, prior_sd), Ridge(c1=1.0, c2=0.5))
         sigma, root = jnp.exp(fit.pivot), prior_sd[:, None] * fit.basis
         prior_sd *= jnp.where(np.arange(len(root)) < exposures, sigma, 1)
+        self.score = many_points.guiding_score(
+            model.groups, model.mixing @ root @ fit.mean, model.mixing @ root
+        )
         # Precise data fix an effect as a whole, so bending its shared part alone would leave a thin, curved
         # ridge. There the departure's coordinate stands for the whole effect.
         shared_root = model.shared @ model.split(root)[1]
@@ -61,9 +64,6 @@ class BentPosterior(Target):
         above_floor = jnp.maximum(sigma * (floor + median) - floor, median / 2)
         hyper_centre = jnp.zeros((self.hypers, 1)).at[0].set(jnp.log(above_floor / median) / spread)
 
-        self.score = many_points.guiding_score(
-            model.groups, model.mixing @ root @ fit.mean, model.mixing @ root
-        )
         centre = root @ fit.mean / sd
         precision = jnp.maximum(sd**-2 - prior_sd**-2, LEAST_PRECISION / prior_sd**2)
         self.mixing, self.shared, self.shear, self.mixer, self.hyper_centre = many_points.cast(
