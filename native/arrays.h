@@ -32,6 +32,15 @@ class Arrays {
     return static_cast<Value*>(buffer.data);
   }
 
+  // Whole numbers that will index an array of this length.
+  const int32_t* places(size_t size, size_t length) {
+    const int32_t* values = take<int32_t>(size);
+    for (size_t i = 0; i < size; ++i) {
+      if (values[i] < 0 || size_t(values[i]) >= length) throw std::invalid_argument("an index is out of range");
+    }
+    return values;
+  }
+
   float number() { return *take(1); }
 
   size_t count() {

@@ -11,8 +11,10 @@ import pytest
 from scipy.special import erf
 
 import rrjax
+from rrjax.matched.likelihood import many_points
 from rrjax.matched.likelihood.conditional import occupied, with_weights
 from rrjax.sampling import kernels, native, rounds, split_hmc
+from tests.matched.cohorts import cohort
 from tests.matched.priors.studies import FEW_PAIRS, ONE_CASE, PAIRS, small_study
 
 pytestmark = pytest.mark.skipif(native.build() is None, reason="the native loop is not built")
@@ -69,11 +71,41 @@ def test_both_loops_make_the_same_chains_from_the_same_random_numbers(
     float64, monkeypatch, method, shapes, effort, weighted
 ):
     data = small_study(shapes).arrays
-    if weighted:
-        present = occupied(data.groups)
-        counts = present * (1.0 + np.arange(len(present)) % 3)
-        data = method.prepared(data._replace(groups=with_weights(data.groups, counts)))
-    schedule = rounds.Schedule(CHAINS, DRAWS, 2, 1, 1.5, effort)
+    assert_the_same_chains(monkeypatch, method, with_counts(method, data, 1) if weighted else data, effort)
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "steered_by_quadratic"),
+    [
+        pytest.param(
+            rrjax.BayesRidge(),
+            {"entry": "entry", "strata": "sex"},
+            False,
+            marks=pytest.mark.thorough,
+        ),
+        pytest.param(
+            rrjax.PartialFactorPrior(max_kappa=0), {"offset": "known"}, True, marks=pytest.mark.slow
+        ),
+        pytest.param(rrjax.BayesLasso(), {"ties": "breslow", "strata": "sex"}, True, marks=pytest.mark.slow),
+    ],
+)
+def test_both_loops_make_the_same_chains_on_a_cohort(
+    float64, monkeypatch, method, options, steered_by_quadratic
+):
+    """Whole years make many ties. Counts of 0, 1 and 2 leave some people out."""
+    data = with_counts(method, cohort(time="years", **options).arrays, 0)
+    monkeypatch.setattr(many_points, "MOST_MISFIT", np.inf if steered_by_quadratic else 0)
+    assert_the_same_chains(monkeypatch, method, data, rounds.ONCE, steps=4)
+
+
+def with_counts(method, data, least):
+    present = occupied(data.groups)
+    counts = present * (least + np.arange(len(present)) % 3.0)
+    return method.prepared(data._replace(groups=with_weights(data.groups, counts)))
+
+
+def assert_the_same_chains(monkeypatch, method, data, effort, steps=2):
+    schedule = rounds.Schedule(CHAINS, DRAWS, steps, 1, 1.5, effort)
     # The JAX loop's keys become the numbers of its transitions, and look up the native loop's numbers.
     monkeypatch.setattr(jax.random, "fold_in", lambda key, index: index)
     monkeypatch.setattr(jax.random, "split", lambda index: (index, index))
@@ -85,7 +117,7 @@ def test_both_loops_make_the_same_chains_from_the_same_random_numbers(
         monkeypatch.setattr(split_hmc, "open_uniform", lambda index, count, like: noise[count][index])
         shift = jnp.full((target.dimension, 1), 0.1 * effort.adapts, "float32")
         start = rounds.Chains(
-            jnp.tile(shift, CHAINS), jnp.full(CHAINS, -jnp.inf, "float32"), shift, 1 - shift, 2
+            jnp.tile(shift, CHAINS), jnp.full(CHAINS, -jnp.inf, "float32"), shift, 1 - shift, steps
         )
         arguments = (key, target, start, jnp.int32(1), schedule)
         return rounds.run_natively(target.native(), *arguments), kernels.run_split_hmc(*arguments)

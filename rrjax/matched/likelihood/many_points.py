@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from rrjax.matched.likelihood.conditional import Groups, information, score
 
 Tree = TypeVar("Tree")
 Columns = Float[Array, "terms chain"]
 FLOAT32_ROWS = 50_000  # a float32 sum of this many log likelihoods is still right to about 0.01
-TRIAL_POINTS, MOST_MISFIT = (
-    32,
-    0.5,
-)  # a quadratic that errs by this much costs about a quarter of the proposals
+TRIAL_POINTS = 32
+MOST_MISFIT = 0.5  # a quadratic that errs by this much costs about a quarter of the proposals
 
 
 def sampling_dtype(groups: Groups) -> str:
@@ -65,24 +63,38 @@ def likelihood(groups: Groups) -> Callable[[Columns], tuple[Array, Columns]]:
     return evaluate
 
 
-def guiding_score(
-    groups: Groups, centre: Float[Array, " terms"], root: Float[Array, "terms any"]
-) -> Callable[[Columns], Columns]:
-    """What steers a trajectory, in a posterior near the normal with this centre and root of its covariance.
+class Quadratic(NamedTuple):
+    """The log likelihood to second order about `middle`, and whether that is close enough to steer by."""
 
-    That is the score, or for a costly likelihood that is nearly quadratic there, the quadratic's. The
-    Metropolis test uses the likelihood itself, so the choice bears only on speed.
-    """
-    exact = likelihood(groups)
+    is_close: Bool[Array, ""]
+    middle: Float[Array, "terms 1"]
+    slope: Float[Array, "terms 1"]
+    curvature: Float[Array, "terms terms"]
+
+
+def quadratic_near(
+    groups: Groups, centre: Float[Array, " terms"], root: Float[Array, "terms any"]
+) -> Quadratic | None:
+    """For a posterior near the normal with this centre and covariance root, or None if scores are cheap."""
     if not any(group.is_costly for group in groups):
-        return lambda coefficients: exact(coefficients)[1]
+        return None
     normals = np.random.default_rng(0).normal(size=(root.shape[1], TRIAL_POINTS))
     parts = (centre[:, None], score(groups, centre)[:, None], information(groups, centre), root @ normals)
     middle, slope, curvature, moves = cast(parts, sampling_dtype(groups))
-    misfit = exact(middle + moves)[0] - jnp.sum((slope - curvature @ moves / 2) * moves, axis=0)
-    is_close = misfit.std() < MOST_MISFIT
+    misfit = likelihood(groups)(middle + moves)[0] - jnp.sum((slope - curvature @ moves / 2) * moves, axis=0)
+    return Quadratic(misfit.std() < MOST_MISFIT, middle, slope, curvature)
+
+
+def guiding_score(groups: Groups, quadratic: Quadratic | None) -> Callable[[Columns], Columns]:
+    """What steers a trajectory: the quadratic's score if that is close, or else the likelihood's.
+
+    The Metropolis test uses the likelihood itself, so the choice bears only on speed.
+    """
+    exact = likelihood(groups)
+    if quadratic is None:
+        return lambda coefficients: exact(coefficients)[1]
     return lambda coefficients: jax.lax.cond(
-        is_close,
-        lambda: slope - curvature @ (coefficients - middle),
+        quadratic.is_close,
+        lambda: quadratic.slope - quadratic.curvature @ (coefficients - quadratic.middle),
         lambda: exact(coefficients)[1],
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from rrjax.matched.likelihood.base import ByRow, ByUnit, Likelihood, Scatter
@@ -18,15 +19,25 @@ SERIES_TERMS = 8  # of log(1 - p), in `held_out`
 Emphasis = Float[Array, "events 1"] | float
 
 
-class _Events(NamedTuple):
-    """What the formulas share. Risks are over the largest in each risk set."""
+class Weights(NamedTuple):
+    """What the formulas need that does not depend on the coefficients."""
 
-    risks: Risks
     row_weight: Float[Array, "rows 1"]
     counts: Float[Array, "events 1"]  # 1, or 0 for padding and for an event with no weight
     weight: Float[Array, "events 1"]  # the mean of those that are tied, as in R
     tied: Float[Array, "events 1"]  # how many share the time, under Efron's method
     gone: Float[Array, "events 1"]  # the share of those that Efron's method takes to have left
+
+
+class _Events(NamedTuple):
+    """The fields of `Weights`, and risks over the largest in each risk set."""
+
+    row_weight: Array
+    counts: Array
+    weight: Array
+    tied: Array
+    gone: Array
+    risks: Risks
     log_own: ByEvent  # the log risk of the row that has the event
     own: ByEvent
 
@@ -63,9 +74,9 @@ class RiskSets(Likelihood):
     def _to_rows(self, values: ByEvent) -> Float[Array, "rows columns"]:
         return jax.ops.segment_sum(values, self.events, len(self.x), mode="promise_in_bounds")
 
-    def _at_events(self, predictors: Float[Array, "rows columns"]) -> _Events:
-        row_weight = self.spread_over_rows(self.weighted(self.present.astype(predictors.dtype)))[:, None]
-        risks = Risks.of(self.chains, jnp.where(row_weight > 0, predictors, NOBODY), len(self.events))
+    def weights(self, dtype: DTypeLike) -> Weights:
+        """How much each row and each event counts."""
+        row_weight = self.spread_over_rows(self.weighted(self.present.astype(dtype)))[:, None]
         weight = pick(row_weight, self.events) * self.is_event[:, None]
         counts = (weight > 0).astype(weight.dtype)
         tied, gone = jnp.maximum(self._sum_of_tied(counts), 1), jnp.zeros_like(counts)
@@ -73,8 +84,13 @@ class RiskSets(Likelihood):
             earlier = jnp.cumsum(counts, axis=0) - counts
             gone = counts * (earlier - pick(earlier, self.tie)) / tied
             weight = counts * self._sum_of_tied(weight) / tied
-        log_own = jnp.where(counts > 0, pick(predictors, self.events) - risks.log_largest, 0)
-        return _Events(risks, row_weight, counts, weight, tied, gone, log_own, counts * jnp.exp(log_own))
+        return Weights(row_weight, counts, weight, tied, gone)
+
+    def _at_events(self, predictors: Float[Array, "rows columns"]) -> _Events:
+        fixed = self.weights(predictors.dtype)
+        risks = Risks.of(self.chains, jnp.where(fixed.row_weight > 0, predictors, NOBODY), len(self.events))
+        log_own = jnp.where(fixed.counts > 0, pick(predictors, self.events) - risks.log_largest, 0)
+        return _Events(*fixed, risks, log_own, fixed.counts * jnp.exp(log_own))
 
     def _sums(self, at: _Events, weighted: Float[Array, "rows columns"]) -> ByEvent:
         """For each event, the sum of risk times value over those who are still at risk."""

@@ -47,9 +47,9 @@ class BentPosterior(Target):
         fit = approximate(_in_units(model, prior_sd), Ridge(c1=1.0, c2=0.5))
         sigma, root = jnp.exp(fit.pivot), prior_sd[:, None] * fit.basis
         prior_sd *= jnp.where(np.arange(len(root)) < exposures, sigma, 1)
-        self.score = many_points.guiding_score(
-            model.groups, model.mixing @ root @ fit.mean, model.mixing @ root
-        )
+        spanning = model.mixing @ root
+        self.quadratic = many_points.quadratic_near(model.groups, spanning @ fit.mean, spanning)
+        self.score = many_points.guiding_score(model.groups, self.quadratic)
         # Precise data fix an effect as a whole, so bending its shared part alone would leave a thin, curved
         # ridge. There the departure's coordinate stands for the whole effect.
         shared_root = model.shared @ model.split(root)[1]
@@ -95,7 +95,8 @@ class BentPosterior(Target):
         numbers = map(float, [*tails, self.model.confounder_sd, HYPER_SD])
         scales = np.array([*SCALES.values()]) * [prior.size, prior.size, 1]
         arrays = [scales, self.hyper_centre, self.centre, self.data_sd, self.shear, self.mixer, self.shared]
-        return native_form(HANDLERS.get(type(prior)), [*counts, *numbers, *arrays], self.model.groups)
+        arguments = [*counts, *numbers, *arrays]
+        return native_form(HANDLERS.get(type(prior)), arguments, self.model.groups, self.quadratic)
 
     def _locate(self, position: Position) -> tuple[Hyper, Rows, ByChain]:
         """The hyperparameters, the latent vector, and the log Jacobian of the map to it."""

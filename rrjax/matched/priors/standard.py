@@ -41,7 +41,8 @@ class StandardPosterior(Target):
         self.quantities = len(mixing) + model.themes + self.hypers
         self.groups = reparametrise(model.groups, mixing @ fit.basis, model.origin + mixing @ mode)
         self.likelihood = many_points.likelihood(self.groups)
-        self.score = many_points.guiding_score(self.groups, jnp.zeros_like(mode), jnp.eye(len(mode)))
+        self.quadratic = many_points.quadratic_near(self.groups, jnp.zeros_like(mode), jnp.eye(len(mode)))
+        self.score = many_points.guiding_score(self.groups, self.quadratic)
 
         observed = jnp.vstack([mixing, np.eye(model.themes, len(mode), model.sizes[0])])
         at_mode = observed @ mode + jnp.pad(model.origin, (0, model.themes))
@@ -95,9 +96,8 @@ class StandardPosterior(Target):
         numbers = map(float, (*vars(self.prior).values(), self.model.confounder_sd))
         approximation = [fit.pivot, fit.hyper_mean, fit.hyper_root, fit.mean, fit.share]
         latent = [self.mode, 1 / self.blur, fit.basis, self.observed_at_mode, self.observed_basis]
-        return native_form(
-            HANDLERS[type(self.prior)], [*counts, *numbers, *approximation, *latent], self.groups
-        )
+        arguments = [*counts, *numbers, *approximation, *latent]
+        return native_form(HANDLERS[type(self.prior)], arguments, self.groups, self.quadratic)
 
     def _locate(self, position: Position) -> _Point:
         fit, standard = self.fit, position[self.hypers :]

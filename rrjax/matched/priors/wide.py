@@ -1,6 +1,6 @@
-"""The lasso's posterior where there are more exposures than comparisons, in the prior's own coordinates.
+"""The lasso's posterior where exposures are many for the comparisons, in the prior's own coordinates.
 
-Such data can always be separated, so they do little more than cut the prior down to a cone, and no Gaussian
+Such data can be separated, or nearly, so they do little more than cut the prior down to a cone, and no normal
 approximation holds for long. Each departure is instead a smooth function of a nearly normal variable v:
 v + v |v| / 2 is Laplace when v has the density (1 + |v|) exp(-|v| - v^2 / 2), which has no kink.
 """

@@ -117,7 +117,9 @@ def assert_agree(first, second):
     error = np.sqrt((CHANCES * (1 - CHANCES))[:, None] * inverse_ess)
     z = (below[1].mean(axis=(0, 1)) - CHANCES[:, None]) / error
     assert np.abs(z).max() < 5.5
-    assert np.mean(z**2) < 2, np.mean(z**2)
+    # A term's quantiles err together, so with few terms the mean square has few degrees of freedom.
+    degrees = z.size**2 / np.sum(np.corrcoef(below[0].reshape(-1, z.size).T) ** 2)
+    assert np.mean(z**2) < max(2, stats.chi2.isf(1e-3, degrees) / degrees), np.mean(z**2)
 
 
 def assert_keeps_the_promise(fit):
