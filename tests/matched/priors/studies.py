@@ -5,6 +5,7 @@ import itertools
 import jax
 import numpy as np
 from arviz_stats.base import array_stats
+from scipy import stats
 from scipy.special import expit, logsumexp
 
 import rrjax
