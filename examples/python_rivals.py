@@ -11,6 +11,8 @@ import rrjax
 EFFECTS = {"lead": 0.3, "cadmium": 0.2, "mercury": 0.0, "arsenic": 0.0}
 TERMS = list(EFFECTS)
 L1 = {"penalty": "l1"} if sklearn.__version__.startswith(("1.6.", "1.7.")) else {"l1_ratio": 1}
+PENALTIES = np.array([30, 10, 3, 1])  # before 1.10, scikit-learn takes their inverses
+GRID = {"alpha": PENALTIES} if "alpha" in LogisticRegression().get_params() else {"C": 1 / PENALTIES}
 
 
 @rrjax.in_python(frame=True)
@@ -23,10 +25,8 @@ def statsmodels_clogit(rng, frame):
 def sklearn_lasso(rng, frame):
     """In pairs, the conditional model is a logistic regression on the difference between the two members."""
     first, second = (frame.groupby("set").nth(member) for member in (0, 1))
-    lasso = LogisticRegression(
-        **L1, solver="liblinear", fit_intercept=False, random_state=rng.integers(2**31)
-    )
-    search = GridSearchCV(lasso, {"C": [0.03, 0.1, 0.3, 1]}, scoring="neg_log_loss", cv=3)
+    lasso = LogisticRegression(**L1, solver="saga", fit_intercept=False, random_state=rng.integers(2**31))
+    search = GridSearchCV(lasso, GRID, scoring="neg_log_loss", cv=3)
     search.fit(first[TERMS].to_numpy() - second[TERMS].to_numpy(), first["case"])
     return {"estimate": search.best_estimator_.coef_[0]}
 

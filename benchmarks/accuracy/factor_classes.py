@@ -52,7 +52,7 @@ def pls_da(Z: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
     held_out = np.zeros((most, *Y.shape))
     for train, test in FOLDS.split(Z, y):
         held_out[:, test] = path(train, Z[test])
-    fits = [LogisticRegression(C=20, max_iter=1000).fit(scores, y) for scores in held_out]
+    fits = [LogisticRegression(max_iter=1000).fit(scores, y, np.full(len(y), 20)) for scores in held_out]
     best = np.argmin(
         [log_loss(y, fit.predict_proba(scores)) for fit, scores in zip(fits, held_out, strict=True)]
     )
@@ -62,7 +62,8 @@ def pls_da(Z: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
 def logistic(Z: np.ndarray, y: np.ndarray, new: np.ndarray) -> np.ndarray:
     """A ridge penalty, chosen among 13 by log loss. Turning to the principal axes changes only the time."""
     axes = np.linalg.svd(Z, full_matrices=False)[2].T
-    grid = {"C": np.logspace(-4, 4, 13)}
+    # From 1.10 scikit-learn has alpha for 1 / C, and this grid is its own inverse.
+    grid = {"alpha" if "alpha" in LogisticRegression().get_params() else "C": np.logspace(-4, 4, 13)}
     search = GridSearchCV(LogisticRegression(solver="newton-cg"), grid, scoring="neg_log_loss", cv=FOLDS)
     return search.fit(Z @ axes, y).predict_proba(new @ axes)
 
