@@ -2,7 +2,8 @@
 
     python -m benchmarks.accuracy.diagnostics [FOLDER ...]
 
-Each FOLDER holds further data sets as NAME/data.csv, with the response first.
+Each FOLDER holds further data sets as NAME/data.csv, with the response first. NAME/other.csv, if there is
+one, has the same samples as a second instrument measured them, with no response.
 """
 
 from __future__ import annotations
@@ -30,8 +31,8 @@ def shifted(X: np.ndarray) -> np.ndarray:
     return np.hstack([X[:, 1:], X[:, -1:]])
 
 
-def other_instrument(X: np.ndarray, spread: float) -> np.ndarray:
-    baseline = 0.5 * spread * np.sin(3 * np.linspace(-1, 1, X.shape[1]))
+def other_instrument(X: np.ndarray) -> np.ndarray:
+    baseline = 0.5 * X.std(axis=0).mean() * np.sin(3 * np.linspace(-1, 1, X.shape[1]))
     return 1.03 * shifted(ndimage.gaussian_filter1d(X, 1.5, axis=1)) + baseline
 
 
@@ -39,13 +40,13 @@ def slips(model: PartialFactorRegressor) -> pd.Index:
     return model.suspect_responses().dropna(subset="likely").index
 
 
-def one_split(X: np.ndarray, y: np.ndarray, seed: int, spectra: bool) -> dict[str, float]:
+def one_split(X: np.ndarray, y: np.ndarray, seed: int, other: np.ndarray | None) -> dict[str, float]:
     train, test = split(len(y), seed)
     model, new = PartialFactorRegressor().fit(X[train], y[train]), X[test]
     foreign = {"False alarms": new, "Blank": np.zeros_like(new[:1])}
-    if spectra:
+    if other is not None:
         foreign |= {
-            "Other instrument": other_instrument(new, X.std(axis=0).mean()),
+            "Other instrument": other[test],
             "Shifted": shifted(new),
             "SNV": SNV().fit_transform(new),
         }
@@ -68,9 +69,13 @@ def run(more: list[Path]) -> list[Table]:
     means = {}
     for name, folder in folders.items():
         # A row that is in both halves would be neither new nor a training row.
-        table = pd.DataFrame(np.column_stack(load(name, folder))).drop_duplicates().to_numpy()
+        table = pd.DataFrame(np.column_stack(load(name, folder))).drop_duplicates()
+        X, y = table.to_numpy()[:, :-1], table.to_numpy()[:, -1]
+        other = other_instrument(X) if name in SPECTRA else None
+        if (measured := folder / name / "other.csv").exists():
+            other = pd.read_csv(measured).to_numpy()[table.index]
         with warnings.catch_warnings(action="ignore", category=RrjaxWarning):
-            splits = [one_split(table[:, :-1], table[:, -1], seed, name in SPECTRA) for seed in range(SPLITS)]
+            splits = [one_split(X, y, seed, other) for seed in range(SPLITS)]
         means[f"{name}, {len(table)} x {table.shape[1] - 1}"] = pd.DataFrame(splits).mean()
     results = pd.DataFrame(means).T
     results = results[COLUMNS]

@@ -17,6 +17,8 @@ SAMPLES_PER_AXIS = 3
 MOST_TELLING = 0.8
 COVERAGE = 0.999  # of each limit, if its measure's upper half is log-normal
 LEAST_COVERAGE = 0.975  # of the held-out rows themselves, whatever the shape
+# From a few dozen samples that extrapolation often overshoots, and lets another instrument's spectra in.
+MOST_Q, ENOUGH_FOR_MOST_Q = 1.5, 10  # times the largest held-out Q; samples
 LEAST_SPREAD = 0.01  # on the log scale
 GROSS = 100  # a training row this many times over a limit would bend the axes towards itself
 FOLDS, FEWER_FOLDS, MANY_SAMPLES = 10, 5, 100
@@ -87,6 +89,8 @@ def fit_domain(
     weights = np.column_stack([_mimic(target[ordinary], distances[ordinary], count) for target in targets])
     measures = _measures(distances, weights)
     limits = np.array([_limit(values, count, LEAST_COVERAGE) for values in measures[ordinary].T])
+    if count >= ENOUGH_FOR_MOST_Q:
+        limits[MEASURES.index("q")] = min(limits[MEASURES.index("q")], MOST_Q * q[ordinary].max())
     weights = weights.reshape(4, *leverage.shape[1:])
     return Domain(subspace, covariate_weights, weights, limits, telling), measures
 

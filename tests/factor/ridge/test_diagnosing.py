@@ -75,6 +75,19 @@ def test_blank_and_foreign_spectra_are_outside(gasoline):
             model.predict_interval(rows)
 
 
+def test_another_instrument_is_told_from_few_samples():
+    X, y = real_data("meats")
+    wavy = 0.5 * X.std(axis=0).mean() * np.sin(np.linspace(-3, 3, X.shape[1]))
+    rates = []
+    for seed in range(5):
+        train, test = np.split(np.random.default_rng(seed).permutation(len(y)), [15])
+        model = quick().fit(X[train], y[train])
+        rates.append([model.diagnose(rows)["outside"].mean() for rows in (X[test], X[test] + wavy)])
+    ordinary, foreign = np.mean(rates, axis=0)
+    assert ordinary < 1 / 16  # the chance that a new row is the furthest of all
+    assert foreign > 0.95
+
+
 def test_the_warning_names_the_rows_that_diagnose_does():
     X, y, new, _ = factor_data(rows=100, new=5)
     names = [f"band {index}" for index in range(X.shape[1])]
