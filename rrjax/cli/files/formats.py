@@ -53,9 +53,10 @@ def _no_header(path: Path, wanted: Wanted, first: str) -> DataError:
     )
 
 
-def _first_records(lines: list[str], separator: str) -> list[list[str]]:
+def _first_records(lines: io.StringIO, separator: str) -> list[list[str]]:
     """Counted as pandas counts the rows that it skips: a quoted cell may hold a line break."""
     records: list[list[str]] = []
+    lines.seek(0)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     with contextlib.suppress(csv.Error):  # under the wrong separator, a long row is one huge cell
         records.extend(itertools.islice(reader, HEADER_WITHIN + 2))
@@ -65,7 +66,7 @@ def _first_records(lines: list[str], separator: str) -> list[list[str]]:
 def read_text(path: Path, wanted: Wanted, encoding: str | None, as_text: bool = False) -> pd.DataFrame:
     """Rows are labelled by their numbers, as a spreadsheet shows them."""
     text = path.read_text(encoding=encoding or "utf-8").removeprefix("\ufeff")
-    lines = io.StringIO(text).readlines()
+    lines = io.StringIO(text)
     records = {separator: _first_records(lines, separator) for separator in SEPARATORS}
 
     def cells(number: int, separator: str) -> list[str]:

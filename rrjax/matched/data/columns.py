@@ -221,10 +221,11 @@ def categories(column: pd.Series) -> pd.Categorical:
         codes, values = pd.factorize(tidy(column), sort=True)
     labels = _levels_of(column, values)
     levels = pd.Index([level for level in dict.fromkeys(labels) if level], dtype=object)
-    if clashes := set(repeated(level.casefold() for level in levels)):
+    stems = {level: level.casefold().removesuffix(".") for level in levels}
+    if clashes := set(repeated(stems.values())):
         raise DataError(
-            f"Column {column.name!r} has categories that differ only in letter case: "
-            f"{listed(level for level in levels if level.casefold() in clashes)}. Spell each in one way."
+            f"Column {column.name!r} has categories that differ only in letter case or a full stop: "
+            f"{listed(level for level in levels if stems[level] in clashes)}. Spell each in one way."
         )
     return pd.Categorical.from_codes(np.append(levels.get_indexer(labels), -1)[codes], levels)
 

@@ -174,3 +174,12 @@ def test_identical_copies_give_about_the_one_fit(method, options):
     np.testing.assert_allclose(ours["fmi"], 2 / (ours.get("df", np.inf) + 3), atol=0.01)
     if method != "eb2":
         assert list(pooled.theme_effects().index) == list(THEMES)
+
+
+@pytest.mark.slow
+def test_the_priors_width_is_varied_on_pooled_copies():
+    fits = rrjax.prior_sensitivity(blurred(), [2, 30], seed=1)
+    ours, theirs = fits["prior OR 30"].summary(), rrjax.fit(blurred(), odds_ratio=30).summary()
+    assert "fmi" in ours
+    assert (abs(ours["estimate"] - theirs["estimate"]) < 0.1 * theirs["se"]).all()
+    assert (fits["prior OR 2"].summary()["se"] < ours["se"]).mean() > 0.5

@@ -113,6 +113,7 @@ def with_value(column, value):
         (with_value("known", -np.inf), {"offset": "known"}, "'known' has an infinite"),
         (with_value("case", 9), {}, "'case' must tell cases from controls.*0, 1, 9"),
         (with_value("dose", "High"), {"confounders": ["dose"]}, "only in letter case"),
+        (with_value("dose", "high."), {"confounders": ["dose"]}, "or a full stop: 'high', 'high.'"),
         (with_value("count", 50), {"counts": "count"}, "'count' varies within set"),
         (with_value("count", -1), {"counts": "count"}, "negative weight or count"),
         (with_value("clinic", 99), {"cluster": "clinic"}, "one cluster, but column 'clinic' varies"),
