@@ -6,18 +6,24 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
+
 from rrjax.cli.files.formats import Wanted
 from rrjax.cli.files.reading import Options, Reading, Source, read_table
 from rrjax.cli.options import Names, assignments, split
 from rrjax.core.text import listed, repeated
 from rrjax.errors import DataError, SettingsError
 from rrjax.matched.analyses.imputing.impute import impute
+from rrjax.matched.analyses.imputing.variables import MOST_CODES
 from rrjax.matched.data.columns import declares_categories, label, numbers, require_columns, tidy
-from rrjax.matched.data.formula.syntax import parse
+from rrjax.matched.data.formula.model import FACTORS
+from rrjax.matched.data.formula.syntax import Node, parse
 from rrjax.matched.data.kinds.base import StudyData
 
 ROLES = ("case", "strata", "time", "event", "entry", "id", "weights", "case_value", "event_value")
 LOGS = ("log", "log2", "log10", "np.log", "np.log2", "np.log10")
+# Their arguments are most often positive, and a draw below zero would then have no value.
+OF_POSITIVES = (*LOGS, "log1p", "sqrt", "cut", "np.log1p", "np.sqrt")
 
 
 class Imputing(NamedTuple):
@@ -40,10 +46,13 @@ class Imputing(NamedTuple):
         if options.get("counts"):
             raise SettingsError("--impute cannot be used with --counts. Give the file a row for each person.")
         log: dict[Hashable, bool] = dict.fromkeys(self.log, True)
+        categorical = list(options.get("reference", {}))
         if formula:
             options = _with_formula(options, formula)
-            log |= {name: True for name in _logged(formula) if name in source.columns}
-        for name in options.get("reference", {}):
+            positive = [name for name in _inside(formula, OF_POSITIVES) if _is_positive(frame.get(name))]
+            log |= {name: True for name in [*_given_to(formula, LOGS), *positive] if name in source.columns}
+            categorical += _given_to(formula, (*FACTORS, "relevel"))
+        for name in categorical:
             if name in source.columns and name in frame and not declares_categories(frame[name]):
                 frame[name] = tidy(frame[name]).astype("category")
         # A laboratory's table of limits may list many columns that this model does not use.
@@ -104,7 +113,26 @@ def _with_formula(options: Options, formula: str) -> Options:
     return options if parsed.event_value is None else options | Options(event_value=parsed.event_value)
 
 
-def _logged(formula: str) -> list[str]:
-    """The columns of which the formula takes the log."""
-    calls = [node for node in parse(formula).walk() if node.kind == "call" and node.value in LOGS]
-    return [call.arguments[0].value for call in calls if call.arguments and call.arguments[0].kind == "name"]
+def _given_to(formula: str, functions: tuple[str, ...]) -> list[str]:
+    """The columns that are themselves the argument of one of these functions."""
+    return [node.value for node in _arguments(formula, functions) if node.kind == "name"]
+
+
+def _inside(formula: str, functions: tuple[str, ...]) -> list[str]:
+    """The columns from which such an argument is computed."""
+    return [
+        part.value for node in _arguments(formula, functions) for part in node.walk() if part.kind == "name"
+    ]
+
+
+def _arguments(formula: str, functions: tuple[str, ...]) -> list[Node]:
+    calls = [node for node in parse(formula).walk() if node.kind == "call" and node.value in functions]
+    return [call.arguments[0] for call in calls if call.arguments]
+
+
+def _is_positive(column: pd.Series | None) -> bool:
+    """Few distinct values are codes, which are imputed as they are."""
+    if column is None:
+        return False
+    values = pd.to_numeric(column.astype(object), errors="coerce").dropna()
+    return bool((values > 0).all()) and values.nunique() > MOST_CODES

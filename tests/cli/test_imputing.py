@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 import rrjax
+from rrjax.cli.files.reading import Reading, read_by_formula
+from rrjax.cli.imputing import Imputing
 from tests.cli.test_fit import run as run
-from tests.matched.analyses.imputing.test_impute import COHORT, COLUMNS, MATCHED, with_cells
+from tests.matched.analyses.imputing.test_impute import COHORT, COLUMNS, MATCHED, people, with_cells
 
 FRAME = with_cells(lead=["<LOD", "<0.25", None], diet=["a", None, None])
 MODEL = "--exposures lead,z --confounders diet --method full"
@@ -37,6 +39,20 @@ def test_a_formula_gives_the_design_and_the_logs(run):
     wanted = estimates(rrjax.CohortData, COHORT, formula, columns=COLUMNS, log=["lead"])
     assert code == 0
     np.testing.assert_allclose(pd.read_csv("out.csv")[["estimate", "se"]], wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "term", ["sqrt(lead)", "log(lead / time)", "cut(lead, c(0, 1, Inf))", "factor(dose)"]
+)
+def test_imputed_values_are_of_a_kind_that_the_formula_can_use(tmp_path, term):
+    frame = people(120).assign(dose=np.arange(120) % 3 / 2)
+    frame.loc[::3, "lead"], frame.loc[:3, "dose"] = np.nan, np.nan
+    frame.to_csv(tmp_path / "data.csv")
+    formula = f"case ~ {term} + strata(set)"
+    source = read_by_formula(tmp_path / "data.csv", Reading(), formula)
+    datasets = Imputing(3, {}, [], []).completed(source, formula, 0)
+    assert {(data.usage.rows, data.terms) for data in datasets} == {(120, datasets[0].terms)}
+    assert len(datasets[0].terms) <= 2
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from rrjax.core.status import Status
 from rrjax.core.text import listed
 from rrjax.errors import DataError, EstimationError, SettingsError
 from rrjax.matched.data.kinds.base import ONE_COPY
-from rrjax.matched.data.kinds.copies import are_read_alike
+from rrjax.matched.data.kinds.copies import are_one_study, are_read_alike
 from rrjax.matched.data.kinds.words import UNMATCHED
 from rrjax.matched.likelihood.unmatched import INTERCEPT
 from rrjax.matched.results.codebook import Codebook, case_totals
@@ -87,12 +87,14 @@ def _check_same_model(first: Fit, fit: Fit, copy: str) -> None:
             f"{copy} has other terms, themes or design than the first ({listed(fit.codebook.terms)} against "
             f"{listed(first.codebook.terms)}). Build every copy with the same arguments. {TOGETHER}"
         )
-    # A subgroup that is defined by an imputed column has other people in each copy.
-    imputations = {each._data and each._data.imputation for each in (first, fit)}
-    if fit.usage[:3] != first.usage[:3] and not (len(imputations) == 1 and all(imputations)):
+    same_people = fit.usage[:3] == first.usage[:3]
+    if first._data and fit._data and fit._data.imputation == first._data.imputation != "":
+        same_people = are_one_study(first._data, fit._data, by_values=False)
+    if not same_people:
         raise DataError(
-            f"{copy} has other people than the first ({fit.usage} The first: {first.usage}) Pooling is for "
-            "completed copies of one study. To fit different studies, use fit_many."
+            f"{copy} has other people or outcomes than the first ({fit.usage} The first: {first.usage}) "
+            "Pooling is for completed copies of one study, each with its rows' labels. To fit different "
+            "studies, use fit_many."
         )
     if first._data and fit._data:
         if not are_read_alike(first._data, fit._data):

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 Table: TypeAlias = "pd.DataFrame | polars.DataFrame | polars.LazyFrame | Mapping[str, ArrayLike]"
 Names = Hashable | Iterable[Hashable]
 
-CASE_LABELS = [("case", "control"), ("yes", "no"), ("1", "0")]
 LOOKS_LIKE_A_NUMBER = "[-+]?[\\d.,' \u00a0\u202f]*\\d[\\d.,]*(?:[eE][-+]?\\d+)?"
 UNDER_A_LIMIT = "(?i:[<\u2264].*|n[.]?d[.]?|b(?:dl|lo?[dq]|elow .*)|lo[dq]|(?:un|non.?|not )detect.*)"
+MOST_NUMBERED = 20  # categories, beside one that says that nothing was detected
 VALUE_LABELS = "value_labels"  # where a frame's `attrs` keep {column: {code: label}}, from Stata or SPSS
 
 
@@ -88,15 +88,15 @@ def is_numeric(column: pd.Series) -> bool:
     return types.is_numeric_dtype(column.dtype) and not types.is_complex_dtype(column.dtype)
 
 
-def _is_plain(dtype: object) -> bool:
+def is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def _places(frame: pd.DataFrame) -> dict[Hashable, int]:
     """Of all the columns that hold NumPy's numbers, with no value labels."""
     labelled, header = frame.attrs.get(VALUE_LABELS, ()), frame.columns.to_list()
-    plain = enumerate(map(_is_plain, frame.dtypes.to_list()))
-    return {header[at]: at for at, is_plain in plain if is_plain and header[at] not in labelled}
+    plain = enumerate(map(is_plain, frame.dtypes.to_list()))
+    return {header[at]: at for at, numeric in plain if numeric and header[at] not in labelled}
 
 
 def plain_numbers(frame: pd.DataFrame, names: Iterable[Hashable]) -> set[Hashable]:
@@ -159,13 +159,13 @@ def numbers(column: pd.Series, way_out: str = "") -> np.ndarray:
     return values
 
 
-def _value_labels(column: pd.Series) -> Mapping[object, str]:
+def value_labels(column: pd.Series) -> Mapping[object, str]:
     return column.attrs.get(VALUE_LABELS, {}).get(column.name, {})
 
 
 def declares_categories(column: pd.Series) -> bool:
     """Whether a column is of a categorical type, or has a value label for every value in it."""
-    if labels := _value_labels(column):
+    if labels := value_labels(column):
         return bool(column.dropna().isin(list(labels)).all())
     return isinstance(column.dtype, pd.CategoricalDtype)
 
@@ -187,9 +187,9 @@ def label(value: object) -> str:
     return _text(str(value))
 
 
-def _levels_of(column: pd.Series, values: Iterable[object]) -> list[str]:
+def levels_of(column: pd.Series, values: Iterable[object]) -> list[str]:
     """Each value as text: its value label if it has one, with its code if another value has that label."""
-    labels = _value_labels(column)
+    labels = value_labels(column)
     shared, levels = repeated(labels.values()), []
     for value in values:
         level = label(labels.get(value, value))
@@ -219,8 +219,9 @@ def categories(column: pd.Series) -> pd.Categorical:
         codes, values = column.cat.codes.to_numpy(), column.cat.categories
     else:
         codes, values = pd.factorize(tidy(column), sort=True)
-    labels = _levels_of(column, values)
+    labels = levels_of(column, values)
     levels = pd.Index([level for level in dict.fromkeys(labels) if level], dtype=object)
+    _check_not_measurements(column.name, levels)
     stems = {level: level.casefold().removesuffix(".") for level in levels}
     if clashes := set(repeated(stems.values())):
         raise DataError(
@@ -228,6 +229,15 @@ def categories(column: pd.Series) -> pd.Categorical:
             f"{listed(level for level in levels if stems[level] in clashes)}. Spell each in one way."
         )
     return pd.Categorical.from_codes(np.append(levels.get_indexer(labels), -1)[codes], levels)
+
+
+def _check_not_measurements(name: Hashable, levels: pd.Index) -> None:
+    many = len(levels) > MOST_NUMBERED and levels.str.fullmatch(LOOKS_LIKE_A_NUMBER).sum() > MOST_NUMBERED
+    if many and len(under := levels[levels.str.fullmatch(UNDER_A_LIMIT)]):
+        raise DataError(
+            f"Column {name!r} is taken for categories, but holds measurements and {listed(under, 4)}. "
+            "Convert it to text, and use rrjax.impute (rrjax fit --impute 20)."
+        )
 
 
 def with_levels(name: Hashable, values: pd.Categorical, known: Sequence[str]) -> pd.Categorical:
@@ -239,50 +249,10 @@ def with_levels(name: Hashable, values: pd.Categorical, known: Sequence[str]) ->
     return ordered
 
 
-def outcome(column: pd.Series, case_value: object = None) -> np.ndarray:
-    """1 for a case, 0 for a control and NaN where the outcome is missing."""
-    if case_value is None and _is_plain(column.dtype) and not _value_labels(column):
-        marks = column.to_numpy().astype(float)
-        if ((marks == 0) | (marks == 1)).all():
-            return marks
-    codes, values = pd.factorize(tidy(column))
-    words, plain = (
-        [_outcome_label(each) for each in texts] for texts in (_levels_of(column, values), values)
-    )
-    found = listed(sorted(values, key=str))
-    if words != plain:
-        found = listed(sorted(f"{code}: {word}" for code, word in zip(plain, words, strict=True)))
-    if len(set(plain)) > 2:
-        raise DataError(
-            f"Column {column.name!r} must tell cases from controls with two values, but has {found}. "
-            "Recode it, and leave unknown outcomes empty."
-        )
-    # Value labels come first, since a file may well code its controls as 1.
-    one_is_control = "1" in plain and "control" in words[plain.index("1")]
-    for labels in [words] if one_is_control and case_value is None else [words, plain]:
-        if case_value is not None:
-            wanted = _outcome_label(case_value) if _outcome_label(case_value) in labels else None
-        else:
-            wanted = next((pair[0] for pair in CASE_LABELS if set(labels) <= set(pair)), None)
-        if wanted is not None:
-            return np.array([*(text == wanted for text in labels), np.nan], float)[codes]
-    if case_value is not None:
-        raise DataError(f"Column {column.name!r} has {found}, but not the case value {case_value!r}.")
-    raise DataError(
-        f"Column {column.name!r} has the values {found}. Say which one marks a case with "
-        "case_value= (--case-value on the command line)."
-    )
-
-
-def _outcome_label(value: object) -> str:
-    text = label(value).casefold().removesuffix(".0")
-    return {"true": "1", "false": "0"}.get(text, text)
-
-
 def identifiers(frame: pd.DataFrame, names: Sequence[Hashable]) -> tuple[np.ndarray, pd.Index]:
     """A code for each row (-1 where any part of its id is missing), and the id for each code."""
     given = (tidy(frame[name]) for name in names)
-    parts = [pd.factorize(each.to_numpy() if _is_plain(each.dtype) else each) for each in given]
+    parts = [pd.factorize(each.to_numpy() if is_plain(each.dtype) else each) for each in given]
     for name, (_, ids) in zip(names, parts, strict=True):
         if ids.dtype.kind == "f" and np.abs(np.asarray(ids, float)).max(initial=0) > 2**53:
             raise DataError(

@@ -14,6 +14,7 @@ from rrjax.errors import DataError
 from rrjax.matched.data import columns
 from rrjax.matched.data.kinds.follow_up import FollowUp
 from rrjax.matched.data.kinds.words import COHORT, MATCHED, Kind
+from rrjax.matched.data.outcomes import read_cases
 
 Ties = Literal["efron", "breslow"]
 MAX_MANY_CASES_SIZE = 50_000  # members of a set that has several cases and several controls
@@ -110,7 +111,7 @@ def _reasons(left_out: Mapping[str, LeftOut]) -> str:
 def select_rows(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.ndarray]) -> Selection:
     """Leave out rows with a missing value, then sets without both a case and a control."""
     codes, labels = columns.identifiers(frame, roles.strata)
-    outcome = columns.outcome(frame[roles.case], roles.case_value)
+    outcome = read_cases(frame[roles.case], roles.case_value)
     missing = {roles.case: np.isnan(outcome), **gaps}
     weight = cluster = None
     weighting, noun = roles.weighting, "weight" if roles.counts is None else "count"

@@ -201,7 +201,8 @@ class Terms:
             raise DataError(
                 f"Term {[*self.names, 'offset'][column]!r} is infinite or undefined in row "
                 f"{listed(labels[~np.isfinite(x[:, column])], 4)}, as the log of zero or of a negative "
-                "number would be. Change the transform or correct the values."
+                "number would be. Change the transform or correct the values. If they were imputed, name "
+                "their column in log= (--log on the command line)."
             )
         return x[:, :-1], x[:, -1]
 

@@ -17,7 +17,10 @@ from rrjax.errors import SettingsError
 from rrjax.matched.likelihood.conditional import MatchedArrays, occupied
 from rrjax.matched.likelihood.risk_sets import RiskSets
 
-PEOPLE = " If the clusters are only each person's rows, name them as id in place of cluster."
+PEOPLE = (
+    " If the clusters are only each person's rows, name them as id in place of cluster. A person with "
+    "several events is a cluster in any case, so to shrink, end each person's follow-up at their first."
+)
 Outputs = Mapping[str, np.ndarray]  # one fit's values or draws, by name, on the working scale
 
 

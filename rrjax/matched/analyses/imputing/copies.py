@@ -59,9 +59,9 @@ def completed(
     table = pd.DataFrame(account, names, ["missing", "censored", "model"])
     if unknown:
         content = pd.util.hash_pandas_object(frames[0][list(names)], index=False).to_numpy()
-        mark = [hashlib.sha256(content).hexdigest()[:16], _note(table, kind), ONE_COPY]
-        for copy in frames:
-            copy.attrs[IMPUTED] = mark
+        digest, note = hashlib.sha256(content).hexdigest()[:16], _note(table, kind)
+        for number, copy in enumerate(frames):
+            copy.attrs[IMPUTED] = [digest, number, note, ONE_COPY]
     return Copies(frames, table, spacing)
 
 

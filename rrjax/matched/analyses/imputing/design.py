@@ -12,8 +12,8 @@ from rrjax.matched.analyses.imputing.hazards import Hazards
 from rrjax.matched.analyses.imputing.variables import Categories, Numbers
 from rrjax.matched.data import columns
 from rrjax.matched.data.kinds.follow_up import FollowUp, read_times
-from rrjax.matched.data.kinds.people import read_events
 from rrjax.matched.data.kinds.words import COHORT
+from rrjax.matched.data.outcomes import read_cases, read_events
 from rrjax.matched.data.selection import Roles
 
 # Strata that are this few and this large each get a mean of their own, in place of a random effect.
@@ -46,7 +46,7 @@ class Design(NamedTuple):
 
 def read_design(frame: pd.DataFrame, roles: Roles, rng: np.random.Generator) -> Design:
     is_cohort = roles.kind == COHORT
-    outcome = (read_events if is_cohort else columns.outcome)(frame[roles.case], roles.case_value)
+    outcome = (read_events if is_cohort else read_cases)(frame[roles.case], roles.case_value)
     ids = {role: columns.identifiers(frame, names)[0] for role, names in roles.identifiers.items() if names}
     time, entry = read_times(frame, roles.time, roles.entry) if is_cohort else np.zeros((2, len(frame)))
     weight = np.ones(len(frame)) if roles.weights is None else columns.numbers(frame[roles.weights])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self, cast
 import numpy as np
 import pandas as pd
 
-from rrjax.core.text import counted
+from rrjax.core.text import counted, listed
 from rrjax.errors import DataError, RrjaxWarning
 from rrjax.matched.data import columns
 from rrjax.matched.data.assembly import Origin, Recipe, Rows, Scale, Sets, assemble
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from rrjax.matched.likelihood.conditional import Groups, MatchedArrays
 
-IMPUTED = "rrjax_imputed"  # where a completed copy's `attrs` keep its imputation's digest, and notes on it
+IMPUTED = "rrjax_imputed"  # where a copy's `attrs` keep its imputation's digest, its number and notes
 ONE_COPY = "This is one imputed copy, whose intervals are too narrow. Pass the list of all the copies to fit."
 
 
@@ -48,6 +48,7 @@ class StudyData:
         cautions: Those of the notes that may quote a person's values. A saved fit leaves them out.
         origin: Without matching, the point from which predictions are measured.
         imputation: The same text for all the copies from one call of `impute`, and otherwise empty.
+        copy_number: Which of those copies these data were made from.
     """
 
     exposures: tuple[str, ...]
@@ -63,6 +64,7 @@ class StudyData:
     cautions: list[str]
     origin: Origin | None = None
     imputation: str = ""
+    copy_number: int = 0
 
     @classmethod
     def _build(
@@ -77,13 +79,15 @@ class StudyData:
         count = sum(map(len, members.values()))
         built = build_themes(themes, names[:count], members, None if scale == "none" else unit[:count])
         sets = Sets(used.weight, used.cluster, order)
+        imputation, copy_number, *imputed = frame.attrs.get(IMPUTED, ["", 0])
+        if imputation and used.usage.left_out:
+            _check_imputed_values_are_used(frame, model)
         for message in [str(used.usage), *cautions] if used.usage.left_out else cautions:
             warnings.warn(message, RrjaxWarning, stacklevel=3)
-        imputation, *imputed = frame.attrs.get(IMPUTED, [""])
         notes = [*design_notes(recipe, used), *cautions, *imputed]
         exposures, confounders = tuple(names[:count]), tuple(names[count:])
         parts = unit, built, used.usage, used.labels, sets, rows, recipe, notes, cautions
-        return cls(exposures, confounders, *parts, origin, imputation)
+        return cls(exposures, confounders, *parts, origin, imputation, copy_number)
 
     def with_themes(self, themes: GivenThemes) -> Self:
         """The same data with other themes.
@@ -185,3 +189,15 @@ class StudyData:
         sizes = {"exposure": self.exposures, "theme": self.themes.names, "confounder": self.confounders}
         model = ", ".join(counted(len(names), noun) for noun, names in sizes.items())
         return "\n".join([f"{type(self).__name__}: {model}. {self.usage}", *self.notes])
+
+
+def _check_imputed_values_are_used(frame: pd.DataFrame, model: Model) -> None:
+    """A draw that falls outside a term's breaks would drop its row, and those are the least exposed."""
+    table = model.read(frame)
+    whole = ~np.any([pd.isna(column) for column in table.values()], axis=0)
+    for name, lacking in model.compute(table, len(frame))[1].items():
+        if (lost := lacking & whole).any():
+            raise DataError(
+                f"{name!r} gives no value for row {listed(frame.index[lost], 4)} of an imputed copy. Give "
+                "breaks from -Inf to Inf, or keep the imputed values positive with log= (--log)."
+            )

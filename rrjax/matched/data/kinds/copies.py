@@ -28,13 +28,44 @@ def on_one_scale(copies: Sequence[StudyData]) -> list[StudyData]:
 
 
 def with_copies_alike(datasets: Sequence[StudyData]) -> list[StudyData]:
-    """The same list, in which the copies from one call of `impute` that have one model share a scale."""
-    firsts: dict[Hashable, StudyData] = {}
+    """The same list, in which one analysis of the copies from one call of `impute` has one scale."""
+    analyses: dict[Hashable, list[dict[int, StudyData]]] = {}
 
     def alike(data: StudyData) -> StudyData:
-        return _read_as(firsts.setdefault((data.imputation, _model(data)), data), data)
+        # One model's text may stand for several analyses: subgroups, or a column that is swapped in turn.
+        known = analyses.setdefault((data.imputation, _model(data)), [])
+        for copies in known:
+            first = next(iter(copies.values()))
+            if data.copy_number not in copies and are_one_study(first, data):
+                copies[data.copy_number] = data
+                return _read_as(first, data)
+        known.append({data.copy_number: data})
+        return data
 
     return [alike(data) if data.imputation else data for data in datasets]
+
+
+def are_one_study(first: StudyData, data: StudyData, *, by_values: bool = True) -> bool:
+    """Whether most rows are in both, with the same outcomes and, in each column, some of the same values.
+
+    Not all rows need be, since a subgroup may be defined by an imputed column.
+    """
+    ours, theirs = first.rows, data.rows
+    here = there = np.arange(len(ours.labels))
+    if not ours.labels.equals(theirs.labels):
+        if not ours.labels.is_unique:
+            return False
+        places = ours.labels.get_indexer(theirs.labels)
+        here, there = places[places >= 0], np.flatnonzero(places >= 0)
+    if (
+        2 * len(here) < max(len(ours.labels), len(theirs.labels))
+        or (ours.case[here] != theirs.case[there]).any()
+    ):
+        return False
+    return not by_values or all(
+        (np.asarray(column)[here] == np.asarray(theirs.columns[name])[there]).any()
+        for name, column in ours.columns.items()
+    )
 
 
 def are_read_alike(first: StudyData, data: StudyData) -> bool:

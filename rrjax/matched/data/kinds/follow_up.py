@@ -67,6 +67,8 @@ def read_times(frame: pd.DataFrame, time: Hashable, entry: Hashable) -> tuple[np
 
 
 def _times(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind == "m":  # one date less another
+        column = column / pd.Timedelta(days=1)
     values = columns.numbers(column, " For dates, subtract the start of follow-up and give the days.")
     if (negative := values < 0).any():
         raise DataError(

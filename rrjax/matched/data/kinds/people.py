@@ -13,6 +13,7 @@ from rrjax.errors import DataError
 from rrjax.matched.data import columns
 from rrjax.matched.data.kinds.follow_up import FollowUp, find_overlap, read_times
 from rrjax.matched.data.kinds.words import COHORT, MATCHED, UNMATCHED
+from rrjax.matched.data.outcomes import read_cases, read_events
 from rrjax.matched.data.selection import LeftOut, Roles, Selection, Usage, check_not_empty, read_weights
 
 
@@ -45,7 +46,7 @@ USAGES = {MATCHED: Usage, UNMATCHED: UnmatchedUsage, COHORT: CohortUsage}
 def select_people(frame: pd.DataFrame, roles: Roles, gaps: Mapping[Hashable, np.ndarray]) -> Selection:
     """Leave out the rows that have a missing value, no weight or no follow-up."""
     is_cohort = roles.kind == COHORT
-    read_outcome = read_events if is_cohort else columns.outcome
+    read_outcome = read_events if is_cohort else read_cases
     outcome = read_outcome(frame[roles.case], roles.case_value)
     missing, unusable = {roles.case: np.isnan(outcome), **gaps}, {}
 
@@ -120,26 +121,6 @@ def _by_person(roles: Roles, used: Selection, follow_up: FollowUp, people: pd.In
     return used._replace(
         set_index=person, labels=people, cluster=None if cluster is None else cluster[first_rows]
     )
-
-
-def read_events(column: pd.Series, event_value: object) -> np.ndarray:
-    """With an `event_value` there may be several other values, such as other causes: they are censored."""
-    if event_value is not None and columns.tidy(column).nunique() > 2:
-        found = columns.categories(column)
-        if (level := columns.find_level(event_value, found.categories)) is not None:
-            return np.where(found.isna(), np.nan, found == level)
-    try:
-        return columns.outcome(column, event_value)
-    except DataError:
-        if not len(values := columns.tidy(column).dropna().unique()):
-            return np.full(len(column), np.nan)
-        has = f"Column {column.name!r} has the values {listed(sorted(values, key=str))}"
-        if event_value is not None:
-            raise DataError(f"{has}, but no event: none is the event value {event_value!r}.") from None
-        raise DataError(
-            f"{has}, where 1 for an event and 0 for censoring are expected. Say which one marks an event "
-            "with event_value= (--event-value on the command line); the others count as censored."
-        ) from None
 
 
 def _check_outcomes(roles: Roles, case: np.ndarray, usage: Usage) -> None:

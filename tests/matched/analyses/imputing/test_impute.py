@@ -10,6 +10,7 @@ from scipy.special import expit
 import rrjax
 from rrjax.errors import ConvergenceError, DataError, SettingsError
 from rrjax.matched.analyses.imputing import chain
+from rrjax.matched.data.kinds.copies import with_copies_alike
 
 MATCHED, COHORT = {"case": "case", "strata": "set"}, {"time": "time", "event": "event"}
 COLUMNS = ["lead", "z", "diet"]
@@ -112,6 +113,41 @@ def test_copies_share_a_scale_in_fit_many_and_one_alone_says_that_it_is_not_the_
     assert f"lead ({(FRAME['lead'] < 1).sum()} under a limit" in pooled
     with pytest.raises(DataError, match=r"rrjax\.impute"):
         rrjax.MatchedData.from_frame(with_cells(lead=["<LOD", "ND"]), **model)
+
+
+def test_other_analyses_of_the_copies_keep_their_own_scales_and_are_not_pooled():
+    copies = impute(FRAME, limits={"lead": 1}, copies=2)
+
+    def data(number, exposure="lead", rows=slice(None), case=lambda case: case):
+        copy = copies[number].assign(x=copies[number][exposure], case=case(FRAME["case"]))[rows]
+        return rrjax.MatchedData.from_frame(copy, **MATCHED, exposures=["x"])
+
+    whole, early, late = slice(None), slice(60), slice(60, None)
+    for first, second in [
+        (data(0), data(0, "z")),
+        (data(0), data(1, "z")),
+        (data(0), data(0, rows=slice(100))),
+        (data(0, rows=early), data(1, rows=late)),
+    ]:
+        assert with_copies_alike([first, second])[1] is second
+    halves = [data(number, rows=rows) for rows in (early, whole) for number in (0, 1)]
+    scales = [each.scale[0] for each in with_copies_alike(halves)]
+    assert scales == [halves[place].scale[0] for place in (0, 0, 2, 2)]
+    for pair in [[data(0, rows=early), data(1, rows=late)], [data(0), data(1, case=np.logical_not)]]:
+        with pytest.raises(DataError, match="other people or outcomes"):
+            rrjax.fit(pair, "full")
+
+
+def test_a_draw_outside_the_breaks_does_not_drop_its_row():
+    copy = impute(FRAME.assign(lead=FRAME["lead"].where(FRAME.index % 3 > 0)))[0]
+    with pytest.raises(DataError, match=r"of an imputed copy\. Give breaks from -Inf"):
+        rrjax.MatchedData.from_formula("case ~ cut(lead, c(0, 1, Inf)) + strata(set)", copy)
+
+
+def test_measurements_with_a_limit_are_not_taken_for_categories():
+    frame = with_cells(lead=["<LOD"]).astype({"lead": str}).astype({"lead": "category"})
+    with pytest.raises(DataError, match="'lead' is taken for categories, but holds measurements and '<LOD'"):
+        rrjax.MatchedData.from_frame(frame, **MATCHED, exposures=["lead"])
 
 
 @pytest.mark.parametrize(

@@ -160,6 +160,14 @@ def test_people_are_the_units_and_several_events_bring_robust_errors():
         rrjax.fit(heart(cluster="id"), "ridge")
 
 
+def test_one_date_less_another_is_a_time_and_an_event_may_be_named_in_any_case():
+    frame = pbc()
+    causes = np.where(frame["event"], "Dead", np.resize(["Alive", "Moved"], len(frame)))
+    given = frame.assign(time=pd.to_timedelta(frame["time"], "D"), event=causes)
+    ours, plain = cohort(given, event_value="dead").rows, cohort(frame).rows
+    np.testing.assert_array_equal([ours.follow_up.time, ours.case], [plain.follow_up.time, plain.case])
+
+
 def test_an_estimate_that_does_not_exist_is_an_error():
     frame = read("heart")
     with pytest.raises(SeparationError, match="'surgery' separates each event from the others at risk"):
