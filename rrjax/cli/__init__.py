@@ -24,8 +24,8 @@ app.command()(memory.memory)
 
 
 @app.callback()
-def _before_any_command() -> None:
-    if "--help" not in sys.argv:  # help needs no JAX
+def _before_any_command(context: typer.Context) -> None:
+    if "--help" not in sys.argv and context.invoked_subcommand != "spectra":  # neither compiles anything
         use_default_cache()
 
 

@@ -1,5 +1,6 @@
 """The options that the commands on a study's data share."""
 
+import csv
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, cast
@@ -50,7 +51,13 @@ Decimal = Annotated[str | None, option("Files", "The decimal mark, where the fil
 
 
 def split(values: Names) -> list[str]:
-    return [name.strip() for value in values or [] for name in value.split(",") if name.strip()]
+    """Names with commas between. One that holds a comma goes in double quotes, as in a CSV file."""
+    return [
+        name.strip()
+        for row in csv.reader(values or [], skipinitialspace=True)
+        for name in row
+        if name.strip()
+    ]
 
 
 def assignments(flag: str, form: str, pairs: Names) -> dict[str, str]:

@@ -37,10 +37,17 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
 
     def _predict(self, rows: np.ndarray, mean: ArrayLike, scale: ArrayLike, error: ArrayLike) -> np.ndarray:
         """Predict, given each column's mean and scale and each response's typical prediction error."""
-        return self._tamed(rows, column_names(self), mean, scale, error)[0] @ self.coef_.T + self.intercept_
+        tamed, _ = self._tamed(rows, np.arange(len(rows)), column_names(self), mean, scale, error)
+        return tamed @ self.coef_.T + self.intercept_
 
     def _tamed(
-        self, rows: np.ndarray, names: np.ndarray, mean: ArrayLike, scale: ArrayLike, error: ArrayLike
+        self,
+        rows: np.ndarray,
+        labels: np.ndarray,
+        names: np.ndarray,
+        mean: ArrayLike,
+        scale: ArrayLike,
+        error: ArrayLike,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rows to predict from, and which of them have had a warning.
 
@@ -61,7 +68,8 @@ class LinearEstimator(RegressorMixin, BaseEstimator):
                 warnings.warn(
                     f"{counted(found.any(axis=1).sum(), 'prediction')} {outcome} values over {WILD} standard "
                     f"deviations from the training data, in {listed(names[found.any(axis=0)])}. "
-                    "Check those values, or fit again without the columns.",
+                    f"Check those values, in row {listed(labels[found.any(axis=1)])}, or fit again without "
+                    "the columns.",
                     OutsideWarning,
                     stacklevel=4,
                 )

@@ -130,17 +130,25 @@ def column_names(estimator: BaseEstimator) -> np.ndarray:
     return np.array([f"x{index}" for index in range(estimator.n_features_in_)]) if names is None else names
 
 
+def row_labels(X: ArrayLike, rows: int) -> np.ndarray:
+    """A frame's index, or else positions from 0."""
+    return X.index.to_numpy() if isinstance(X, pd.DataFrame) else np.arange(rows)
+
+
 def check_rows(
     estimator: BaseEstimator, X: ArrayLike, role: str, *, reset: bool, levels: Levels | None = None
 ) -> np.ndarray:
     """A finite array, in which a category is the number of its level. `role` names the table in errors."""
-    if levels:
-        X = _with_levels_numbered(X, levels, role)
+    prefix, X = "" if role == "X" else f"In {role}: ", as_frame(X) if levels else X
     if isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1])):
         # scikit-learn keeps only names that are strings, and wavelengths are often numbers.
         X = X.set_axis([str(label) for label in X.columns], axis=1)
+    if levels:
+        with as_data_error(prefix):  # the columns first, since levels are found by position
+            validate_data(estimator, X, reset=reset, skip_check_array=True)
+        X = _with_levels_numbered(as_frame(X), levels, role)
     _check_numeric(X, role)
-    with as_data_error("" if role == "X" else f"In {role}: "):
+    with as_data_error(prefix):
         values = validate_data(estimator, X, reset=reset, dtype=np.float64, ensure_all_finite=False)
     if not np.isfinite(values).all():
         raise _not_finite(values, column_names(estimator), role, "Drop or impute them first.")
@@ -161,24 +169,38 @@ def find_levels(X: ArrayLike, covariates: Sequence[int | str]) -> Levels:
     levels = {}
     for place, (name, column) in enumerate(as_frame(X).items()):
         named = place in covariates or str(name) in covariates
-        if named and (column.dtype == "category" or not _holds_numbers(np.asarray(column))):
+        if named and (column.dtype == "category" or _holds_text(column)):
             levels[place] = sorted(set(map(str, column.dropna())))
     return levels
 
 
-def _with_levels_numbered(X: ArrayLike, levels: Levels, role: str) -> pd.DataFrame:
-    frame = as_frame(X).copy()
+def _with_levels_numbered(frame: pd.DataFrame, levels: Levels, role: str) -> pd.DataFrame:
+    frame = frame.copy()
     for place, known in levels.items():
-        if place < frame.shape[1]:  # the count of columns is checked next
-            column = frame.iloc[:, place]
-            codes = pd.Index(known).get_indexer(list(map(str, column)))
-            if len(unknown := column[(codes < 0) & column.notna()].unique()):
-                raise DataError(
-                    f"In {role}, column {column.name!r} has {listed(unknown)}, where the training rows had "
-                    f"only {listed(known)}. Fit again with rows of that kind, or check the columns' order."
-                )
-            frame.isetitem(place, np.where(codes < 0, np.nan, codes))
+        column = frame.iloc[:, place]
+        codes = pd.Index(known).get_indexer(list(map(str, column)))
+        if role == "unlabelled":  # covariates take no part in the factor model, so any level will do
+            codes = np.maximum(codes, 0)
+        if (unknown := (codes < 0) & column.notna().to_numpy()).any():
+            raise DataError(
+                f"In {role}, column {column.name!r} has {listed(column[unknown].unique())} (first in row "
+                f"{listed(frame.index[unknown][:1])}), where the training rows had only {listed(known)}. Fit "
+                "again with rows of that kind."
+            )
+        frame.isetitem(place, np.where(codes < 0, np.nan, codes))
     return frame
+
+
+def observed_responses(y: ArrayLike, names: list[str]) -> np.ndarray:
+    """The responses of new rows, with NaN for a gap. Those in a frame are found by name if they can be."""
+    if isinstance(y, Frame) and set(names) <= set(map(str, y.columns)):
+        y = as_frame(y).rename(columns=str)[names]
+    with as_data_error("In y: "):
+        return (
+            y.to_numpy(float, na_value=np.nan)
+            if isinstance(y, pd.DataFrame | pd.Series)
+            else np.asarray(y, float)
+        )
 
 
 def _check_response(y: ArrayLike, several: bool) -> tuple[np.ndarray, list[str]]:
@@ -218,6 +240,11 @@ def _check_numeric(table: ArrayLike, role: str) -> None:
         raise DataError(
             f"{role} has columns that are not numbers: {listed(text)}. Drop them or encode them as numbers."
         )
+
+
+def _holds_text(column: pd.Series) -> bool:
+    """Text counts even if it spells numbers, as batches often do."""
+    return pd.api.types.infer_dtype(column) == "string" or not _holds_numbers(np.asarray(column))
 
 
 def _holds_numbers(column: np.ndarray) -> bool:

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rrjax.core.checks import choice
 from rrjax.errors import DataError, SettingsError
-from rrjax.factor.inputs import Frame
+from rrjax.factor.inputs import observed_responses
 from rrjax.factor.ridge.classifier import PartialFactorClassifier
 from rrjax.factor.ridge.regressor import PartialFactorRegressor
 from rrjax.plots.spectrum import BLUE, draw_spectrum
@@ -194,7 +194,7 @@ def plot_predictions(
     Args:
         model: A fitted model, or a pipeline that ends in one.
         X: Rows that the model has not seen.
-        y: Their responses: all of them, or the one that is shown.
+        y: Their responses: all of them, or the one that is shown. A row with a gap is left out.
         response: The name of a response. By default, the first.
         level: The probability of the intervals.
         ax: Axes to draw on, in place of a new figure.
@@ -203,21 +203,20 @@ def plot_predictions(
         The figure.
 
     Raises:
-        DataError: If X does not suit the model, or y has no finite value for each row.
+        DataError: If X does not suit the model, or y is not a number or a gap for each row.
         SettingsError: If there is no such response, or `level` is not between 0 and 1.
     """
     model, X = final_step(model).model, final_step(model).rows(X)
     bounds, index = model.predict_interval(X, level), _response_index(model, response)
     name, rows = model.response_names_[index], len(bounds[0])
-    observed = np.asarray(y[name] if isinstance(y, Frame) and name in y.columns else y, dtype=float)
-    if (
-        len(observed) != rows
-        or observed.size not in (rows, bounds[0].size)
-        or not np.isfinite(observed).all()
-    ):
-        raise DataError(f"y has shape {observed.shape}. Give a finite response for each of the {rows} rows.")
+    observed = observed_responses(y, [name])
+    if len(observed) != rows or observed.size not in (rows, bounds[0].size):
+        raise DataError(f"y has shape {observed.shape}. Give a response for each of the {rows} rows.")
     observed = observed.reshape(rows, -1)[:, index if observed.size > rows else 0]
-    lower, upper = (bound.reshape(rows, -1)[:, index] for bound in bounds)
+    if not (known := np.isfinite(observed)).any():
+        raise DataError(f"y has no value of {name!r}. Give a finite response for some of the rows.")
+    lower, upper = (bound.reshape(rows, -1)[known, index] for bound in bounds)
+    observed = observed[known]
     predicted, covered = (lower + upper) / 2, np.mean((lower <= observed) & (observed <= upper))
 
     with panels(1, 1, (4.8, 4.8), ax) as (figure, ((axes,),)):

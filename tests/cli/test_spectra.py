@@ -1,7 +1,9 @@
 """`rrjax spectra`, on files as people save them."""
 
+import os
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -151,3 +153,37 @@ def test_bad_input_is_named_and_nothing_is_lost(run, model):
     }
     for arguments, message in cases.items():
         assert message in run(arguments, status=1)
+
+
+def test_a_file_from_r_keeps_its_row_names_and_its_wavelengths(run):
+    named = TRAIN.set_index("Sample").rename_axis(None).rename(columns={band: f"X{band}" for band in BANDS})
+    named.rename(columns={"fat": "fat, %"}).to_csv("train.csv")
+    run(QUICK.replace("fat", """'"fat, %"'"""))
+    NEW.set_index("Sample").rename_axis(None).to_csv("new.csv")
+    run("predict model.npz new.csv -o out.csv")
+    assert list(pd.read_csv("out.csv", dtype=str)["row name"]) == list(NEW["Sample"])
+
+
+def test_numbered_batches_and_a_new_one(run):
+    TRAIN.assign(batch=np.resize(["01", "02", "03"], 30)).to_csv("train.csv", index=False)
+    assert "one slope: 'batch'. Name numbered groups in --categorical" in run(f"{QUICK} --covariates batch")
+    run(f"{QUICK} --categorical batch")
+    assert saved().categories_ == {"batch": ["01", "02", "03"]}
+    NEW.assign(batch=["04", *9 * ["02"]]).to_csv("new.csv", index=False)
+    assert "1 in a new category" in run("predict model.npz new.csv -o out.csv")
+    rows = pd.read_csv("out.csv")
+    assert rows["flag"][0] == "new category" and list(rows["fat_predicted"].isna()) == [True, *9 * [False]]
+
+
+def test_a_version_1_model_predicts_and_jax_is_not_imported(tmp_path):
+    file = Path(__file__).parents[1] / "factor" / "data" / "model_v1.npz"
+    model = PartialFactorRegressor.load(file)
+    rows = pd.DataFrame([model._state.predictor.x_mean], columns=model.feature_names_in_)
+    rows.to_csv(tmp_path / "new.csv", index=False)
+    code = "import sys, atexit; atexit.register(lambda: print('jax' in sys.modules)); import rrjax.cli"
+    command = [sys.executable, "-c", f"{code}; rrjax.cli.main()", "spectra", "predict"]
+    environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+    files = [file, tmp_path / "new.csv", "-o", tmp_path / "out.csv"]
+    assert subprocess.check_output([*command, *files], text=True, env=environment).endswith("False\n")
+    found = pd.read_csv(tmp_path / "out.csv").filter(like="_predicted")
+    np.testing.assert_allclose(found.to_numpy().ravel(), model.predict(rows).ravel(), rtol=1e-5)

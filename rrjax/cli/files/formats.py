@@ -32,6 +32,7 @@ class Wanted(NamedTuple):
     ids: Sequence[str] = ()  # of those; they are kept as text, since 1.1 and 1.10 are different ids
     others_too: bool = False
     if_present: Sequence[str] = ()  # names that mean a column only if the file has one spelled just so
+    row_names: str = ""  # the name for a first column that has none. Without one it is dropped.
 
     def uses(self, name: str) -> bool:
         return self.others_too or name in self.names or name in self.if_present
@@ -81,6 +82,7 @@ def read_text(path: Path, wanted: Wanted, encoding: str | None, as_text: bool = 
     # R's write.table gives no heading to its row names.
     if len(first) == len(header) + 1 and first[-1] and (separator != "," or f'\n"{first[0]}",' in text):
         header.insert(0, "")
+    header[0] = header[0] if label(header[0]) else wanted.row_names
     ids = set(map(key, wanted.ids))
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)  # a row longer than the header
@@ -138,6 +140,7 @@ def read_excel(path: Path, wanted: Wanted, chosen: str | None) -> pd.DataFrame:
     counts = [_matches(row, wanted) for row in cells[:HEADER_WITHIN]]
     row = counts.index(max(counts))
     header = ["" if pd.isna(cell) else label(cell) for cell in cells[row]]
+    header[0] = header[0] or wanted.row_names
     frame = pd.DataFrame(cells[row + 1 :], range(row + 2, len(cells) + 1), header, object)
     for place, heading in enumerate(header):
         if key(heading) in map(key, wanted.ids):

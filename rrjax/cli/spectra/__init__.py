@@ -33,6 +33,7 @@ def train(
     ignore: Annotated[Names, option("Columns", "Names or ranges to leave out.")] = None,
     id_column: Id = None,
     covariates: Annotated[Names, option("Columns", "Columns that are adjusted for and not shrunk.")] = None,
+    categorical: Annotated[Names, option("Columns", "Covariates whose numbers are labels of groups.")] = None,
     groups: Annotated[
         str | None, option("Columns", "Rows with one label here are held out together.")
     ] = None,
@@ -67,7 +68,8 @@ def train(
     if whole_number("--outer-folds", outer_folds, 0, 10) == 1:
         raise SettingsError("--outer-folds must be 0, or from 2 to 10.")
     steps = training.steps(split(preprocess), window)
-    roles = table.Roles(split(response), split(covariates), id_column, groups, weights)
+    adjusted = list(dict.fromkeys([*split(covariates), *split(categorical)]))
+    roles = table.Roles(split(response), adjusted, id_column, groups, weights, split(categorical))
     data = table.read_training(file, Reading(encoding, decimal, sheet), roles, split(columns), split(ignore))
     typer.echo("\n".join(data.notes))
 
@@ -118,7 +120,9 @@ def predict(
     if output:
         writing.write_frame(rows, output)
     if outlier_map:
-        writing.write_figure(rrjax.plots.plot_outliers(model, data.X.dropna()), outlier_map)
+        writing.write_figure(
+            rrjax.plots.plot_outliers(model, table.of_known_categories(model, data.X)), outlier_map
+        )
 
 
 def _check_destinations(inputs: list[Path], output: Path | None, figures: list[Path | None]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import typer
 
-from rrjax.cli.spectra.table import Spectra
+from rrjax.cli.spectra.table import Spectra, of_known_categories
 from rrjax.core.text import counted
 from rrjax.factor.ridge.regressor import PartialFactorRegressor
 
@@ -57,8 +57,9 @@ def training_rows(model: PartialFactorRegressor, data: Spectra, held_out: np.nda
 
 
 def predicted_rows(model: PartialFactorRegressor, data: Spectra, level: float) -> pd.DataFrame:
-    """A line for every row. One with a gap has no prediction, and the flag "missing"."""
-    X = data.X.dropna()
+    """A line for every row. One with a gap, or in a new category, has no prediction."""
+    X = of_known_categories(model, data.X)
+    X = X if len(X) else data.X.dropna()  # for the model's own message
     parts = dict(
         zip(
             ("predicted", "lower", "upper"),
@@ -71,10 +72,11 @@ def predicted_rows(model: PartialFactorRegressor, data: Spectra, level: float) -
         for place, name in enumerate(model.response_names_)
         for part, values in parts.items()
     }
-    measures = model.diagnose(X)
+    measures = model._judged(X)
     measures["flag"] = np.where(measures.pop("outside"), "outside", "ok")
     rows = pd.concat([pd.DataFrame(columns, X.index), measures], axis=1).reindex(data.X.index)
-    return _named(rows.fillna({"flag": "missing"}), data)
+    unpredicted = np.where(data.X.isna().any(axis=1), "missing", "new category")
+    return _named(rows.assign(flag=rows["flag"].where(rows["flag"].notna(), unpredicted)), data)
 
 
 def show_predictions(rows: pd.DataFrame, data: Spectra, level: float, every_row: bool) -> None:
@@ -85,7 +87,7 @@ def show_predictions(rows: pd.DataFrame, data: Spectra, level: float, every_row:
         _show("Flagged rows", rows[flags != "ok"].reset_index(), ROWS_SHOWN)
     lines = []
     for name, observed in data.y.items():
-        known = observed.notna() & (flags != "missing")
+        known = observed.notna() & flags.isin(["ok", "outside"])
         if known.any():
             predicted, lower, upper = (
                 rows.loc[known, f"{name}_{part}"] for part in ("predicted", "lower", "upper")
@@ -97,9 +99,10 @@ def show_predictions(rows: pd.DataFrame, data: Spectra, level: float, every_row:
     if lines:
         _show("Error against the file's own responses, flagged rows included", pd.DataFrame(lines))
     ok, outside, missing = ((flags == flag).sum() for flag in ("ok", "outside", "missing"))
+    new = f", {count:,} in a new category" if (count := (flags == "new category").sum()) else ""
     typer.echo(
         f"\n{counted(len(rows), 'row')}: {ok:,} ok, {outside:,} outside the training data and not to be "
-        f"trusted, {missing:,} with missing values."
+        f"trusted, {missing:,} with missing values{new}."
     )
 
 

@@ -20,7 +20,8 @@ from rrjax.factor.ridge.regressor import PartialFactorRegressor
 from rrjax.matched.data.columns import label
 
 ID = re.compile(r"(sample)?[ _.-]?(id|name|no\.?|number|code)|sample")
-NUMBER = re.compile(r"\d{1,9}([.,]\d+)?")
+NUMBER = re.compile(r"X?(\d{1,9}([.,]\d+)?)")
+ROW_NAMES = "row name"  # R and pandas write them first, under no heading
 
 
 class Roles(NamedTuple):
@@ -31,6 +32,7 @@ class Roles(NamedTuple):
     id: str | None
     groups: str | None
     weights: str | None
+    categorical: list[str]  # those of the covariates whose numbers are labels
 
 
 class Spectra(NamedTuple):
@@ -53,10 +55,10 @@ def read_training(
     if twice := repeated(map(key, [*roles.responses, *roles.covariates, *filter(None, [roles.weights])])):
         raise SettingsError(f"The column {twice[0]!r} is named twice. Give each column one role.")
     given = [*named, *filter(None, [roles.id])]
-    first = read_table(path, Wanted(given, given), reading)  # only for its header, and to see what is text
+    first = read_table(path, _wanted([], given), reading)  # only for its header, and to see what is text
     _require(first, given, path)
     id_column = roles.id or _usual_id(first, [name for name in named if name != roles.groups])
-    others = [name for name in first.columns if name not in (*named, id_column)]
+    others = [name for name in first.columns if name not in (*named, id_column, ROW_NAMES)]
     chosen = _in_ranges(columns, others, "--columns") if columns else _likely_predictors(first, others)
     ignored = set(_in_ranges(ignore, others, "--ignore"))
     predictors = [name for name in chosen if name not in ignored]
@@ -64,10 +66,14 @@ def read_training(
         raise DataError(f"{path.name!r} has no columns of numbers left to predict from. Check its layout.")
 
     labels = [name for name in (id_column, roles.groups) if name and name not in roles.covariates]
-    frame = _read(path, reading, [*predictors, *named], labels)
+    frame = _read(path, reading, [*predictors, *named], [*labels, *roles.categorical])
     spectra = _numbers(frame[predictors])
     frame = frame[spectra.notna().any(axis=1)]  # notes under the table have no spectrum
-    X = pd.concat([spectra.loc[frame.index], frame[roles.covariates].apply(_number_or_category)], axis=1)
+    covariates = [
+        _category(frame[name]) if name in roles.categorical else _number_or_category(frame[name])
+        for name in roles.covariates
+    ]
+    X = pd.concat([spectra.loc[frame.index], *covariates], axis=1)
     y = _numbers(frame[roles.responses])
     weights = _numbers(frame[[roles.weights]]).iloc[:, 0] if roles.weights else None
     groups = frame[roles.groups] if roles.groups else None
@@ -89,6 +95,8 @@ def read_training(
     for name, column in X[used].select_dtypes(exclude="number").items():  # so that a typing slip shows
         counts = ", ".join(f"{level!r} {count:,}" for level, count in column.value_counts().items())
         notes.append(f"Rows in each category of {name!r}: {counts}.")
+    if slopes := list(X[roles.covariates].select_dtypes("number")):
+        notes.append(f"Covariates with one slope: {listed(slopes)}. Name numbered groups in --categorical.")
     if unlabelled.any():
         notes.append(
             f"Used without a response, to learn the factors: rows {listed(frame.index[unlabelled])}."
@@ -137,8 +145,16 @@ def read_new(path: Path, reading: Reading, model: PartialFactorRegressor, id_col
     return Spectra(X, frame[responses].apply(_to_number), frame[labels[0]] if labels else None)
 
 
+def of_known_categories(model: PartialFactorRegressor, X: pd.DataFrame) -> pd.DataFrame:
+    """The whole rows that the model can predict."""
+    for name, known in model.categories_.items():
+        X = X[X[name].isin(known)]
+    return X.dropna()
+
+
 def _wanted(names: list[str], labels: list[str]) -> Wanted:
-    return Wanted(pd.Index([*names, *labels]).unique(), labels)  # an index is quick to search
+    """An index is quicker to search than a list."""
+    return Wanted(pd.Index([*names, *labels]).unique(), labels, row_names=ROW_NAMES)
 
 
 def _read(path: Path, reading: Reading, names: list[str], labels: list[str]) -> pd.DataFrame:
@@ -157,11 +173,17 @@ def _require(frame: pd.DataFrame, names: list[str], path: Path) -> None:
 
 
 def _usual_id(frame: pd.DataFrame, taken: list[str]) -> str | None:
-    """A column with a name such as "sample", or else a first column of text."""
+    """A column with a name such as "sample", or else a first column of text or of row names."""
     free = frame.columns.difference(taken, sort=False)
     names = [name for name in free if ID.fullmatch(key(name))]
-    if not names and frame.columns[0] in free and not _mostly_numbers(frame.iloc[:, 0]):
-        return frame.columns[0]
+    name, cells = frame.columns[0], frame.iloc[:, 0]
+    if (
+        not names
+        and name in free
+        and cells.notna().any()
+        and (name == ROW_NAMES or not _mostly_numbers(cells))
+    ):
+        return name
     return next(iter(names), None)
 
 
@@ -207,9 +229,9 @@ def _between(first: str, last: str, names: list[str]) -> np.ndarray:
 
 
 def _spellings(name: str) -> list[str]:
-    if not NUMBER.fullmatch(name):
+    if not (number := NUMBER.fullmatch(name)):
         return []
-    value = float(name.replace(",", "."))
+    value = float(number[1].replace(",", "."))
     forms = [text for digits in range(7) if float(text := f"{value:.{digits}f}") == value]
     return [*forms, *(form.replace(".", ",") for form in forms), *(f"X{form}" for form in forms)]
 
@@ -241,4 +263,5 @@ def _category(column: pd.Series, known: Sequence[str] = ()) -> pd.Series:
 
 
 def _number_or_category(column: pd.Series) -> pd.Series:
-    return _numbers(column.to_frame()).iloc[:, 0] if _mostly_numbers(column) else _category(column)
+    are_numbers = _to_number(column.dropna()).notna().mean() > 0.5  # a date such as 05.01.2024 is none
+    return _numbers(column.to_frame()).iloc[:, 0] if are_numbers else _category(column)

@@ -20,7 +20,7 @@ LEAST_COVERAGE = 0.975  # of the held-out rows themselves, whatever the shape
 # From a few dozen samples that extrapolation often overshoots, and lets another instrument's spectra in.
 MOST_Q, ENOUGH_FOR_MOST_Q = 1.5, 10  # times the largest held-out Q; samples
 LEAST_SPREAD = 0.01  # on the log scale
-GROSS = 100  # a training row this many times over a limit would bend the axes towards itself
+GROSS = 3  # a training row this many times over a limit would bend the axes towards itself
 FOLDS, FEWER_FOLDS, MANY_SAMPLES = 10, 5, 100
 ROWS_COMPARED = 80  # training rows are enough to compare a fold with
 LEVERAGE_STEPS = 50
@@ -62,6 +62,7 @@ def fit_domain(
     folds: np.ndarray,
     samples: np.ndarray,
     leverage: np.ndarray,
+    blank: np.ndarray | bool = False,
 ) -> tuple[Domain, np.ndarray]:
     """The domain, and each training row's MEASURES when its fold is held out.
 
@@ -72,13 +73,16 @@ def fit_domain(
         folds: Each row's fold in the regression, or -1 if it was never held out.
         samples: The row that represents each row's sample.
         leverage: (rows, *responses): the regression's held-out leverage, or NaN.
+        blank: The rows that are known to be failed scans.
     """
     count = len(np.unique(samples))
     folds = _merged(folds, samples, FOLDS if count < MANY_SAMPLES else FEWER_FOLDS)
-    ordinary, column_trust = np.ones(len(X), bool), trust * ~covariates
-    subspace, telling, t2, q = _cross_validate(X, column_trust, folds, ordinary, count)
-    ordinary = (t2 < GROSS * _limit(t2, count, 0.9)) & (q < GROSS * _limit(q, count, 0.9))
-    if not ordinary.all():
+    scanned, column_trust = np.ones(len(X), bool) ^ blank, trust * ~covariates
+    subspace, telling, t2, q = _cross_validate(X, column_trust, folds, scanned, count)
+    ordinary = scanned & np.all(
+        [each < GROSS * _limit(each[scanned], count, 0.9) for each in (t2, q)], axis=0
+    )
+    if (ordinary != scanned).any():
         subspace, telling, t2, q = _cross_validate(X, column_trust, folds, ordinary, count)
 
     spread = np.zeros(len(trust))

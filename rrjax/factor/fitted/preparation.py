@@ -8,11 +8,12 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import linalg
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from rrjax.core.checks import whole_number
-from rrjax.core.text import suggestion
+from rrjax.core.text import counted, listed, suggestion
 from rrjax.errors import DataError, SettingsError
 from rrjax.factor.fitted.steps import Step
 from rrjax.factor.inputs import Levels, Tables, check_tables, column_names, find_levels
@@ -109,6 +110,27 @@ def prepare(
     if bypass.all():
         raise SettingsError("Every column of X is a covariate. Leave at least one for the factor model.")
     return tables, lambda rows: Preparation.fit(preprocess, rows, names, bypass, levels)
+
+
+def check_covariates_cover_gaps(prepared: Tables, preparation: Preparation) -> None:
+    """Refuse a response that was never measured in some batch, since that batch's effect would be made up."""
+    gaps = np.isnan(prepared.y).reshape(len(prepared.y), -1)
+    if not (gaps.any() and preparation.covariates.any()):
+        return
+    given = prepared.X[:, preparation.covariates]
+    given = (given - given[0]) / np.where(np.ptp(given, axis=0) > 0, np.ptp(given, axis=0), 1)
+    for name, gap in zip(prepared.responses, gaps.T, strict=True):
+        moves = given - given[~gap][0]
+        lost = moves @ linalg.null_space(np.linalg.qr(moves[~gap], "r"), 1e-9)
+        if (beyond := (np.abs(lost) > 1e-6).any(axis=1)).any():
+            columns = preparation.names[preparation.covariates][
+                (np.abs(moves[beyond].T @ lost[beyond]) > 1e-6).any(axis=1)
+            ]
+            raise DataError(
+                f"{name!r} is not measured in any of {counted(beyond.sum(), 'row')} that differ from the "
+                f"rest in their covariates ({listed(columns)}), so it cannot be adjusted for those. Fit it "
+                "on its own, without those rows, or merge the levels."
+            )
 
 
 def _listed(preprocess: object) -> list[Transformer]:

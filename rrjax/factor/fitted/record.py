@@ -12,6 +12,7 @@ FEWEST_VALUES = 10  # a response with fewer distinct values has no spread of err
 SUSPECT = 5.0  # robust standard errors between a response and its held-out prediction
 PLAINLY_WRONG = 7.5
 FITTING = 3.0  # the most that are left once its decimal point is moved
+FAR_OUT = 10  # from the median response, in the range of the middle 80%
 POWERS = 10.0 ** np.array([-3, -2, -1, 1, 2, 3])
 EXACT = 1e-3  # errors below this share of the response's spread are rounding
 
@@ -42,7 +43,7 @@ class Record(NamedTuple):
     def suspects(self, responses: list[str]) -> pd.DataFrame:
         """The table that `suspect_responses` documents."""
         z, likely = self.judge()
-        rows, places = np.nonzero(np.abs(z) > SUSPECT)
+        rows, places = np.nonzero((np.abs(z) > SUSPECT) | ~np.isnan(likely))
         figures = {"recorded": self.observed, "predicted": self.predicted, "z": z, "likely": likely}
         columns = {name: values.reshape(z.shape)[rows, places] for name, values in figures.items()}
         index = pd.Index(self.labels[rows], name="row")
@@ -66,4 +67,12 @@ def _judge(observed: np.ndarray, predicted: np.ndarray, errors: np.ndarray) -> t
     nearest = moved[np.arange(len(moved)), misses.argmin(axis=1)]
     # Where a value near zero would fit, moving the point explains any large error, so ask for more.
     needed = np.where(np.abs(predicted) > FITTING * scale, SUSPECT, PLAINLY_WRONG)
-    return z, np.where((np.abs(z) > needed) & (misses.min(axis=1) < FITTING * scale), nearest, np.nan)
+    likely = np.where((np.abs(z) > needed) & (misses.min(axis=1) < FITTING * scale), nearest, np.nan)
+
+    # Several slips spoil each other's predictions. They still lie far beyond the other responses.
+    low, middle, high = np.quantile(observed, [0.1, 0.5, 0.9], method="nearest")
+    central = moved[np.arange(len(moved)), np.abs(moved - middle).argmin(axis=1)]
+    far, near = (np.abs(each - middle) / max(high - low, 1e-300) for each in (observed, central))
+    return z, np.where(
+        np.isnan(likely) & (np.abs(z) > FITTING) & (far > FAR_OUT) & (near < 1), central, likely
+    )

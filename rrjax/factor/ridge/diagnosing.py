@@ -14,9 +14,10 @@ from rrjax.core.text import counted, listed
 from rrjax.errors import OutsideWarning, RrjaxWarning, StoreError
 from rrjax.factor.estimator import LinearEstimator
 from rrjax.factor.fitted.domain import MEASURES, Domain
+from rrjax.factor.fitted.oddities import find_blanks
 from rrjax.factor.fitted.record import Record
-from rrjax.factor.inputs import check_new_rows
-from rrjax.factor.ridge.predictor import Fitted, find_blanks
+from rrjax.factor.inputs import check_new_rows, row_labels
+from rrjax.factor.ridge.predictor import Fitted
 
 SUSPECTS_NAMED = 5
 
@@ -62,25 +63,30 @@ class Diagnosable(TransformerMixin, LinearEstimator):
         Returns:
             For each row: `t2`, Hotelling's distance along the axes; `q`, the squared distance from them;
             `leverage`, the variance of its fitted value over that of the noise; and `outside`, which is True
-            if any is over its limit or the row is blank.
+            if any is over its limit, or the row is blank, is far noisier than any training row, or has
+            covariates whose effects the training rows could not show.
 
         Raises:
             DataError: If the columns differ from the training data's, or a value is missing.
             StoreError: If the model came from a version 1 file, or X is needed since the file lacks the rows.
         """
-        domain = self._domain()
-        labels: np.ndarray | pd.Index | None
-        if X is None:
-            record = self._record()
-            measures, outside, labels = record.measures, record.outside, record.labels
-        else:
-            rows, blank = self._prepared(X)
-            measures, outside = domain.measures(rows), self._state.predictor.outside(rows, blank)
-            labels = X.index if isinstance(X, pd.DataFrame) else None
-        return pd.DataFrame(measures, labels, list(MEASURES)).assign(outside=outside)
+        self._domain()
+        if X is not None:
+            return self._judged(X)
+        record = self._record()
+        return pd.DataFrame(record.measures, record.labels, list(MEASURES)).assign(outside=record.outside)
+
+    def _judged(self, X: ArrayLike) -> pd.DataFrame:
+        """`diagnose` for new rows. A model from a version 1 file has no measures, only a coarse flag."""
+        (rows, blank), predictor = self._prepared(X), self._state.predictor
+        measures = np.nan if predictor.domain is None else predictor.domain.measures(rows)
+        table = pd.DataFrame(
+            measures, X.index if isinstance(X, pd.DataFrame) else range(len(rows)), list(MEASURES)
+        )
+        return table.assign(outside=predictor.outside(rows, blank))
 
     def suspect_responses(self) -> pd.DataFrame:
-        """Training responses that lie over 5 robust standard errors from their held-out predictions.
+        """Training responses far from their held-out predictions: over 5 standard errors, as a rule.
 
         Returns:
             A line for each, worst first, indexed by row: the `response`'s name, its `recorded` and
@@ -126,6 +132,16 @@ class Diagnosable(TransformerMixin, LinearEstimator):
             stacklevel=3,
         )
 
+    def _warn_of_blanks(self, raw: np.ndarray, labels: np.ndarray) -> None:
+        blank = find_blanks(raw[:, ~self._state.preparation.bypass])
+        if blank.any() and not self._state.predictor.blanks_are_usual:
+            warnings.warn(
+                f"X has {counted(blank.sum(), 'blank row')}, with one value throughout: "
+                f"{listed(labels[blank])}. The fit used them. If they are scans that failed, drop them.",
+                RrjaxWarning,
+                stacklevel=4,
+            )
+
     def _warn_of_decimals(self) -> None:
         if np.isnan(self._record().judge()[1]).all():
             return
@@ -141,11 +157,6 @@ class Diagnosable(TransformerMixin, LinearEstimator):
             RrjaxWarning,
             stacklevel=3,
         )
-
-
-def row_labels(X: ArrayLike, rows: int) -> np.ndarray:
-    """A frame's index, or else positions from 0."""
-    return X.index.to_numpy() if isinstance(X, pd.DataFrame) else np.arange(rows)
 
 
 def left_out(what: str) -> StoreError:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from rrjax.factor.fitted.domain import Domain, fit_domain
+from rrjax.factor.fitted.oddities import Oddities, blanks_are_usual, find_blanks
 from rrjax.factor.fitted.preparation import Preparation
 from rrjax.factor.fitted.record import Record
 from rrjax.factor.inputs import Training
@@ -16,8 +17,6 @@ from rrjax.factor.ridge.uncertainty import Noise, RidgeLeverage
 if TYPE_CHECKING:
     from rrjax.factor.ridge.module import PartialFactorRidge
 
-FEWEST_FOR_BLANK = 10  # columns; with fewer, a row of equal values is nothing strange
-USUAL_BLANKS = 0.05  # of the training rows
 NEARLY_CERTAIN = 0.95
 FAR = 5.0  # standard deviations in the median column
 
@@ -48,6 +47,7 @@ class Predictor(NamedTuple):
     curve: Curve | None = None
     importances: np.ndarray | None = None  # a version 1 file has none
     domain: Domain | None = None  # a version 1 file has `ridge_leverage` in its place
+    oddities: Oddities | None = None
     loadings: np.ndarray | None = None  # (members, columns, factors)
     ridge_leverage: RidgeLeverage | None = None
 
@@ -61,12 +61,13 @@ class Predictor(NamedTuple):
         return np.asarray(self.noise(leverage(rows), prediction))
 
     def outside(self, rows: np.ndarray, blank: np.ndarray) -> np.ndarray:
-        """Which rows are over a limit, or blank. Without a domain, only the grossest can be told."""
+        """Which rows are over a limit, blank or odd. Without a domain, only the grossest can be told."""
         if self.domain is None:
             over = np.median(np.abs(rows - self.x_mean) / self.x_scale, axis=1) > FAR
         else:
             over = self.domain.over(self.domain.measures(rows))
-        return over | (blank & ~self.blanks_are_usual)
+        odd = False if self.oddities is None else self.oddities(rows, self.x_mean)
+        return over | odd | (blank & ~self.blanks_are_usual)
 
     def curve_tells(self) -> bool:
         """Whether the curve has so many axes that the distance from them picks out the training rows."""
@@ -98,8 +99,11 @@ def conclude(
     """Keep what prediction needs of a module that was fitted to `data`, and find its domain."""
     predicted, leverage, folds, samples = map(np.asarray, model.held_out)
     trust = data.scaling.used * data.scaling.reliability
-    domain, measures = fit_domain(data.X, trust, preparation.covariates, folds, samples, leverage)
-    members, noise, blank = model.members, model.uncertainty.noise, find_blanks(raw[:, ~preparation.bypass])
+    spectra = raw[:, ~preparation.bypass] if preparation.bypass.any() else raw
+    usual = blanks_are_usual(spectra)
+    blank = find_blanks(spectra) & (not usual)
+    domain, measures = fit_domain(data.X, trust, preparation.covariates, folds, samples, leverage, blank)
+    members, noise = model.members, model.uncertainty.noise
     predictor = Predictor(
         coef=np.asarray(model.coef),
         intercept=np.asarray(model.intercept),
@@ -109,13 +113,14 @@ def conclude(
         shares=np.asarray(model.shares),
         tuning=Tuning(*map(np.asarray, (members.n_factors, members.tau_f, members.tau_r, *members.surface))),
         noise=noise,
-        blanks_are_usual=np.asarray(blank.sum() > max(USUAL_BLANKS * len(blank), 2)),
+        blanks_are_usual=np.asarray(usual),
         curve=_trimmed(model.curve, domain.subspace.mean, np.asarray(model.x_scale)),
         importances=np.asarray(model.importances),
         domain=domain,
+        oddities=Oddities.of(data.X, domain.subspace.mean, preparation.covariates),
         loadings=np.asarray(members.loadings),
     )
-    outside = domain.over(measures) | (blank & ~predictor.blanks_are_usual)
+    outside = domain.over(measures) | blank
     errors = np.asarray(noise(leverage, predicted))
     return predictor, Record(labels, data.y, predicted, errors, measures, outside, folds)
 
@@ -134,8 +139,3 @@ def _trimmed(curve: Curve | None, mean: np.ndarray, scale: np.ndarray) -> Curve 
 def _directions(curve: Curve) -> np.ndarray:
     """(scores, columns), over all the responses."""
     return np.asarray(curve.projection).mT.reshape(-1, len(curve.mean))
-
-
-def find_blanks(spectra: np.ndarray) -> np.ndarray:
-    """Rows with one value throughout. In centred data they lie at the mean, where no distance finds them."""
-    return (spectra == spectra[:, :1]).all(axis=1) & (spectra.shape[1] >= FEWEST_FOR_BLANK)

@@ -12,10 +12,9 @@ from sklearn.base import MultiOutputMixin
 
 from rrjax.errors import RrjaxWarning, SettingsError
 from rrjax.factor.estimator import RandomState, key_words
-from rrjax.factor.fitted.preparation import Preparation, Preprocess, prepare
+from rrjax.factor.fitted.preparation import Preparation, Preprocess, check_covariates_cover_gaps, prepare
 from rrjax.factor.fitted.record import Record
-from rrjax.factor.inputs import Tables, Training, check_same_order, with_scaling
-from rrjax.factor.ridge.diagnosing import row_labels
+from rrjax.factor.inputs import Tables, Training, check_same_order, row_labels, with_scaling
 from rrjax.factor.ridge.predictor import Fitted, conclude
 from rrjax.factor.ridge.using import FittedRegressor
 
@@ -129,7 +128,8 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
             The estimator itself.
 
         Raises:
-            DataError: If a value is missing or not a number, or the tables do not match or are too large.
+            DataError: If a value is missing or not a number, the tables do not match or are too large, or
+                a response has no value in some level of a covariate.
             SettingsError: If an option is not understood, or `cv` would split a group.
             EstimationError: If the calculation overflows.
         """
@@ -150,6 +150,7 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
 
         self._fitted = False
         check_same_order(X, sample_weight, "sample_weight")
+        check_same_order(X, groups, "groups")
         tables, fit_preparation = prepare(self, X, y, unlabelled, self.preprocess, self.covariates)
         cv = self._splits(tables.X, tables.y if strata is None else strata, groups)
         distinct = Distinct.of(tables.X, tables.y, sample_weight, groups, cv)
@@ -157,14 +158,15 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
         state = self._fit(tables, distinct, preparation, labels)
         if state.predictor.excess(preparation(tables.unlabelled)) > FOREIGN:
             warnings.warn(
-                "The unlabelled rows were left out, since most lie far outside the labelled ones. A "
-                "Pipeline's steps do not transform them: give the steps as preprocess=, or transform the "
-                "rows yourself.",
+                "The unlabelled rows were left out, since most lie far outside the labelled ones. Check that "
+                "they come from the same instrument. A Pipeline's steps do not transform them: give the "
+                "steps as preprocess=, or transform the rows yourself.",
                 RrjaxWarning,
                 stacklevel=3,
             )
             state = self._fit(tables._replace(unlabelled=tables.X[:0]), distinct, preparation, labels)
-        return self._adopt(state)
+        self._adopt(state)._warn_of_blanks(tables.X[distinct.kept], labels[distinct.kept])
+        return self
 
     def _splits(self, X: np.ndarray, y: np.ndarray, groups: ArrayLike | None) -> int | Splits:
         if not isinstance(self.cv, Splitter):
@@ -181,6 +183,7 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
     ) -> Fitted:
         raw, y = tables.X[distinct.kept], tables.y[distinct.kept]
         prepared = Tables(preparation(raw), y, preparation(tables.unlabelled), tables.responses)
+        check_covariates_cover_gaps(prepared, preparation)
         data = with_scaling(prepared, preparation.names, preparation.covariates)
         self.model_ = self._solve(data, distinct, np.flatnonzero(preparation.covariates).tolist())
         predictor, kept = conclude(self.model_, data, raw, preparation, labels[distinct.kept])

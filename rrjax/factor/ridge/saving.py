@@ -11,6 +11,7 @@ from rrjax.errors import StoreError
 from rrjax.factor.fitted import archive
 from rrjax.factor.fitted.archive import Arrays
 from rrjax.factor.fitted.domain import Domain
+from rrjax.factor.fitted.oddities import Oddities
 from rrjax.factor.fitted.preparation import Preparation, Transformer
 from rrjax.factor.fitted.record import Record
 from rrjax.factor.fitted.steps import SAVED_STEPS, Step
@@ -27,6 +28,7 @@ NESTED: dict[str, type] = {
     "curve": Curve,
     "domain": Domain,
     "subspace": Subspace,
+    "oddities": Oddities,
     "ridge_leverage": RidgeLeverage,
 }
 # Where version 1 kept each array.

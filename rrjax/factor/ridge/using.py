@@ -17,6 +17,7 @@ from rrjax.errors import SettingsError, StoreError
 from rrjax.factor.estimator import tails
 from rrjax.factor.fitted import archive
 from rrjax.factor.fitted.domain import MEASURES
+from rrjax.factor.inputs import observed_responses, row_labels
 from rrjax.factor.ridge import saving
 from rrjax.factor.ridge.diagnosing import Diagnosable, left_out
 from rrjax.factor.ridge.predictor import Fitted
@@ -34,7 +35,8 @@ class FittedRegressor(Diagnosable):
         self.covariates_ = state.preparation.covariates
         self.x_scale_, self.surfaces_ = predictor.x_scale, predictor.tuning[3:]
         self.categories_ = {
-            (state.columns or [])[place]: known for place, known in state.preparation.levels.items()
+            state.columns[place] if state.columns else f"x{place}": known
+            for place, known in state.preparation.levels.items()
         }
         self.curve_share_ = (0 * predictor.cv_rmse if predictor.curve is None else predictor.curve.share)[()]
         if predictor.importances is not None:
@@ -60,7 +62,8 @@ class FittedRegressor(Diagnosable):
         """
         (rows, blank), predictor = self._prepared(X), self._state.predictor
         names = self._state.preparation.names
-        tamed, warned = self._tamed(rows, names, predictor.x_mean, predictor.x_scale, predictor.cv_rmse)
+        summaries = predictor.x_mean, predictor.x_scale, predictor.cv_rmse
+        tamed, warned = self._tamed(rows, row_labels(X, len(rows)), names, *summaries)
         self._warn_of(predictor.outside(rows, blank) & ~warned, X)
         prediction = predictor(tamed)
         return (prediction, predictor.standard_errors(rows, prediction)) if return_std else prediction
@@ -113,7 +116,7 @@ class FittedRegressor(Diagnosable):
 
         Args:
             X: Rows with the columns that the model was fitted on, before any preprocessing.
-            y: Their responses.
+            y: Their responses. The columns of a frame are found by name, if it has those names.
             sample_weight: A weight for each row.
 
         Returns:
@@ -122,7 +125,7 @@ class FittedRegressor(Diagnosable):
         Raises:
             DataError: As `predict` does.
         """
-        predicted, observed = np.asarray(self.predict(X)), np.asarray(y, float)
+        predicted, observed = np.asarray(self.predict(X)), observed_responses(y, self.response_names_)
         if len(self.response_names_) == 1 or observed.shape != predicted.shape:
             return r2_score(observed, predicted, sample_weight=sample_weight)
         weights = np.ones(len(observed)) if sample_weight is None else np.asarray(sample_weight)

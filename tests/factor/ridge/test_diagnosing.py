@@ -155,3 +155,16 @@ def test_another_wrong_response_is_listed_without_a_guess(gasoline):
     suspects = quick().fit(X, y + 8 * (np.arange(len(y)) == 9)).suspect_responses()
     assert list(suspects.index) == [9]
     assert suspects["likely"].isna().all()
+
+
+def test_several_misplaced_decimals_do_not_hide_each_other(gasoline):
+    _, X, y, _ = gasoline
+    with pytest.warns(RrjaxWarning, match="3 responses may have a misplaced decimal"):
+        model = quick().fit(X, y * np.where(np.arange(len(y)) < 3, 10, 1))
+    np.testing.assert_allclose(model.suspect_responses()["likely"].dropna().sort_index(), y[:3])
+
+
+def test_one_spectrum_of_another_instrument_does_not_make_its_kind_ordinary(gasoline):
+    _, X, y, new = gasoline
+    model = quick().fit(np.vstack([shifted(X[:1]), X[1:]]), y)
+    assert model.diagnose()["outside"][0] and model.diagnose(shifted(new))["outside"].all()

@@ -262,3 +262,13 @@ def test_scikit_learn_estimator_checks():
     assert [
         (result["check_name"], result["exception"]) for result in results if result["status"] == "failed"
     ] == []
+
+
+def test_responses_and_groups_are_paired_by_their_labels():
+    X, y, *_ = factor_data()
+    frame, responses = pd.DataFrame(X), pd.DataFrame({"a": y, "b": -y})
+    model = PartialFactorRegressor(3).fit(frame, responses)
+    gappy = responses.mask(np.eye(len(y), 2, dtype=bool))
+    assert model.score(frame, gappy[["b", "a"]].astype("Float64")) == model.score(frame, gappy.to_numpy())
+    with pytest.raises(DataError, match="X and groups have the same row labels in different orders"):
+        model.fit(frame, y, groups=pd.Series(frame.index // 3)[::-1])

@@ -1,0 +1,56 @@
+"""Rows that cannot be trusted although T², Q and leverage pass them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+FEWEST_FOR_BLANK = 10  # columns; with fewer, a row of equal values is nothing strange
+USUAL_BLANKS, SPARSE = 0.05, 0.25  # shares of the training rows, and of the other rows' values
+FEWEST_FOR_NOISE = 40  # columns
+NOISIER = 2.5  # times the noisiest training row
+DEPENDENT, UNSEEN = 1e-10, 1e-3  # a variance of standardised covariates, and a distance in the same units
+
+
+class Oddities(NamedTuple):
+    """What the training rows had in common, for the columns that the model sees."""
+
+    spectral: np.ndarray  # False for a covariate
+    most_noise: np.ndarray  # from column to column. Raw spectra exceed that of smoothed ones.
+    fixed: np.ndarray  # (combinations, covariates) that never varied, so that their effects are unknown
+
+    @classmethod
+    def of(cls, X: np.ndarray, mean: np.ndarray, covariates: np.ndarray) -> Oddities:
+        """`mean` must be that of some of the rows `X`."""
+        most = NOISIER * _noise((X - mean)[:, ~covariates]).max()
+        given = X[:, covariates] - X[0, covariates]
+        unit = np.where(given.any(axis=0), given.std(axis=0), np.maximum(np.abs(X[0, covariates]), 1))
+        variances, axes = np.linalg.eigh((given / unit).T @ (given / unit) / len(X))
+        rounded = float(f"{most:.2g}")  # or it would be one row's own figure
+        return cls(~covariates, np.array(rounded or np.inf), axes.T[variances < DEPENDENT] / unit)
+
+    def __call__(self, rows: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """Whether each row is far noisier than any training row, or has covariates that none had."""
+        moves = rows - mean
+        unseen = (np.abs(moves[:, ~self.spectral] @ self.fixed.T) > UNSEEN).any(axis=1)
+        return unseen | (_noise(moves[:, self.spectral]) > self.most_noise)
+
+
+def _noise(spectra: np.ndarray) -> np.ndarray:
+    if spectra.shape[1] < FEWEST_FOR_NOISE:
+        return np.zeros(len(spectra))
+    return np.median(np.abs(np.diff(spectra, 4, axis=1)), axis=1)
+
+
+def find_blanks(spectra: np.ndarray) -> np.ndarray:
+    """Rows with one value throughout. In centred data they lie at the mean, where no distance finds them."""
+    return (spectra == spectra[:, :1]).all(axis=1) & (spectra.shape[1] >= FEWEST_FOR_BLANK)
+
+
+def blanks_are_usual(spectra: np.ndarray) -> bool:
+    """Whether flat rows come of sparse data, as counts can be, and not of scans that failed."""
+    blank = find_blanks(spectra)
+    if blank.sum() <= max(USUAL_BLANKS * len(blank), 2):
+        return False
+    return bool(blank.all() or np.isin(spectra[~blank], spectra[blank, 0]).mean() > SPARSE)
