@@ -69,7 +69,7 @@ def test_the_posterior_is_that_of_nuts(study, method, monkeypatch):
     nuts = MCMC(
         NUTS(lambda: getattr(programs, method)(data.arrays, *more), target_accept_prob=0.95),
         num_warmup=500,
-        num_samples=16_000,
+        num_samples=64_000 if study == "few events" else 16_000,  # its draws are cheap
         progress_bar=False,
     )
     nuts.run(jax.random.key(0))
