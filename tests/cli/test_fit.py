@@ -119,7 +119,7 @@ def test_the_papers_methods_with_json_and_a_plot(run, tmp_path):
     code, output = run(
         "data.csv --themes themes.csv --confounders age --method paper -o out.json --plot forest.svg"
     )
-    assert code == 0 and "two_stage" in output
+    assert code == 0 and "Two-stage" in output
     document = json.loads((tmp_path / "out.json").read_text())
     assert (
         len(document["methods"]) == 7 and document["usage"]["left_out"]["missing value in 'ob'"]["rows"] == 50
