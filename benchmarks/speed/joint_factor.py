@@ -33,7 +33,7 @@ def compiled_chain(rows: Rows, sweeps: int) -> Callable[[], dict[str, np.ndarray
 
     def run_on() -> dict[str, np.ndarray]:
         nonlocal state
-        state, draws, _ = advance(next(keys), state, np.ones(sweeps, int), rows, Prior(), basis, None)
+        state, draws, *_ = advance(next(keys), state, np.ones(sweeps, int), rows, Prior(), basis, None)
         return jax.tree.map(np.asarray, draws)
 
     return run_on

@@ -16,6 +16,7 @@ from rrjax.core.progress import Report
 from rrjax.core.threads import cpu_cores, map_on_threads
 from rrjax.factor.joint.model import Prior, Rows, State
 from rrjax.factor.joint.moves.jumps import Mixture, position
+from rrjax.factor.joint.moves.pilots import log_mass
 from rrjax.factor.joint.moves.sweep import pilot_sweep, principal_loadings, start, sweep
 from rrjax.factor.joint.summaries import Draws, diagnose_in_blocks, diagnose_together, identified
 from rrjax.sampling.diagnostics import Diagnostics
@@ -29,6 +30,7 @@ class Stretch(NamedTuple):
     state: State
     draws: Draws
     positions: Float[Array, "*chain draw dim"]  # to which the jumps' proposal is fitted
+    masses: Float[Array, "*chain draw"]  # each draw's `log_mass`, or 0 where modes are not sought
 
 
 @compiled("k", "count")
@@ -51,7 +53,7 @@ def advance(
 ) -> Stretch:
     """Run one chain, keeping a draw and its position after each of `gaps` sweeps."""
 
-    def draw(state: State, item: tuple[Array, Array]) -> tuple[State, tuple[Draws, Array]]:
+    def draw(state: State, item: tuple[Array, Array]) -> tuple[State, tuple[Draws, Array, Array]]:
         key, gap = item
 
         def step(index: Array, state: State) -> State:
@@ -61,7 +63,8 @@ def advance(
             return sweep(own_key, state, rows, prior, mixture)
 
         state = jax.lax.fori_loop(0, gap, step, state)
-        return state, (identified(state, prior), position(state, basis))
+        mass = log_mass(state, rows, prior) if pilot or mixture is not None else jnp.zeros_like(state.sigma2)
+        return state, (identified(state, prior), position(state, basis), mass)
 
     state, kept = jax.lax.scan(draw, state, (jax.random.split(key, len(gaps)), gaps))
     return Stretch(state, *kept)

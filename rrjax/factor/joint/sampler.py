@@ -11,7 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from rrjax.factor.joint.chains import Chains, Stretch, start_chains
 from rrjax.factor.joint.moves.jumps import find_basis, fit_mixture
-from rrjax.factor.joint.moves.pilots import choose_pilots
+from rrjax.factor.joint.moves.pilots import choose_chains
 from rrjax.factor.joint.settings import CHAINS, FIRST_THINNING, WARM_UP, JointSettings
 from rrjax.factor.joint.summaries import identified
 from rrjax.sampling.diagnostics import Diagnostics
@@ -55,14 +55,16 @@ def sample(
         basis = find_basis(first, rows)
         gaps = gaps_of(PILOT_DRAWS, 1, PILOT_WARM_UP)
         bare = states._replace(own=xp.zeros_like(states.own), dense=xp.zeros_like(states.dense))
-        ends, _, pilots = chains.run(pilot_key, bare, gaps, basis, None, pilot=True)
-        ends = choose_pilots(ends, rows, chains.prior, CHAINS)
+        ends, _, pilots, masses = chains.run(pilot_key, bare, gaps, basis, None, pilot=True)
+        ends = choose_chains(ends, masses, CHAINS)
         states = ends._replace(own=states.own[:CHAINS], dense=states.dense[:CHAINS])
 
     def run_round(last: Posterior, number: Array, thinning: Array) -> Outcome[Posterior]:
         mixture = fit_mixture(basis, pilots, last.kept.positions) if jumps else None
         gaps = gaps_of(length, thinning, (AFTER_PILOT if jumps else WARM_UP) * (number == 0))
-        kept = chains.run(jax.random.fold_in(key, number), last.kept.state, gaps, basis, mixture)
+        # A whole round tells a negligible mode from the best more surely than a pilot does.
+        starts = choose_chains(last.kept.state, last.kept.masses, CHAINS) if jumps else last.kept.state
+        kept = chains.run(jax.random.fold_in(key, number), starts, gaps, basis, mixture)
         diagnostics, sweeps = chains.diagnose(kept.draws), last.sweeps + gaps.sum()
         shortfall = settings.target.shortfall(diagnostics)
         hopeless = (sweeps > max_sweeps / 4) & (shortfall * thinning * length > 4.0 * (max_sweeps - sweeps))
@@ -75,7 +77,7 @@ def sample(
     shapes = jax.eval_shape(identified, first, chains.prior)
     draws = jax.tree.map(lambda one: xp.zeros((CHAINS, length, *one.shape), one.dtype), shapes)
     positions = xp.resize(pilots, (CHAINS, length, pilots.shape[2]))
-    kept = Stretch(states, draws, positions)
+    kept = Stretch(states, draws, positions, xp.zeros((CHAINS, length)))
     unknown = xp.zeros(sum(one.size for one in shapes.values()), "float32")
     piloted = xp.asarray(jumps * (PILOT_WARM_UP + PILOT_DRAWS), int)
     blank = Posterior(kept, Diagnostics(unknown, unknown), unknown[0], piloted)

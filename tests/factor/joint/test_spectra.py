@@ -7,7 +7,7 @@ from rrjax import BayesianPartialFactor
 from rrjax.factor.inputs import check_training
 from rrjax.factor.joint.fitting import Problem
 from rrjax.factor.joint.model import Prior, State, contrast_rows
-from rrjax.factor.joint.moves.pilots import choose_pilots
+from rrjax.factor.joint.moves.pilots import choose_chains, log_mass
 from rrjax.factor.joint.settings import JointSettings
 from tests.factor.examples import real_data, sparse_factor_data, split
 
@@ -47,8 +47,12 @@ def test_pilots_that_fit_plainly_worse_do_not_go_on():
 
     best, turned, poor = [0, 1, 2], [2, 0, 1], [0, 1, 9]
     pilots = [pilot(components, label) for label, components in enumerate([poor, best, poor, turned, best])]
-    chosen = choose_pilots(State(*map(np.stack, zip(*pilots, strict=True))), rows, Prior(), 4)
-    assert list(chosen.sigma2) == [1, 3, 4, 1]
+    states = State(*map(np.stack, zip(*pilots, strict=True)))
+    noise = 20 * np.random.default_rng(0).normal(size=(5, 400))  # as on 600 columns
+    masses = np.array([[log_mass(state, rows, Prior())] for state in pilots]) + noise
+    assert list(choose_chains(states, masses, 4).sigma2) == [1, 3, 4, 1]
+    # One draw could not tell the first from the best, and a mode of like weight must stay.
+    assert list(choose_chains(states, np.c_[[-35, 0, -8, np.nan, 0]] + noise, 4).sigma2) == [1, 2, 4, 1]
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""Which pilot chains are worth going on with.
+"""Which chains are worth going on with.
 
 When unique variances are tiny, a chain can settle on a set of factors that fits one band of columns closely
 and the rest badly. No move leaves such a mode, even if its probability is exp(-1000) of the best one's.
@@ -11,25 +11,27 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from rrjax.core.compiling import compiled
-from rrjax.core.devices import map_rows
 from rrjax.factor.joint.model import Prior, Rows, State
 from rrjax.factor.joint.moves.loadings import factor_products
 from rrjax.factor.joint.moves.subsets import all_subsets
 
-MARGIN = 4  # standard deviations of `log_mass` within one mode
+# `log_mass` leaves out the response and the modes' shapes, which together are worth several units.
+MARGIN = 15
+ERRORS, BATCHES = 4, 5  # Monte Carlo errors that are added to it, from the means of so many stretches
 
 
 @compiled("count")
-def choose_pilots(pilots: State, rows: Rows, prior: Prior, count: int) -> State:
+def choose_chains(states: State, masses: Float[Array, "chain draw"], count: int) -> State:
     """The first `count` of the stacked states that are not plainly worse than the best, repeated if need be.
 
-    Taking the very best would hide modes of similar weight from R-hat.
+    `masses` has `log_mass` along each chain. Taking the very best would hide modes of like weight from R-hat.
     """
-    k, p = pilots.loadings.shape[1:]
-    masses = jnp.nan_to_num(map_rows(lambda state: log_mass(state, rows, prior), pilots), nan=-jnp.inf)
-    worthy = masses >= masses.max() - MARGIN * jnp.sqrt((p + rows.count * k) / 2)
+    batches = masses.reshape(len(masses), BATCHES, -1).mean(2)
+    means = jnp.nan_to_num(batches.mean(1), nan=-jnp.inf)
+    error = jnp.nan_to_num(jnp.sqrt(2 * jnp.nanmedian(batches.var(1, ddof=1)) / BATCHES))
+    worthy = means >= means.max() - MARGIN - ERRORS * error
     chosen = jnp.argsort(~worthy, stable=True)[jnp.arange(count) % worthy.sum()]
-    return jax.tree.map(lambda leaf: leaf[chosen], pilots)
+    return jax.tree.map(lambda leaf: leaf[chosen], states)
 
 
 def log_mass(state: State, rows: Rows, prior: Prior) -> Float[Array, ""]:
