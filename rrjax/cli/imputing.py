@@ -15,7 +15,7 @@ from rrjax.core.text import listed, repeated
 from rrjax.errors import DataError, SettingsError
 from rrjax.matched.analyses.imputing.impute import impute
 from rrjax.matched.analyses.imputing.variables import MOST_CODES
-from rrjax.matched.data.columns import declares_categories, label, numbers, require_columns, tidy
+from rrjax.matched.data.columns import declares_categories, is_numeric, label, numbers, require_columns, tidy
 from rrjax.matched.data.formula.model import FACTORS
 from rrjax.matched.data.formula.syntax import Node, parse
 from rrjax.matched.data.kinds.base import StudyData
@@ -46,13 +46,15 @@ class Imputing(NamedTuple):
         if options.get("counts"):
             raise SettingsError("--impute cannot be used with --counts. Give the file a row for each person.")
         log: dict[Hashable, bool] = dict.fromkeys(self.log, True)
-        categorical = list(options.get("reference", {}))
+        referenced, coded = list(options.get("reference", {})), []
         if formula:
             options = _with_formula(options, formula)
             positive = [name for name in _inside(formula, OF_POSITIVES) if _is_positive(frame.get(name))]
             log |= {name: True for name in [*_given_to(formula, LOGS), *positive] if name in source.columns}
-            categorical += _given_to(formula, (*FACTORS, "relevel"))
-        for name in categorical:
+            coded = [name for name in _given_to(formula, (*FACTORS, "relevel")) if name in source.columns]
+        # The formula may use a factor's codes as numbers too, so the copies get them back.
+        numeric = {name: float for name in coded if is_numeric(frame[name]) and name not in referenced}
+        for name in [*referenced, *coded]:
             if name in source.columns and name in frame and not declares_categories(frame[name]):
                 frame[name] = tidy(frame[name]).astype("category")
         # A laboratory's table of limits may list many columns that this model does not use.
@@ -67,7 +69,7 @@ class Imputing(NamedTuple):
             seed=seed,
             **{role: options.get(role) for role in ROLES},  # type: ignore[arg-type]
         )
-        return [source.build(copy) for copy in copies]
+        return [source.build(copy.astype(numeric)) for copy in copies]
 
 
 def imputing_of(

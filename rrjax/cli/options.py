@@ -52,12 +52,8 @@ Decimal = Annotated[str | None, option("Files", "The decimal mark, where the fil
 
 def split(values: Names) -> list[str]:
     """Names with commas between. One that holds a comma goes in double quotes, as in a CSV file."""
-    return [
-        name.strip()
-        for row in csv.reader(values or [], skipinitialspace=True)
-        for name in row
-        if name.strip()
-    ]
+    rows = csv.reader([line for value in values or [] for line in value.splitlines()], skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
 
 
 def assignments(flag: str, form: str, pairs: Names) -> dict[str, str]:

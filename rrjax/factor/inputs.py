@@ -171,6 +171,11 @@ def find_levels(X: ArrayLike, covariates: Sequence[int | str]) -> Levels:
         named = place in covariates or str(name) in covariates
         if named and (column.dtype == "category" or _holds_text(column)):
             levels[place] = sorted(set(map(str, column.dropna())))
+            if len(levels[place]) > max(0.75 * len(column), MIN_ROWS):
+                raise DataError(
+                    f"The covariate {name!r} has {len(levels[place]):,} categories in {len(column):,} rows. "
+                    "If it is a quantity, convert it from text to numbers; otherwise merge its categories."
+                )
     return levels
 
 

@@ -42,7 +42,7 @@ def test_a_formula_gives_the_design_and_the_logs(run):
 
 
 @pytest.mark.parametrize(
-    "term", ["sqrt(lead)", "log(lead / time)", "cut(lead, c(0, 1, Inf))", "factor(dose)"]
+    "term", ["sqrt(lead)", "log(lead / time)", "cut(lead, c(0, 1, Inf))", "factor(dose) + z:dose"]
 )
 def test_imputed_values_are_of_a_kind_that_the_formula_can_use(tmp_path, term):
     frame = people(120).assign(dose=np.arange(120) % 3 / 2)
@@ -52,7 +52,7 @@ def test_imputed_values_are_of_a_kind_that_the_formula_can_use(tmp_path, term):
     source = read_by_formula(tmp_path / "data.csv", Reading(), formula)
     datasets = Imputing(3, {}, [], []).completed(source, formula, 0)
     assert {(data.usage.rows, data.terms) for data in datasets} == {(120, datasets[0].terms)}
-    assert len(datasets[0].terms) <= 2
+    assert len(datasets[0].terms) <= 3
 
 
 @pytest.mark.parametrize(

@@ -175,6 +175,16 @@ def test_numbered_batches_and_a_new_one(run):
     assert rows["flag"][0] == "new category" and list(rows["fat_predicted"].isna()) == [True, *9 * [False]]
 
 
+def test_an_index_dates_and_a_batch_with_one_value_of_a_response(run):
+    days = pd.to_datetime(["2024-06-01", "2024-06-02"] * 13 + ["2024-06-03"] * 4)
+    table = TRAIN.assign(day=days, Sample="B" + TRAIN["Sample"], water=TRAIN["water"][:27])
+    table.rename(columns={"Sample": "bottle"}).to_excel("train.xlsx")
+    run(
+        "train train.xlsx --response 'fat,\nwater' --covariates day --outer-folds 3 --save model.npz -o o.csv"
+    )
+    assert len(saved().categories_["day"]) == 3 and pd.read_csv("o.csv")["bottle"][0] == "B000"
+
+
 def test_a_version_1_model_predicts_and_jax_is_not_imported(tmp_path):
     file = Path(__file__).parents[1] / "factor" / "data" / "model_v1.npz"
     model = PartialFactorRegressor.load(file)

@@ -176,14 +176,9 @@ def _usual_id(frame: pd.DataFrame, taken: list[str]) -> str | None:
     """A column with a name such as "sample", or else a first column of text or of row names."""
     free = frame.columns.difference(taken, sort=False)
     names = [name for name in free if ID.fullmatch(key(name))]
-    name, cells = frame.columns[0], frame.iloc[:, 0]
-    if (
-        not names
-        and name in free
-        and cells.notna().any()
-        and (name == ROW_NAMES or not _mostly_numbers(cells))
-    ):
-        return name
+    leading = frame.iloc[:, : 1 + (frame.columns[0] == ROW_NAMES)].dropna(axis=1, how="all")
+    names += [str(name) for name, cells in leading.items() if name in free and not _mostly_numbers(cells)]
+    names += [ROW_NAMES] if ROW_NAMES in leading else []
     return next(iter(names), None)
 
 
@@ -263,5 +258,6 @@ def _category(column: pd.Series, known: Sequence[str] = ()) -> pd.Series:
 
 
 def _number_or_category(column: pd.Series) -> pd.Series:
-    are_numbers = _to_number(column.dropna()).notna().mean() > 0.5  # a date such as 05.01.2024 is none
+    # Dates name days of measurement, whether they are typed as 05.01.2024 or stored as dates.
+    are_numbers = column.dtype.kind not in "mM" and _to_number(column.dropna()).notna().mean() > 0.5
     return _numbers(column.to_frame()).iloc[:, 0] if are_numbers else _category(column)

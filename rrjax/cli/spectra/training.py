@@ -46,7 +46,7 @@ def nested_predictions(model: PartialFactorRegressor, data: Spectra, count: int)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RrjaxWarning)  # the fit to all rows has given them
             try:
-                fit(refitted, data, ~held)
+                fit(refitted, data, _in_measured_categories(model, data, ~held))
                 for name, known in refitted.categories_.items():
                     held &= data.X[name].isin(known).to_numpy()
                 if held.any():
@@ -57,3 +57,11 @@ def nested_predictions(model: PartialFactorRegressor, data: Spectra, count: int)
                     "tuning folds, pass --outer-folds 0."
                 ) from error
     return predictions
+
+
+def _in_measured_categories(model: PartialFactorRegressor, data: Spectra, rows: np.ndarray) -> np.ndarray:
+    """Leave out a category whose only values of some response are held out."""
+    for name in model.categories_:
+        counts = data.y[rows].groupby(data.X[name][rows]).count().min(axis=1)
+        rows = rows & data.X[name].isin(counts.index[counts > 0]).to_numpy()
+    return rows

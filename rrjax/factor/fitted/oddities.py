@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 FEWEST_FOR_BLANK = 10  # columns; with fewer, a row of equal values is nothing strange
-USUAL_BLANKS, SPARSE = 0.05, 0.25  # shares of the training rows, and of the other rows' values
+SPARSE = 0.25  # the share of the other rows' cells that have a blank's value
 FEWEST_FOR_NOISE = 40  # columns
 NOISIER = 2.5  # times the noisiest training row
+ROUNDING = 1e-6  # of a value in single precision, in its fourth differences
 DEPENDENT, UNSEEN = 1e-10, 1e-3  # a variance of standardised covariates, and a distance in the same units
 
 
@@ -27,8 +28,9 @@ class Oddities(NamedTuple):
         given = X[:, covariates] - X[0, covariates]
         unit = np.where(given.any(axis=0), given.std(axis=0), np.maximum(np.abs(X[0, covariates]), 1))
         variances, axes = np.linalg.eigh((given / unit).T @ (given / unit) / len(X))
-        rounded = float(f"{most:.2g}")  # or it would be one row's own figure
-        return cls(~covariates, np.array(rounded or np.inf), axes.T[variances < DEPENDENT] / unit)
+        # Rounded, or it would be one row's own figure. Interpolated spectra have no noise to compare with.
+        rounded = float(f"{most:.2g}") if most > ROUNDING * np.median(np.abs(mean[~covariates])) else np.inf
+        return cls(~covariates, np.array(rounded), axes.T[variances < DEPENDENT] / unit)
 
     def __call__(self, rows: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """Whether each row is far noisier than any training row, or has covariates that none had."""
@@ -51,6 +53,6 @@ def find_blanks(spectra: np.ndarray) -> np.ndarray:
 def blanks_are_usual(spectra: np.ndarray) -> bool:
     """Whether flat rows come of sparse data, as counts can be, and not of scans that failed."""
     blank = find_blanks(spectra)
-    if blank.sum() <= max(USUAL_BLANKS * len(blank), 2):
+    if not blank.any():
         return False
     return bool(blank.all() or np.isin(spectra[~blank], spectra[blank, 0]).mean() > SPARSE)

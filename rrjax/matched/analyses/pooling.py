@@ -12,7 +12,7 @@ from rrjax.core.status import Status
 from rrjax.core.text import listed
 from rrjax.errors import DataError, EstimationError, SettingsError
 from rrjax.matched.data.kinds.base import ONE_COPY
-from rrjax.matched.data.kinds.copies import are_one_study, are_read_alike
+from rrjax.matched.data.kinds.copies import are_read_alike, may_be_copies
 from rrjax.matched.data.kinds.words import UNMATCHED
 from rrjax.matched.likelihood.unmatched import INTERCEPT
 from rrjax.matched.results.codebook import Codebook, case_totals
@@ -89,12 +89,11 @@ def _check_same_model(first: Fit, fit: Fit, copy: str) -> None:
         )
     same_people = fit.usage[:3] == first.usage[:3]
     if first._data and fit._data and fit._data.imputation == first._data.imputation != "":
-        same_people = are_one_study(first._data, fit._data, by_values=False)
+        same_people = may_be_copies(first._data, fit._data)
     if not same_people:
         raise DataError(
             f"{copy} has other people or outcomes than the first ({fit.usage} The first: {first.usage}) "
-            "Pooling is for completed copies of one study, each with its rows' labels. To fit different "
-            "studies, use fit_many."
+            "Pooling is for completed copies of one study. To fit different studies, use fit_many."
         )
     if first._data and fit._data:
         if not are_read_alike(first._data, fit._data):

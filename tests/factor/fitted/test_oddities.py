@@ -44,6 +44,13 @@ def test_failed_scans_are_named_and_do_not_become_ordinary():
     assert model.diagnose(X[5:] * 1.2)["outside"].all()
 
 
+def test_a_few_rows_of_zeros_in_sparse_data_and_rounding_of_interpolated_spectra_are_ordinary():
+    sparse = 1.0 * (np.random.default_rng(3).random((60, 12)) < 0.25)
+    assert not PartialFactorRegressor(3).fit(sparse, y).diagnose(0 * sparse[:1])["outside"].item()
+    lines = np.array([np.interp(np.linspace(0, 10, 100), range(11), row) for row in X[:, ::40]])
+    assert PartialFactorRegressor(3).fit(lines, y).diagnose(lines.round(7))["outside"].mean() < 0.1
+
+
 def test_a_level_with_no_weight_and_a_new_value_of_a_constant_are_outside():
     model = adjusted().fit(FRAME, y, sample_weight=1.0 * ~IN_A)
     assert_batch_a_is_outside(model.diagnose(FRAME))
@@ -66,6 +73,8 @@ def test_numbers_as_text_are_levels_and_unlabelled_rows_may_have_new_ones():
     assert model.categories_ == {f"x{place}": ["10", "2"]}
     with pytest.raises(DataError, match=r"has '1' \(first in row 0\)"):
         model.predict(numbered)
+    with pytest.raises(DataError, match="'site' has 60 categories in 60 rows"):
+        adjusted().fit(FRAME.assign(site=np.linspace(0, 1, 60).astype(str)), y)
     with pytest.raises(DataError, match="has 102 features"):
         model.predict(numbered.iloc[:, 1:].set_axis(range(place + 1), axis=1))
 

@@ -47,7 +47,7 @@ def label(value):
         (BayesRidge(ess=4000, c1=4, c2=1, confounder_sd=1), PAIRS, False),
         pytest.param(BayesLasso(ess=4000, a=3, b=2, c1=3), ONE_CASE, False, marks=thorough),
         pytest.param(BayesLasso(ess=4000, a=3, b=2, c1=3), FEW_PAIRS, True, marks=thorough),
-        pytest.param(TwoStageLasso(ess=10_000), FEW_PAIRS, False, marks=slow),
+        pytest.param(TwoStageLasso(ess=10_000), PAIRS[:9], False, marks=slow),
         pytest.param(BayesRidge(ess=4000), PAIRS, True, marks=slow),
         pytest.param(PartialFactorPrior(ess=4000, factors=1), PAIRS, False, marks=thorough),
         pytest.param(TwoStageLasso(ess=4000), PAIRS, False, marks=slow),

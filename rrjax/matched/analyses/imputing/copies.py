@@ -61,7 +61,7 @@ def completed(
         content = pd.util.hash_pandas_object(frames[0][list(names)], index=False).to_numpy()
         digest, note = hashlib.sha256(content).hexdigest()[:16], _note(table, kind)
         for number, copy in enumerate(frames):
-            copy.attrs[IMPUTED] = [digest, number, note, ONE_COPY]
+            copy.attrs[IMPUTED] = [digest, number, list(map(str, names)), note, ONE_COPY]
     return Copies(frames, table, spacing)
 
 

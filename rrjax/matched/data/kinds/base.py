@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 
     from rrjax.matched.likelihood.conditional import Groups, MatchedArrays
 
-IMPUTED = "rrjax_imputed"  # where a copy's `attrs` keep its imputation's digest, its number and notes
+IMPUTED = (
+    "rrjax_imputed"  # the key in a copy's `attrs` of a digest, its number, the imputed columns and notes
+)
 ONE_COPY = "This is one imputed copy, whose intervals are too narrow. Pass the list of all the copies to fit."
 
 
@@ -79,9 +81,9 @@ class StudyData:
         count = sum(map(len, members.values()))
         built = build_themes(themes, names[:count], members, None if scale == "none" else unit[:count])
         sets = Sets(used.weight, used.cluster, order)
-        imputation, copy_number, *imputed = frame.attrs.get(IMPUTED, ["", 0])
+        imputation, copy_number, drawn, *imputed = frame.attrs.get(IMPUTED, ["", 0, []])
         if imputation and used.usage.left_out:
-            _check_imputed_values_are_used(frame, model)
+            _check_imputed_values_are_used(frame, model, drawn)
         for message in [str(used.usage), *cautions] if used.usage.left_out else cautions:
             warnings.warn(message, RrjaxWarning, stacklevel=3)
         notes = [*design_notes(recipe, used), *cautions, *imputed]
@@ -191,12 +193,13 @@ class StudyData:
         return "\n".join([f"{type(self).__name__}: {model}. {self.usage}", *self.notes])
 
 
-def _check_imputed_values_are_used(frame: pd.DataFrame, model: Model) -> None:
+def _check_imputed_values_are_used(frame: pd.DataFrame, model: Model, drawn: list[str]) -> None:
     """A draw that falls outside a term's breaks would drop its row, and those are the least exposed."""
     table = model.read(frame)
     whole = ~np.any([pd.isna(column) for column in table.values()], axis=0)
-    for name, lacking in model.compute(table, len(frame))[1].items():
-        if (lost := lacking & whole).any():
+    for name, values in model.compute(table, len(frame))[0].items():
+        lost = pd.isna(values).reshape(len(frame), -1).any(axis=1) & whole
+        if lost.any() and set(map(str, model.sources((name,)))) & set(drawn):
             raise DataError(
                 f"{name!r} gives no value for row {listed(frame.index[lost], 4)} of an imputed copy. Give "
                 "breaks from -Inf to Inf, or keep the imputed values positive with log= (--log)."

@@ -36,7 +36,7 @@ def with_copies_alike(datasets: Sequence[StudyData]) -> list[StudyData]:
         known = analyses.setdefault((data.imputation, _model(data)), [])
         for copies in known:
             first = next(iter(copies.values()))
-            if data.copy_number not in copies and are_one_study(first, data):
+            if data.copy_number not in copies and _are_one_study(first, data):
                 copies[data.copy_number] = data
                 return _read_as(first, data)
         known.append({data.copy_number: data})
@@ -45,7 +45,14 @@ def with_copies_alike(datasets: Sequence[StudyData]) -> list[StudyData]:
     return [alike(data) if data.imputation else data for data in datasets]
 
 
-def are_one_study(first: StudyData, data: StudyData, *, by_values: bool = True) -> bool:
+def may_be_copies(first: StudyData, data: StudyData) -> bool:
+    """For data from one call of `impute`. Sorting or subsetting may have given their rows new labels."""
+    if data.copy_number == first.copy_number:
+        return _are_one_study(first, data)
+    return bool(data.rows.labels.isin(first.rows.labels).any())
+
+
+def _are_one_study(first: StudyData, data: StudyData) -> bool:
     """Whether most rows are in both, with the same outcomes and, in each column, some of the same values.
 
     Not all rows need be, since a subgroup may be defined by an imputed column.
@@ -62,7 +69,7 @@ def are_one_study(first: StudyData, data: StudyData, *, by_values: bool = True) 
         or (ours.case[here] != theirs.case[there]).any()
     ):
         return False
-    return not by_values or all(
+    return all(
         (np.asarray(column)[here] == np.asarray(theirs.columns[name])[there]).any()
         for name, column in ours.columns.items()
     )

@@ -10,7 +10,7 @@ from scipy.special import expit
 import rrjax
 from rrjax.errors import ConvergenceError, DataError, SettingsError
 from rrjax.matched.analyses.imputing import chain
-from rrjax.matched.data.kinds.copies import with_copies_alike
+from rrjax.matched.data.kinds.copies import may_be_copies, with_copies_alike
 
 MATCHED, COHORT = {"case": "case", "strata": "set"}, {"time": "time", "event": "event"}
 COLUMNS = ["lead", "z", "diet"]
@@ -133,15 +133,23 @@ def test_other_analyses_of_the_copies_keep_their_own_scales_and_are_not_pooled()
     halves = [data(number, rows=rows) for rows in (early, whole) for number in (0, 1)]
     scales = [each.scale[0] for each in with_copies_alike(halves)]
     assert scales == [halves[place].scale[0] for place in (0, 0, 2, 2)]
-    for pair in [[data(0, rows=early), data(1, rows=late)], [data(0), data(1, case=np.logical_not)]]:
+    for pair in [[data(0, rows=early), data(1, rows=late)], [data(0), data(0, case=np.logical_not)]]:
         with pytest.raises(DataError, match="other people or outcomes"):
             rrjax.fit(pair, "full")
+    relabelled = [copy.sort_values("lead", ignore_index=True) for copy in copies]
+    assert may_be_copies(
+        *(rrjax.MatchedData.from_frame(c, **MATCHED, exposures=["lead"]) for c in relabelled)
+    )
 
 
 def test_a_draw_outside_the_breaks_does_not_drop_its_row():
     copy = impute(FRAME.assign(lead=FRAME["lead"].where(FRAME.index % 3 > 0)))[0]
     with pytest.raises(DataError, match=r"of an imputed copy\. Give breaks from -Inf"):
         rrjax.MatchedData.from_formula("case ~ cut(lead, c(0, 1, Inf)) + strata(set)", copy)
+    with pytest.warns(
+        rrjax.RrjaxWarning, match="Left out"
+    ):  # z was not imputed, so that is the user's choice
+        rrjax.MatchedData.from_formula("case ~ lead + cut(z, c(-1, 0, Inf)) + strata(set)", copy)
 
 
 def test_measurements_with_a_limit_are_not_taken_for_categories():
