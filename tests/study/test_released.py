@@ -23,6 +23,8 @@ from tests.study.toys import average, marked
 
 FIXTURES = Path(make.__file__).parent
 RELEASED = json.loads((FIXTURES / "release-0.1.0.json").read_text())
+if jax.__version_info__ >= (0, 12):  # its 64-bit Philox numbers differ, for release 0.1.0 too
+    RELEASED |= json.loads((FIXTURES / "release-0.1.0-jax-0.12.json").read_text())
 
 
 @pytest.mark.parametrize("name", marked(RELEASED["data sets"]))

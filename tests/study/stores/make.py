@@ -1,6 +1,7 @@
 """Writes the fixtures that hold later releases to release 0.1.0. Run it with that release installed.
 
-A new store format gets new fixtures beside these, which never change.
+A new store format gets new fixtures beside these, which never change. Under JAX 0.12 a seed gives other
+data sets, and that part of the result is kept as release-0.1.0-jax-0.12.json.
 """
 
 import json
