@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from rrjax.cli.files.reading import Reading, read_by_columns
+from rrjax.core.files import WrittenPath
 from rrjax.core.method import Method, MethodLike
 from rrjax.core.text import suggestion
 from rrjax.core.user_code.marking import python_mark
-from rrjax.core.user_code.python_state import is_library
+from rrjax.core.user_code.namespaces import is_library
 from rrjax.errors import RrjaxError, SettingsError
 from rrjax.matched.data.matched_data import MatchedData
 from rrjax.study.engine.design import Design, DesignLike, Plan, grid
@@ -176,7 +177,7 @@ def _with_paths(make: object, settings: Table, folder: Path) -> Table:
     def as_path(value: object) -> object:
         if isinstance(value, list):
             return [as_path(each) for each in value]
-        return folder / Path(value).expanduser() if isinstance(value, str) else value
+        return WrittenPath.of(folder, value) if isinstance(value, str) else value
 
     paths = {field.name for field in fields_of(make) if re.search(r"\bPath\b", str(field.type))}
     return {name: as_path(value) if name in paths else value for name, value in settings.items()}

@@ -38,13 +38,19 @@ def check_replaceable(folder: Path, names: Iterable[str]) -> list[str]:
 def write_results(folder: Path, files: Mapping[str, bytes]) -> Path | None:
     """Write these files, by name. Returns the folder to which earlier results were moved, if any were."""
     record, earlier = check_replaceable(folder, files), None
-    if _is_unrecorded(folder):
-        try:
-            earlier = Path(tempfile.mkdtemp(prefix="earlier-", dir=folder))
-            for name in filter(lambda name: os.path.lexists(folder / name), files):
+    try:
+        if _is_unrecorded(folder):
+            outdated = [name for name in files if os.path.lexists(folder / name)]
+        else:  # those of an earlier run that this one has no new version of
+            others = (file for file in folder.iterdir() if file.name not in files)
+            names = {line.partition("  ")[2] for line in record}
+            outdated = [file.name for file in others if file.name in names and _line_of(file) in record]
+        if outdated:
+            earlier = folder / Path(tempfile.mkdtemp(prefix="earlier-", dir=folder)).name
+            for name in outdated:
                 (folder / name).rename(earlier / name)
-        except OSError as error:
-            raise StoreError(f"Cannot write to {folder}: {error.strerror}. {WAY_OUT}") from error
+    except OSError as error:
+        raise StoreError(f"Cannot write to {folder}: {error.strerror}. {WAY_OUT}") from error
     # The record goes first and keeps its old lines, so that a crash leaves no file of ours unlisted.
     lines = dict.fromkeys([*record, *(_line(name, content) for name, content in files.items())])
     write_atomically(folder / RECORD, "\n".join(lines).encode(), WAY_OUT)

@@ -67,7 +67,7 @@ def report(
     written = [name for name in files if not name.endswith(".pdf")]
     console.print(f"Written to {folder}: {', '.join(written)}", soft_wrap=True)
     if earlier:
-        console.print(f"The tables and figures that were there before are in {earlier}.", soft_wrap=True)
+        console.print(f"Outdated tables and figures from before are in {earlier}.", soft_wrap=True)
 
 
 def _has_paper_psi(rows: pd.DataFrame, threshold: bool) -> bool:

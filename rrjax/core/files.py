@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from rrjax.errors import StoreError
 
@@ -24,3 +24,23 @@ def write_atomically(path: Path, content: bytes, way_out: str = "Put that right 
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+class WrittenPath(type(Path())):  # type: ignore[misc]
+    """A path from a study's file. It opens from that file's folder, but is known by the text that it had."""
+
+    written: str
+
+    @classmethod
+    def of(cls, folder: Path, text: str) -> WrittenPath:
+        path = cls(folder.absolute() / Path(text).expanduser())
+        path.written = Path(text).as_posix()
+        return path
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (str(self),), vars(self)
+
+
+def known_as(path: PurePath) -> str:
+    """What stands for a path among a design's settings."""
+    return getattr(path, "written", path.as_posix())

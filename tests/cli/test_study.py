@@ -179,6 +179,11 @@ def test_a_file_names_python_code_and_a_precision_and_runs_on_dask_too(
     assert set(pd.read_csv("results/s/messages.csv")["message"]) == {"ValueError: =low"}
     rrjax_study("plans/s.toml", "--out", "far", "--scheduler", loopback_cluster(1).scheduler.address)
     assert (tmp_path / "far/table.csv").read_text() == (tmp_path / "results/s/table.csv").read_text()
+    monkeypatch.chdir("plans")  # the same study, however its file is named
+    rrjax_study("s.toml", "--out", "../results/s")
+    assert (tmp_path / "far/table.csv").read_text() == (tmp_path / "results/s/table.csv").read_text()
+    assert not (tmp_path / "results/s/fits/_stale").exists()
+    monkeypatch.chdir("..")
     rrjax_study("plans/s.toml", "--until-mcse", "bias=1")
     assert pd.read_csv("results/s/table.csv")["n_ok"].max() == 20
 
@@ -285,6 +290,15 @@ def test_its_own_files_are_replaced_and_those_of_release_0_1_0_are_kept_aside(tm
     (tmp_path / ".rrjax-wrote").unlink()
     assert "before are in earlier-" in toys("--replicates", "32")
     assert [file.read_bytes() for file in tmp_path.glob("earlier-*/table.csv")] == [table]
+
+
+def test_a_figure_that_no_longer_applies_is_moved_aside(tmp_path, toys, monkeypatch):
+    toys()
+    (tmp_path / "mse.pdf").write_text("mine")
+    monkeypatch.setattr("rrjax.cli.study_report._figures", lambda *arguments: [])
+    assert "before are in earlier-" in toys()
+    assert [file.name for file in tmp_path.glob("earlier-*/*")] == ["mse.png"]
+    assert (tmp_path / "mse.pdf").read_text() == "mine"
 
 
 OTHER_CODE = """

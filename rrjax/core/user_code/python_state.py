@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import dis
+import copyreg
 import hashlib
 import random
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
-from pathlib import Path
+from pathlib import PurePath
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import NamedTuple
 
 import jax
 import numpy as np
+
+from rrjax.core.files import known_as
+from rrjax.core.user_code.marking import MARK
+from rrjax.core.user_code.namespaces import QUOTED, globals_used, is_library, package_digest, quoted_names
 
 PLAIN = (type(None), int, float, complex, str, bytes, np.generic)
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
@@ -29,6 +32,8 @@ class PythonState(NamedTuple):
         names: The global and attribute names in the user's code.
         classes: The user's own classes.
         modules: The names of the modules that its code comes from, the user's and the libraries'.
+        marked: Those of them that define code which is marked `in_python`.
+        quoted: Functions that refer to the globals which the code names only in formulas.
     """
 
     digest: str
@@ -36,12 +41,18 @@ class PythonState(NamedTuple):
     names: set[str]
     classes: list[type]
     modules: set[str]
+    marked: set[str]
+    quoted: list[FunctionType]
 
     def libraries(self) -> dict[str, str]:
         """The versions of the installed packages that the code calls."""
         packages = {module.partition(".")[0] for module in self.modules if is_library(module)}
         packages -= {"rrjax", *sys.stdlib_module_names}
-        return {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in packages}
+        versions = {name: str(getattr(sys.modules.get(name), "__version__", "")) for name in packages}
+        # Users install their own methods again and again under one version.
+        for name in packages & {module.partition(".")[0] for module in self.marked}:
+            versions[name] += f"+{package_digest(name)}"
+        return versions
 
 
 def python_state(root: object) -> PythonState:
@@ -66,18 +77,11 @@ def python_state(root: object) -> PythonState:
     names = {name for item in met if isinstance(item, CodeType) for name in item.co_names}
     classes = [item for item in met if isinstance(item, type) and not is_library(item.__module__)]
     modules = {item.__name__ for item in met if isinstance(item, ModuleType)}
-    modules |= {item.__module__ for item in met if isinstance(item, type | FunctionType) and item.__module__}
-    return PythonState(total.hexdigest()[:16], generators, names, classes, modules)
-
-
-def is_library(module: str) -> bool:
-    """Whether a module comes with Python, rrjax or an installed package, and so is not the user's own."""
-    if module == "__main__":
-        return False
-    if module.partition(".")[0] in {"rrjax", *sys.stdlib_module_names}:
-        return True
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
-    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+    defined = [item for item in met if isinstance(item, type | FunctionType) and item.__module__]
+    modules |= {item.__module__ for item in defined}
+    marked = {item.__module__ for item in defined if MARK in vars(item)}
+    quoted = [item for item in met if isinstance(item, FunctionType) and item.__code__.co_filename == QUOTED]
+    return PythonState(total.hexdigest()[:16], generators, names, classes, modules, marked, quoted)
 
 
 def _parts(item: object) -> list[object]:
@@ -98,6 +102,8 @@ def _parts(item: object) -> list[object]:
         case np.ndarray() | jax.Array():
             content = np.ravel(np.asarray(item)).view("uint8")
             return [str(item.dtype), item.shape, hashlib.sha256(content.data).digest()]
+        case PurePath():
+            return [known_as(item)]
         case CodeType():
             return [item.co_code, item.co_consts, item.co_names]
         case FunctionType():
@@ -114,7 +120,8 @@ def _parts(item: object) -> list[object]:
     with suppress(Exception):
         return [item.__wrapped__]  # type: ignore[attr-defined]
     with suppress(Exception):
-        return [list(part) if isinstance(part, Iterator) else part for part in item.__reduce_ex__(4)]
+        reduce = copyreg.dispatch_table.get(type(item), lambda each: each.__reduce_ex__(4))
+        return [list(part) if isinstance(part, Iterator) else part for part in reduce(item)]
     return [type(item), getattr(item, "__dict__", None)]
 
 
@@ -134,16 +141,6 @@ def _parts_of_function(function: FunctionType) -> list[object]:
             closure.append(cell.cell_contents)
     if is_library(function.__globals__.get("__name__", "__main__")):
         return [function.__module__, function.__qualname__, closure]
-    used = list(_globals_used(function.__code__, function.__globals__))
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), closure, used]
-
-
-def _globals_used(code: CodeType, namespace: dict[str, object]) -> Iterator[object]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "LOAD_GLOBAL":
-            yield namespace.get(instruction.argval)
-        elif instruction.opname == "IMPORT_NAME":
-            with suppress(ImportError, ValueError):
-                yield import_module(instruction.argval)
-        elif isinstance(instruction.argval, CodeType):
-            yield from _globals_used(instruction.argval, namespace)
+    used, defaults = list(globals_used(function.__code__, function.__globals__)), function.__defaults__
+    used += quoted_names(function, [*used, *closure, *(defaults or ())])
+    return [function.__code__, defaults, function.__kwdefaults__, vars(function), closure, used]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 
-from rrjax.core.user_code.python_state import is_library
+from rrjax.core.user_code.namespaces import is_library
 from rrjax.errors import RrjaxError, SettingsError
 
 # What JAX raises when code branches on a traced number, or hands one to NumPy.

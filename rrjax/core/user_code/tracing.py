@@ -24,8 +24,9 @@ from jaxtyping import PRNGKeyArray, PyTree
 
 from rrjax.core.method import Estimates, Method, MethodLike, as_method, name_of
 from rrjax.core.user_code.marking import python_mark
+from rrjax.core.user_code.namespaces import is_library
 from rrjax.core.user_code.outside_draws import GeneratorStates, always_draws
-from rrjax.core.user_code.python_state import PythonState, is_library, python_state
+from rrjax.core.user_code.python_state import PythonState, python_state
 from rrjax.core.user_code.tracer_errors import explaining_tracer_errors
 from rrjax.errors import SettingsError
 

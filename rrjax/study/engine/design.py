@@ -7,7 +7,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -155,8 +155,12 @@ class PlainDesign(Design):
 
     # Read only when they are wanted, since they may need the values of fields that are being traced.
     terms = property(lambda self: getattr(self.given, "terms", ()))  # type: ignore[assignment]
-    groups = property(lambda self: getattr(self.given, "groups", None))  # type: ignore[assignment]
     default_groups = property(lambda self: getattr(self.given, "default_groups", None))  # type: ignore[assignment]
+
+    @property
+    def groups(self) -> Mapping | None:  # type: ignore[override]
+        """A number of groups is only a setting."""
+        return None if isinstance(found := getattr(self.given, "groups", None), int | np.integer) else found
 
     def __init__(self, given: DesignLike) -> None:
         self.given = given
@@ -259,4 +263,9 @@ def grid(design: Callable[..., Made], vary: Mapping[str, Iterable[object]], **fi
             raise SettingsError(f"To vary {name!r}, give a list of its values, not {values!r}.")
     combinations = itertools.product(*choices.values())
     make = design_maker(design)
-    return [make(**dict(zip(choices, values, strict=True)), **fixed) for values in combinations]
+    try:
+        return [make(**dict(zip(choices, values, strict=True)), **fixed) for values in combinations]
+    except TypeError as error:
+        if isinstance(make, FunctionType) and "missing" in str(error):
+            raise SettingsError(f"{error}. If it draws data sets, mark it with @rrjax.in_python.") from error
+        raise

@@ -12,7 +12,8 @@ from rrjax.core.method import Method, MethodLike
 from rrjax.core.seeds import key_data
 from rrjax.core.threads import cpu_cores
 from rrjax.core.user_code.marking import python_mark
-from rrjax.core.user_code.python_state import is_library, python_state
+from rrjax.core.user_code.namespaces import is_library
+from rrjax.core.user_code.python_state import python_state
 from rrjax.core.user_code.tracing import Program, Trace, TracedMethod, abstract_key, as_it_is_now
 from rrjax.errors import SettingsError
 from rrjax.study.engine import programs
@@ -110,7 +111,7 @@ def _parcel(design: DesignLike | None, labelled: Labelled) -> Parcel | None:
     }
     own = [name for name, file in files.items() if file.endswith(".py") and not is_library(name)]
     unseeded = [each for each in state.generators if each not in global_generators()]
-    return Parcel(Opened(code, unseeded, state.classes), own)
+    return Parcel(Opened(code, unseeded, state.classes, state.quoted), own)
 
 
 def _trace_score(parts: Parts, label: str, method: Method, data: PyTree, truth: PyTree) -> Trace:

@@ -16,6 +16,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from rrjax.core.files import known_as
 from rrjax.errors import SettingsError
 
 Json: TypeAlias = "Mapping[str, Json] | list[Json] | str | float | None"
@@ -114,7 +115,7 @@ def describe(item: object) -> Json:
         case float():
             return float(item) + 0.0 if math.isfinite(item) else str(item)
         case PurePath():
-            return item.as_posix()
+            return known_as(item)
         case Mapping():
             return {str(name): describe(value) for name, value in item.items()}
         case tuple(_asdict=as_dict):  # type: ignore[misc]

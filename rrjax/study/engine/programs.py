@@ -147,7 +147,8 @@ def check_repeatable(design: DesignLike) -> None:
 
 def python_data_digest(design: DesignLike) -> str:
     """A design in Python is known by its code, the values that the code can reach, and its files."""
-    return python_state([design, file_digests(design)]).digest
+    assign(twin := copy.copy(design), **settings_of(design))  # so that 1 for 1.0 is no change
+    return python_state([twin, file_digests(design)]).digest
 
 
 def design_key(design: DesignLike, seed: int) -> np.ndarray:

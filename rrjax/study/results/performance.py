@@ -16,10 +16,13 @@ from rrjax.study.results.summaries import Moments, RelativePrecision, Summary
 from rrjax.study.results.tables import Columns, measure_columns, rows_where
 
 
-def table_rows(blocks: Blocks, rules: Rules, together: Sequence[str], reference: str) -> Iterator[Columns]:
+def table_rows(
+    blocks: Blocks, rules: Rules, together: Sequence[str], reference: str | None
+) -> Iterator[Columns]:
     """A data set counts only if all the methods in `together` fitted it."""
     labels = blocks.labels
     means = _mean_errors(blocks, labels, together)
+    reference = reference or next(iter(means), "")
     precisions = _relative_precisions(blocks, rules, together, reference) if reference in means else {}
     moments = {label: Moments() for label in labels}
     names, failures, fitted = {}, Counter[str](), Counter[str]()

@@ -63,7 +63,8 @@ class StudyResult:
                 "not_selected" scores it, and a fit that withheld its intervals, as having selected nothing.
             level: For a method with no intervals of its own, the coverage of those made from its `se`, and
                 one less the threshold for its `p_value`.
-            reference: The method that `relative_precision` is relative to. By default, the first.
+            reference: The method that `relative_precision` is relative to. By default, the first that
+                gives estimates.
 
         Returns:
             A row for each design, method, measure, group and cutoff, with `value` and its Monte Carlo error,
@@ -75,7 +76,7 @@ class StudyResult:
         for blocks, rules in self._with_rules(by, level):
             rules = rules._replace(failed_selects_none=failed == "not_selected")
             together = blocks.labels if failed == "omit_replicate" else []
-            parts += table_rows(blocks, rules, together, reference or self.methods[0])
+            parts += table_rows(blocks, rules, together, reference)
         return tables.join(parts, tables.TABLE, self._outline.designs)
 
     def differences(self, method: str, versus: str, by: By = "group", *, level: float = 0.95) -> pd.DataFrame:

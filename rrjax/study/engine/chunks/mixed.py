@@ -30,7 +30,7 @@ from rrjax.study.engine.framed import FramedDesign, drawing_program
 from rrjax.study.engine.python import fitting, workers
 from rrjax.study.engine.python.data_sets import Separate, Stacked
 from rrjax.study.engine.python.fitting import Done, Job
-from rrjax.study.engine.records import Records
+from rrjax.study.engine.records import KEPT_VALUES, Records
 from rrjax.study.engine.scoring import MissingValueError, Scored, score_fit
 
 
@@ -133,6 +133,9 @@ def _stacked_truth(truths: list[object], shape: tuple[int, ...], name: str) -> T
 def _checked(chunk: Chunk, design: DesignLike, label: str, fitted: fitting.Fitted) -> Batch:
     """What planning checks of a method in JAX, which is known of one in Python only once it has run."""
     status, values, _ = fitted
+    for name in values.keys() & set(KEPT_VALUES):
+        if values[name].ndim == 1 and np.isnan(values[name]).all():  # each fit gave one NaN for all the terms
+            values[name] = np.full((len(status), *chunk.family.truth_shape), np.nan)
     if chunk.family.n_terms and (status == Status.OK).any():
         has_measures = as_design(design).has_measures
         check_values(label, values, values if has_measures else (), has_measures)

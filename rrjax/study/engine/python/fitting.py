@@ -16,12 +16,14 @@ from numpy.random.bit_generator import ISpawnableSeedSequence
 from numpy.typing import DTypeLike
 
 from rrjax.core.status import Status
+from rrjax.core.text import listed
 from rrjax.core.user_code.marking import python_mark
 from rrjax.errors import SettingsError
 from rrjax.study.engine.python.data_sets import DataSets, Separate
 from rrjax.study.engine.python.parcel import Code
 
 MESSAGE_LENGTH, WARNINGS_KEPT = 500, 10  # for each fit
+INTERCEPTS = ("Intercept", "const", "(Intercept)")  # as statsmodels and R name it
 
 
 class Job(NamedTuple):
@@ -178,6 +180,11 @@ def _attempt(
             result = method(generator(seeds(key)), data)
         except MemoryError:
             raise  # the machine's failure, which must not be stored as the method's
+        except ImportError as error:
+            raise SettingsError(
+                f"A method in Python raised {_message(error)}. Install that wherever the fits run, and run "
+                "the study again."
+            ) from error
         except (Exception, SystemExit) as error:
             message = _message(error)
     distinct = list(dict.fromkeys(_message(each.message) for each in caught))
@@ -203,24 +210,38 @@ def _keep(fitted: Fitted, row: int, result: object, label: str, terms: list[str]
                 '{"estimate": ..., "se": ...}, or rrjax.Estimates with an rrjax.Status.'
             )
     for name, value in values.items() if fitted.status[row] == Status.OK else ():
-        # Values that are labelled with the design's terms, as statsmodels' are, are taken by name.
-        if terms and callable(labels := getattr(value, "keys", None)) and set(terms) <= set(labels()):
-            value = [value[term] for term in terms]
+        if terms and callable(getattr(value, "keys", None)):
+            value = _in_order(value, terms, label)
         try:
             array = np.asarray(value, float)
         except (TypeError, ValueError):
             raise SettingsError(
                 f"The method {label!r} returned {value!r:.60} as {name!r}, not numbers."
             ) from None
-        if str(name) not in fitted.values:
-            fitted.values[str(name)] = np.full((len(fitted.status), *array.shape), np.nan)
-        stacked = fitted.values[str(name)]
+        stacked = fitted.values.get(str(name))
+        # A lone NaN may stand for all the terms, so it does not settle the shape.
+        if stacked is None or (array.size > stacked[row].size == 1 and np.isnan(stacked).all()):
+            stacked = fitted.values[str(name)] = np.full((len(fitted.status), *array.shape), np.nan)
         if array.size != stacked[row].size and not np.isnan(array).all():
             raise SettingsError(
                 f"The method {label!r} returned {array.size} values of {name!r} for one data set, and "
                 f"{stacked[row].size} for another. Return one for every term, with NaN where there is none."
             )
         stacked[row] = array.reshape(stacked[row].shape) if array.size == stacked[row].size else np.nan
+
+
+def _in_order(labelled: Mapping[object, object], terms: list[str], label: str) -> object:
+    """Values that are labelled with the design's terms, as statsmodels' are, are taken by name."""
+    given = list(labelled.keys())
+    names = ["intercept" if name in INTERCEPTS and name not in terms else name for name in given]
+    if set(terms) <= set(names):
+        return [labelled[given[names.index(term)]] for term in terms]
+    if any(name in terms and terms.index(name) != place for place, name in enumerate(names)):
+        raise SettingsError(
+            f"The method {label!r} labels its values {listed(given)}, and the design's terms are "
+            f"{listed(terms)}. Give a value under each term's name, with NaN where there is none."
+        )
+    return labelled
 
 
 def _numbers(item: object) -> Iterator[bytes]:

@@ -22,7 +22,7 @@ def design_maker(given: Given) -> Given:
     if not (isinstance(function, FunctionType) and python_mark(given)):
         return given
     fields = [
-        (name, object if each.annotation is each.empty else each.annotation, _field(each.default))
+        (name, _annotation(each), _field(each.default))
         for name, each in list(inspect.signature(given).parameters.items())[1:]  # type: ignore[arg-type]
         if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
     ]
@@ -39,6 +39,13 @@ def design_object(given: Given) -> Given:
         return given if make is given else make()  # type: ignore[operator]
     except TypeError as error:
         raise SettingsError(f"{error}. Give a design's arguments defaults, or values in `grid`.") from None
+
+
+def _annotation(argument: inspect.Parameter) -> object:
+    """Where the default is 1.0, `sigma=1` is the same design."""
+    if argument.annotation is not argument.empty:
+        return argument.annotation
+    return float if isinstance(argument.default, float) else object
 
 
 def _field(default: object) -> object:

@@ -12,7 +12,7 @@ import random
 import sys
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -36,11 +36,12 @@ class Code(NamedTuple):
 
 
 class Opened(NamedTuple):
-    """The code, and the random generators and the user's classes that it can reach."""
+    """The code, the random generators and the user's classes that it can reach, and `PythonState.quoted`."""
 
     contents: Code
     generators: list[object]
     classes: list[type]
+    quoted: Sequence[object]
 
 
 class Parcel:

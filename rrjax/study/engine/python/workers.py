@@ -110,7 +110,7 @@ def _forget(token: str, *modules: str) -> None:
 
 
 def _run(function: Callable[[Code, Item], Result], parcel: Parcel, item: Item) -> Result:
-    code, generators, _ = parcel.open()
+    code, generators, *_ = parcel.open()
     before = pickle.dumps(generators)
     result = function(code, item)
     if pickle.dumps(generators) != before:
