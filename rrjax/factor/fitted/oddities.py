@@ -8,7 +8,8 @@ import numpy as np
 
 FEWEST_FOR_BLANK = 10  # columns; with fewer, a row of equal values is nothing strange
 SPARSE = 0.25  # the share of the other rows' cells that have a blank's value
-FEWEST_FOR_NOISE = 40  # columns
+FEWEST_FOR_NOISE, ENOUGH_FOR_NOISE = 40, 200  # columns
+FOURTH_DIFFERENCE = (1, -4, 6, -4, 1)
 NOISIER = 2.5  # times the noisiest training row
 ROUNDING = 1e-6  # of a value in single precision, in its fourth differences
 DEPENDENT, UNSEEN = 1e-10, 1e-3  # a variance of standardised covariates, and a distance in the same units
@@ -24,7 +25,7 @@ class Oddities(NamedTuple):
     @classmethod
     def of(cls, X: np.ndarray, mean: np.ndarray, covariates: np.ndarray) -> Oddities:
         """`mean` must be that of some of the rows `X`."""
-        most = NOISIER * _noise((X - mean)[:, ~covariates]).max()
+        most = NOISIER * _noise(X, mean, ~covariates).max()
         given = X[:, covariates] - X[0, covariates]
         unit = np.where(given.any(axis=0), given.std(axis=0), np.maximum(np.abs(X[0, covariates]), 1))
         variances, axes = np.linalg.eigh((given / unit).T @ (given / unit) / len(X))
@@ -34,15 +35,19 @@ class Oddities(NamedTuple):
 
     def __call__(self, rows: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """Whether each row is far noisier than any training row, or has covariates that none had."""
-        moves = rows - mean
-        unseen = (np.abs(moves[:, ~self.spectral] @ self.fixed.T) > UNSEEN).any(axis=1)
-        return unseen | (_noise(moves[:, self.spectral]) > self.most_noise)
+        moves = (rows[:, ~self.spectral] - mean[~self.spectral]) @ self.fixed.T
+        return (np.abs(moves) > UNSEEN).any(axis=1) | (_noise(rows, mean, self.spectral) > self.most_noise)
 
 
-def _noise(spectra: np.ndarray) -> np.ndarray:
-    if spectra.shape[1] < FEWEST_FOR_NOISE:
-        return np.zeros(len(spectra))
-    return np.median(np.abs(np.diff(spectra, 4, axis=1)), axis=1)
+def _noise(rows: np.ndarray, mean: np.ndarray, spectral: np.ndarray) -> np.ndarray:
+    """The median size of each row's fourth differences from the mean, at evenly spaced columns."""
+    columns = np.flatnonzero(spectral)
+    if len(columns) < FEWEST_FOR_NOISE:
+        return np.zeros(len(rows))
+    starts = np.arange(0, len(columns) - 4, max(len(columns) // ENOUGH_FOR_NOISE, 1))
+    windows = [columns[starts + step] for step in range(len(FOURTH_DIFFERENCE))]
+    parts = (weight * (rows[:, at] - mean[at]) for weight, at in zip(FOURTH_DIFFERENCE, windows, strict=True))
+    return np.median(np.abs(sum(parts)), axis=1)
 
 
 def find_blanks(spectra: np.ndarray) -> np.ndarray:
