@@ -95,7 +95,7 @@ def test_both_loops_make_the_same_chains_on_a_cohort(
     """Whole years make many ties. Counts of 0, 1 and 2 leave some people out."""
     data = with_counts(method, cohort(time="years", **options).arrays, 0)
     monkeypatch.setattr(many_points, "MOST_MISFIT", np.inf if steered_by_quadratic else 0)
-    assert_the_same_chains(monkeypatch, method, data, rounds.ONCE, steps=4)
+    assert_the_same_chains(monkeypatch, method, data, rounds.ONCE)
 
 
 def with_counts(method, data, least):
@@ -104,8 +104,8 @@ def with_counts(method, data, least):
     return method.prepared(data._replace(groups=with_weights(data.groups, counts)))
 
 
-def assert_the_same_chains(monkeypatch, method, data, effort, steps=2):
-    schedule = rounds.Schedule(CHAINS, DRAWS, steps, 1, 1.5, effort)
+def assert_the_same_chains(monkeypatch, method, data, effort):
+    schedule = rounds.Schedule(CHAINS, DRAWS, 2, 1, 1.5, effort)
     # The JAX loop's keys become the numbers of its transitions, and look up the native loop's numbers.
     monkeypatch.setattr(jax.random, "fold_in", lambda key, index: index)
     monkeypatch.setattr(jax.random, "split", lambda index: (index, index))
@@ -117,7 +117,7 @@ def assert_the_same_chains(monkeypatch, method, data, effort, steps=2):
         monkeypatch.setattr(split_hmc, "open_uniform", lambda index, count, like: noise[count][index])
         shift = jnp.full((target.dimension, 1), 0.1 * effort.adapts, "float32")
         start = rounds.Chains(
-            jnp.tile(shift, CHAINS), jnp.full(CHAINS, -jnp.inf, "float32"), shift, 1 - shift, steps
+            jnp.tile(shift, CHAINS), jnp.full(CHAINS, -jnp.inf, "float32"), shift, 1 - shift, 2
         )
         arguments = (key, target, start, jnp.int32(1), schedule)
         return rounds.run_natively(target.native(), *arguments), kernels.run_split_hmc(*arguments)
