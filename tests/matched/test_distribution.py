@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import numpyro
 import pytest
+from numpyro.infer.util import log_density
 from scipy import stats
 from scipy.special import softmax
 
@@ -42,9 +43,7 @@ def test_a_numpyro_model_has_the_mle_as_its_flat_prior_mode():
     def model(beta):
         numpyro.sample("case", ConditionalLogistic(data, beta), obs=data.rows.case)
 
-    density = jax.jit(
-        jax.value_and_grad(lambda beta: numpyro.infer.util.log_density(model, (beta,), {}, {})[0])
-    )
+    density = jax.jit(jax.value_and_grad(lambda beta: log_density(model, (beta,), {}, {})[0]))
     value, gradient = density(fit.summary()["estimate"].to_numpy())  # in JAX's default single precision
     assert value == pytest.approx(fit.log_likelihood, abs=1e-3)
     np.testing.assert_allclose(gradient, 0, atol=1e-3)

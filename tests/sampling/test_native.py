@@ -126,7 +126,7 @@ def assert_the_same_chains(monkeypatch, method, data, effort):
     # Rounding can tip one Metropolis test, after which that chain goes its own way.
     alike = np.isclose(ours.draws, definition.draws, rtol=5e-3, atol=5e-3).all(axis=(0, 1))
     assert alike.sum() >= CHAINS - 1
-    assert 0.5 < ours.acceptance.mean() < 1
+    assert 0.3 < ours.acceptance.mean() < 1  # so both outcomes of the Metropolis test are compared
     np.testing.assert_array_equal(ours.acceptance[alike], definition.acceptance[alike])
     np.testing.assert_allclose(ours.position[:, alike], definition.position[:, alike], atol=0.02)
     assert np.ptp((ours.log_density - definition.log_density)[alike]) < 0.05

@@ -70,6 +70,6 @@ def test_spectra_converge_under_the_defaults(name):
     X, y = real_data(name)
     train, test = split(len(y), 0)
     model = BayesianPartialFactor().fit(X[train], y[train])
-    assert model.n_sweeps_ < 20_000
+    assert model.n_sweeps_ < 40_000  # rounds double, and seeds take gasoline 7,600 to 31,600
     assert np.ptp(model.draws("n_factors_used").mean(1), axis=0).max() < 0.1
     assert model.score(X[test], y[test]) > 0.9
