@@ -139,7 +139,8 @@ def check_rows(
     estimator: BaseEstimator, X: ArrayLike, role: str, *, reset: bool, levels: Levels | None = None
 ) -> np.ndarray:
     """A finite array, in which a category is the number of its level. `role` names the table in errors."""
-    prefix, X = "" if role == "X" else f"In {role}: ", as_frame(X) if levels else X
+    prefix = "" if role == "X" else f"In {role}: "
+    X = as_frame(X) if levels else X
     if isinstance(X, pd.DataFrame) and not X.columns.equals(pd.RangeIndex(X.shape[1])):
         # scikit-learn keeps only names that are strings, and wavelengths are often numbers.
         X = X.set_axis([str(label) for label in X.columns], axis=1)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from rrjax.cli.spectra.table import Spectra
+from rrjax.cli.spectra.table import Spectra, of_known_categories
 from rrjax.core.checks import choice
 from rrjax.errors import DataError, RrjaxWarning
 from rrjax.factor.fitted.steps import MSC, SNV, SavitzkyGolay, Step
@@ -47,8 +47,7 @@ def nested_predictions(model: PartialFactorRegressor, data: Spectra, count: int)
             warnings.simplefilter("ignore", RrjaxWarning)  # the fit to all rows has given them
             try:
                 fit(refitted, data, _in_measured_categories(model, data, ~held))
-                for name, known in refitted.categories_.items():
-                    held &= data.X[name].isin(known).to_numpy()
+                held &= data.X.index.isin(of_known_categories(refitted, data.X).index)
                 if held.any():
                     predictions[held] = refitted.predict(data.X[held])
             except DataError as error:

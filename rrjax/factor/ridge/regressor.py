@@ -165,7 +165,8 @@ class PartialFactorRegressor(MultiOutputMixin, FittedRegressor):
                 stacklevel=3,
             )
             state = self._fit(tables._replace(unlabelled=tables.X[:0]), distinct, preparation, labels)
-        self._adopt(state)._warn_of_blanks(tables.X[distinct.kept], labels[distinct.kept])
+        outside = distinct.kept[self._adopt(state)._record().outside[distinct.kept]]  # blanks are among them
+        self._warn_of_blanks(tables.X[outside], labels[outside])
         return self
 
     def _splits(self, X: np.ndarray, y: np.ndarray, groups: ArrayLike | None) -> int | Splits:
